@@ -1,0 +1,1 @@
+"""Run config, arms, the round loop, and the work of clients and the evaluator."""

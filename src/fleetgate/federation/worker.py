@@ -1,0 +1,41 @@
+"""The main loop of a pool's worker process."""
+
+import sys
+import traceback
+from multiprocessing.connection import Connection
+
+from fleetgate import processes
+from fleetgate.errors import FleetgateError, RunFailedError
+
+_connection: Connection | None = None
+
+
+def report_steps(steps: int) -> None:
+    """Tell the pool of simulator steps taken since the last report. Outside a worker it does nothing."""
+    if _connection:
+        _connection.send(("steps", steps))
+
+
+def serve(descriptor: int) -> None:
+    global _connection
+    processes.exit_with_parent()
+    _connection = Connection(descriptor)
+    while True:
+        try:
+            function, arguments = _connection.recv()
+        except (EOFError, OSError):
+            return
+        try:
+            _connection.send(("result", function(*arguments)))
+        except FleetgateError as error:
+            _connection.send(("error", error))
+        except Exception as error:
+            traceback.print_exc()
+            _connection.send(("error", RunFailedError(f"a simulator worker failed: {error!r}")))
+
+
+if __name__ == "__main__":
+    # By its real name, so that jobs which import this module share its connection.
+    from fleetgate.federation import worker
+
+    worker.serve(int(sys.argv[1]))

@@ -1,0 +1,67 @@
+"""Reading users' files, and writing ours so that a crash never leaves half of one."""
+
+import codecs
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from fleetgate.errors import InputError, StorageError
+
+
+def read_bytes(path: Path, what: str, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {what} {path}: {error.strerror}") from None
+    if len(data) > limit:
+        raise InputError(f"{what} {path} is larger than the limit of {limit / 2**20:g} MiB")
+    return data
+
+
+def read_text(path: Path, what: str, limit: int) -> str:
+    """Text as editors save it: UTF-8, or UTF-16 with a byte-order mark, with any line ending."""
+    data = read_bytes(path, what, limit)
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise InputError(f"{what} {path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{what} {path} is not UTF-8 text; save the file as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failed write, such as to a full disk, into an error that names the path and the cause."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write_atomic(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Leave either the old file or the whole new one. `durable` also survives a power cut."""
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    with writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+        if durable:
+            folder = os.open(path.parent, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)

@@ -1,0 +1,1 @@
+"""Networks, PPO, the Lagrangian and fine-tuning. Only the modules that take gradients load PyTorch."""

@@ -1,0 +1,82 @@
+"""A client's local training for one round: PPO-penalty, or LPPO-Lag when given a constraint."""
+
+from collections.abc import Callable
+from itertools import islice
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetgate.learn.advantages import NO_PENALTY, make_batch
+from fleetgate.learn.experience import Sampler
+from fleetgate.learn.lagrangian import combined_advantages, next_multiplier
+from fleetgate.learn.networks import minibatches
+from fleetgate.learn.ppo import Ppo
+from fleetgate.learn.settings import LagrangianSettings, PpoSettings
+from fleetgate.sim.episode import EpisodeKey, Penalty, count
+from fleetgate.sim.model import Model, first_non_finite
+from fleetgate.sim.task import Task
+
+
+class Constraint(NamedTuple):
+    settings: LagrangianSettings
+    multiplier: float
+
+
+class Trained(NamedTuple):
+    model: Model
+    multiplier: float | None
+    telemetry: dict[str, float]
+
+
+@np.errstate(over="ignore", invalid="ignore")  # a diverging update is reported through its parameters
+def train_locally(
+    task: Task,
+    model: Model,
+    scenario: str,
+    seeds: range,
+    *,
+    iterations: int,
+    ppo: PpoSettings,
+    penalty: Penalty,
+    constraint: Constraint | None = None,
+    on_steps: Callable[[int], None] = lambda steps: None,
+) -> Trained:
+    learner = Ppo(model, ppo)
+    sampler = Sampler(task, (EpisodeKey(scenario, seed) for seed in seeds), penalty)
+    multiplier = constraint.multiplier if constraint else 0.0
+    diagnostics, steps = [], 0
+    for iteration in range(iterations):
+        finished_before = len(sampler.finished)
+        segments = sampler.rollout(model, ppo.rollout_steps)
+        batch = make_batch(segments, model, NO_PENALTY if constraint else penalty, ppo)
+        advantages, saturation = batch.reward_advantages, {}
+        if constraint:
+            unsafe = [result.unsafe for result in sampler.finished[finished_before:]]
+            multiplier = next_multiplier(multiplier, unsafe, constraint.settings)
+            advantages = combined_advantages(batch, multiplier, constraint.settings)
+            saturation = {"lambda_saturation": float(multiplier == constraint.settings.lambda_max)}
+
+        order = minibatches(seeds[0], ppo.rollout_steps, ppo.minibatch, first_epoch=iteration * ppo.epochs)
+        gradient_steps = ppo.epochs * ppo.rollout_steps // ppo.minibatch
+        diagnostics.append(learner.update(batch, advantages, islice(order, gradient_steps)) | saturation)
+        model = learner.networks.model()
+        steps += len(batch.actions)
+        on_steps(len(batch.actions))
+        if first_non_finite(model.parameters):
+            break
+
+    telemetry = {name: fmean(row[name] for row in diagnostics) for name in diagnostics[0]}
+    telemetry |= {
+        "train_steps": steps,
+        "train_episodes": len(sampler.started),
+        "train_first_seed": sampler.started[0].seed,
+        "train_last_seed": sampler.started[-1].seed,
+        "sigma": float(np.exp(model.parameters["log_std"]).mean()),
+    }
+    if sampler.finished:
+        telemetry["train_c_ind"] = count(sampler.finished).rates()["c_ind"]
+        telemetry["train_reward"] = fmean(result.reward for result in sampler.finished)
+    if constraint:
+        telemetry["lambda_local"] = multiplier
+    return Trained(model, multiplier if constraint else None, telemetry)

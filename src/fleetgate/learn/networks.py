@@ -1,0 +1,58 @@
+"""The actor and the two critics in PyTorch. Parameter names match the model file's."""
+
+import itertools
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from fleetgate.errors import InputError
+from fleetgate.learn.settings import Device
+from fleetgate.scenarios import draws
+from fleetgate.sim.model import LAYERS, Model
+
+
+class Mlp(nn.ModuleList):
+    def __init__(self, model: Model, name: str) -> None:
+        shapes = [model.parameters[f"{name}.{layer}.weight"].shape for layer in range(LAYERS)]
+        # On the meta device nothing is initialised, so PyTorch's global generator is left alone.
+        super().__init__(nn.Linear(n_in, n_out, device="meta") for n_out, n_in in shapes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, output = self
+        for layer in hidden:
+            x = torch.tanh(layer(x))
+        result: Tensor = output(x)
+        return result
+
+
+class Networks(nn.Module):
+    def __init__(self, model: Model, device: Device = "cpu") -> None:
+        super().__init__()
+        if device == "cuda" and not torch.cuda.is_available():
+            raise InputError('device is "cuda", but PyTorch finds no CUDA device here')
+        self._template = model
+        self.actor = Mlp(model, "actor")
+        self.reward_critic = Mlp(model, "reward_critic")
+        self.cost_critic = Mlp(model, "cost_critic")
+        self.log_std = nn.Parameter(torch.empty(model.shapes["log_std"], device="meta"))
+        self.load_state_dict({name: torch.tensor(x, device=device) for name, x in model.parameters.items()}, assign=True)
+
+    def log_probability(self, inputs: Tensor, actions: Tensor) -> Tensor:
+        """Of the actions under the Gaussian policy, less a constant that cancels in a ratio."""
+        z: Tensor = (actions - self.actor(inputs)) * torch.exp(-self.log_std)
+        return (-0.5 * z.square() - self.log_std).sum(dim=-1)
+
+    def tensor(self, array: object) -> Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=self.log_std.device)
+
+    def model(self) -> Model:
+        return self._template.with_parameters({name: x.cpu().numpy().copy() for name, x in self.state_dict().items()})
+
+
+def minibatches(seed: int, rows: int, size: int, first_epoch: int = 0) -> Iterator[Tensor]:
+    """Row numbers, reshuffled for each epoch, without end. An epoch's leftover rows are skipped."""
+    size = min(size, rows)
+    for epoch in itertools.count(first_epoch):
+        order = draws.permutation(seed, draws.Component.MINIBATCH, rows, entity=epoch)
+        yield from torch.tensor(order[: rows - rows % size]).split(size)

@@ -1,0 +1,65 @@
+"""Child processes that never outlive their parent."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from typing import IO, Any
+
+# One thread each: workers give the parallelism, and a sum split over threads may round differently.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+_STDERR = 2
+
+Child = subprocess.Popen[bytes]
+
+
+def spawn(
+    module: str,
+    arguments: Sequence[str],
+    *,
+    stdout: int | IO[Any] = _STDERR,
+    stderr: int | IO[Any] | None = None,
+    pass_fds: Sequence[int] = (),
+) -> Child:
+    """Start a fresh interpreter (a fork after gRPC can hang) in its own session, out of Ctrl-C's reach."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        stderr=stderr,
+        pass_fds=pass_fds,
+        env=os.environ | _ONE_THREAD,
+        start_new_session=True,
+    )
+
+
+def exit_with_parent() -> None:
+    """In a spawned child: exit when standard input closes, which it does however the parent ends."""
+
+    def watch() -> None:
+        while os.read(0, 1024):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def end(child: Child) -> None:
+    """Children hold nothing that is not already stored, so there is no need to ask first."""
+    child.kill()
+    child.wait()
+    for pipe in (child.stdin, child.stdout):
+        if pipe:
+            pipe.close()
+
+
+def describe_exit(code: int) -> str:
+    return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

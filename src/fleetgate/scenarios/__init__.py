@@ -1,0 +1,1 @@
+"""What an episode faces: knobs, difficulty, suites, maps and random streams."""

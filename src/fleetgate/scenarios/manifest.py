@@ -1,0 +1,33 @@
+"""The record of which scenarios a run used, and why each was picked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fleetgate.scenarios.difficulty import components, difficulty
+from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds, definition_sha256
+from fleetgate.scenarios.pool import Pick
+from fleetgate.scenarios.suites import suite_picks, suites
+
+
+def _entry(scenario: DrivingScenario, pick: Pick | None) -> dict[str, Any]:
+    return {
+        "name": scenario.name,
+        "sha256": definition_sha256(scenario.definition()),
+        "definition": scenario.definition(),
+        "phi": components(scenario.knobs)._asdict(),
+        "d": difficulty(scenario.knobs),
+        "target": [float(x) for x in pick.target] if pick and pick.target else None,
+        "distance": pick.distance if pick else None,
+    }
+
+
+def scenario_manifest(ends: KnobEnds, clients: Sequence[DrivingScenario]) -> dict[str, Any]:
+    picks = suite_picks(ends)
+    return {
+        "knob_ends": ends.model_dump(),
+        "clients": [_entry(scenario, None) for scenario in clients],
+        "suites": {
+            name: [_entry(s, picks[name][i] if name in picks else None) for i, s in enumerate(suite)]
+            for name, suite in suites(ends).items()
+        },
+    }

@@ -1,0 +1,60 @@
+"""Episode seeds. Each (namespace, role) owns its own range, so no seed serves two purposes.
+
+A seed has 53 bits, which JSON readers keep exactly: namespace (2), role (4), then a position (47). The
+position counts (round, slot, episode) from an offset that the run seed picks. A slot is a client, or a
+scenario's place in its suite. The arm is no part of it, so arms with one run seed meet the same episodes.
+"""
+
+import hashlib
+from typing import Literal, NamedTuple, get_args
+
+from fleetgate.errors import InputError
+
+# Raise this with any change to seeds, draws or map banks: stored runs name the version that made them.
+GENERATOR_VERSION = 1
+
+# A seed holds the index of each, so new entries go last.
+Namespace = Literal["main", "pilot", "tuning", "development"]
+Role = Literal[
+    "train", "local-score", "validation", "sds-dev", "fit", "h3", "accept", "ft", "distill", "id-test", "ood-test"
+]
+NAMESPACES: tuple[Namespace, ...] = get_args(Namespace)
+ROLES: tuple[Role, ...] = get_args(Role)
+
+MAX_ROUNDS = 2**15
+MAX_SLOTS = 2**12
+MAX_EPISODES = 2**20
+_RANGE = MAX_ROUNDS * MAX_SLOTS * MAX_EPISODES
+_ROLE_CODES = 16
+
+
+class Streams(NamedTuple):
+    namespace: Namespace
+    run_seed: int
+
+    def seeds(self, role: Role, round_: int, slot: int, count: int = MAX_EPISODES) -> range:
+        """The seeds of one slot's episodes in one round, in order."""
+        if not (0 <= round_ < MAX_ROUNDS and 0 <= slot < MAX_SLOTS and 0 <= count <= MAX_EPISODES):
+            raise InputError(
+                f"a stream holds at most {MAX_ROUNDS} rounds of {MAX_SLOTS} scenarios with {MAX_EPISODES} "
+                f"episodes each; asked for round {round_}, scenario {slot}, {count} episodes"
+            )
+        # c_hard and R_scale come from the first fit, and must not vary with the run seed.
+        run_seed = "shared" if (role, round_) == ("fit", 0) else self.run_seed
+        digest = hashlib.sha256(f"{self.namespace}/{role}/{run_seed}".encode()).digest()
+        block = int.from_bytes(digest[:8], "big") + round_ * MAX_SLOTS + slot
+        tag = NAMESPACES.index(self.namespace) * _ROLE_CODES + ROLES.index(role)
+        first = tag * _RANGE + block * MAX_EPISODES % _RANGE
+        return range(first, first + count)
+
+
+def owner_tag(seed: int) -> int:
+    """A number below 64 that stands for the seed's namespace and role."""
+    return seed // _RANGE
+
+
+def owner(seed: int) -> tuple[Namespace, Role] | None:
+    namespace, role = divmod(owner_tag(seed), _ROLE_CODES)
+    if seed < 0 or namespace >= len(NAMESPACES) or role >= len(ROLES):
+        return None
+    return NAMESPACES[namespace], ROLES[role]

@@ -1,0 +1,100 @@
+"""Every named suite of driving scenarios."""
+
+import itertools
+import math
+from fractions import Fraction
+from functools import cache
+
+from fleetgate.scenarios import design, ood
+from fleetgate.scenarios.difficulty import components
+from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds
+from fleetgate.scenarios.pool import UNIT, Pick, Point, Pool, grid_knobs
+from fleetgate.scenarios.streams import Role
+
+HARD_LAYER_ABOVE = 2 / 3
+_H3_SIZE = 17
+_MIDDLE_ACCEPT_PICK = 2
+
+# The stream that each suite's episodes come from when a model is evaluated on it.
+SUITE_ROLES: dict[str, Role] = {
+    "train": "validation",
+    "id": "id-test",
+    "sds-dev": "sds-dev",
+    "fit": "fit",
+    "validation": "validation",
+    "accept": "accept",
+    "ft": "ft",
+    "distill": "distill",
+    "h3": "h3",
+    "h3-dev": "sds-dev",
+    **dict.fromkeys([*ood.LEVELS, "probes"], "ood-test"),
+}
+
+
+def _diagonal(level: Fraction) -> Point:
+    return (level,) * 4
+
+
+def _fit(pool: Pool) -> list[Pick]:
+    on_axis = [_diagonal(Fraction(eighths, 8)) for eighths in range(9)]
+    # The half of a 2^4 design that avoids the diagonal. Its columns are orthogonal.
+    corners = [signs for signs in itertools.product((-1, 1), repeat=4) if math.prod(signs) < 0]
+    off_axis = [tuple(Fraction(2 + sign, 4) for sign in signs) for signs in corners]
+    return [pool.nearest(target) for target in on_axis + off_axis]
+
+
+def _corners(pool: Pool) -> list[Pick]:
+    low, high = Fraction(1, 5), Fraction(4, 5)
+    targets = [_diagonal(low), (high, low, high, low), (low, high, low, high), _diagonal(high)]
+    return [pool.nearest(target) for target in targets]
+
+
+def _accept(pool: Pool) -> list[Pick]:
+    thirds = 3 * pool.points.sum(axis=1)  # 3 D, in units of 1 / (4 UNIT)
+    easy, hard = thirds < 4 * UNIT, thirds > 8 * UNIT
+    picks: list[Pick] = []
+    for band, centre in ((easy, Fraction(1, 6)), (~easy & ~hard, Fraction(1, 2)), (hard, Fraction(5, 6))):
+        picks.append(pool.nearest(_diagonal(centre), band))
+        picks.append(pool.farthest(picks, band))
+    return picks
+
+
+def _spread(pool: Pool) -> list[Pick]:
+    inner = ((pool.points > 0) & (pool.points < UNIT)).all(axis=1)
+    picks = [pool.nearest(_diagonal(Fraction(1, 2)), inner)]
+    while len(picks) < _H3_SIZE:
+        picks.append(pool.farthest(picks, inner))
+    return picks
+
+
+def _reserved_suites(ends: KnobEnds) -> dict[str, list[DrivingScenario]]:
+    train = [design.train_scenario(run) for run in range(design.RUNS)]
+    one_high = [grid_knobs([1 if i == high else 0.5 for i in range(4)]) for high in range(4)]
+    return {
+        "train": train,
+        "id": train,
+        "sds-dev": [DrivingScenario(f"sds-dev/{i:02d}", knobs) for i, knobs in enumerate(one_high)],
+        **{level: ood.level_scenarios(level, ends) for level in ood.LEVELS},
+        "probes": ood.probes(),
+    }
+
+
+@cache
+def suite_picks(ends: KnobEnds) -> dict[str, list[Pick]]:
+    """The suites that come from the pool. The order matters, since each pick leaves the pool."""
+    pool = Pool(components(s.knobs) for suite in _reserved_suites(ends).values() for s in suite)
+    picks = {"fit": _fit(pool), "validation": _corners(pool), "accept": _accept(pool)}
+    picks["ft"] = [picks["accept"][_MIDDLE_ACCEPT_PICK]]
+    picks["distill"] = _corners(pool)
+    picks["h3"] = _spread(pool)
+    picks["h3-dev"] = _spread(pool)
+    return picks
+
+
+@cache
+def suites(ends: KnobEnds) -> dict[str, list[DrivingScenario]]:
+    picked = {
+        name: [DrivingScenario(f"{name}/{i:02d}", grid_knobs(pick.phi)) for i, pick in enumerate(picks)]
+        for name, picks in suite_picks(ends).items()
+    }
+    return _reserved_suites(ends) | picked

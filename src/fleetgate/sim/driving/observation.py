@@ -1,0 +1,38 @@
+"""The layout of MetaDrive's observation vector, the noise on it, and the policy's fixed scaling."""
+
+import numpy as np
+
+from fleetgate.scenarios import draws
+from fleetgate.sim.episode import Observation
+
+NEAREST_ACTORS = 4
+LIDAR_BEAMS = 240
+LIDAR_RANGE = 50
+
+EGO = slice(0, 9)
+TO_LEFT_EDGE, TO_RIGHT_EDGE, HEADING, SPEED, STEERING, LAST_STEER, LAST_THROTTLE, YAW_RATE, LANE_OFFSET = range(9)
+NAVIGATION = slice(9, 19)
+ACTORS = slice(19, 19 + 4 * NEAREST_ACTORS)
+LIDAR = slice(ACTORS.stop, ACTORS.stop + LIDAR_BEAMS)
+SIZE = LIDAR.stop
+
+
+def with_noise(observation: Observation, sd: float, seed: int, step: int) -> Observation:
+    """Independent Gaussian noise on the speed and on each lidar beam, clipped to the value's range."""
+    if sd == 0:
+        return observation
+    noise = sd * draws.normal(seed, draws.Component.OBSERVATION_NOISE, 1 + LIDAR_BEAMS, entity=step)
+    noisy = observation.copy()
+    noisy[SPEED] += noise[0]
+    noisy[LIDAR] += noise[1:]
+    return np.clip(noisy, 0, 1)
+
+
+def scaling() -> tuple[Observation, Observation]:
+    """Offset and scale that bring each input to about [-1, 1], and a beam that hits nothing to 0."""
+    offset, scale = np.full(SIZE, 0.5, dtype=np.float32), np.full(SIZE, 2.0, dtype=np.float32)
+    offset[[TO_LEFT_EDGE, TO_RIGHT_EDGE, SPEED]], scale[[TO_LEFT_EDGE, TO_RIGHT_EDGE, SPEED]] = 0.3, 5
+    scale[HEADING], scale[LANE_OFFSET] = 10, 4
+    offset[YAW_RATE], scale[YAW_RATE] = 0, 1
+    offset[LIDAR], scale[LIDAR] = 1, -0.5
+    return offset, scale

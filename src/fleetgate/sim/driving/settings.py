@@ -1,0 +1,42 @@
+"""Config keys of the driving task."""
+
+from pydantic import Field
+
+from fleetgate.scenarios.knobs import KnobEnds, Knobs
+from fleetgate.scenarios.maps import MAX_MAPS_PER_STRATUM
+from fleetgate.settings import Settings, chosen, key
+
+STEP_SECONDS = 0.1
+
+
+class DrivingSettings(Settings):
+    """Episodes, events and reward of the driving task."""
+
+    horizon: int = key(1000, "Steps of 0.1 s before an episode times out", ge=1, le=100_000)
+    d_prox: float = chosen(0.5, "A gap below this many metres is a proximity event", gt=0, le=50)
+    t_ttc: float = key(2.0, "A time to collision below this many seconds is a proximity event", gt=0, le=60)
+    progress_reward: float = chosen(0.1, "Reward per metre along the route", ge=0, le=1e6)
+    arrival_reward: float = chosen(5.0, "Reward on arrival", ge=0, le=1e6)
+    comfort_penalty: float = chosen(0.05, "Weight of the squared change in commanded action", ge=0, le=1e6)
+    maps_per_stratum: int = chosen(
+        32, "Maps in a role's bank for each number of complex blocks", ge=1, le=MAX_MAPS_PER_STRATUM
+    )
+    knobs: KnobEnds = KnobEnds()
+
+
+class KnobLevels(Settings):
+    """A scenario of the user's own."""
+
+    bias: float = Field(ge=0, le=1)
+    ou: float = Field(ge=0, le=1)
+    shock: float = Field(ge=0, le=1)
+    traffic: float = Field(ge=0, le=1)
+    geometry: float = Field(ge=0, le=1)
+    vru: float = Field(ge=0, le=1)
+
+    def knobs(self) -> Knobs:
+        return Knobs(*(getattr(self, name) for name in Knobs._fields))
+
+
+class OwnClient(KnobLevels):
+    name: str | None = Field(None, min_length=1, max_length=80, pattern=r"^[^\x00-\x1f\x7f]*$")

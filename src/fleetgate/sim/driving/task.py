@@ -1,0 +1,91 @@
+"""Driving, as a task."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fleetgate.errors import InputError, unknown
+from fleetgate.scenarios import design, difficulty
+from fleetgate.scenarios.knobs import DrivingScenario, definition_sha256
+from fleetgate.scenarios.manifest import scenario_manifest
+from fleetgate.scenarios.maps import map_chances
+from fleetgate.scenarios.suites import HARD_LAYER_ABOVE, SUITE_ROLES, suites
+from fleetgate.sim.driving import observation
+from fleetgate.sim.driving.engine import Engine
+from fleetgate.sim.driving.episode import DrivingEpisode
+from fleetgate.sim.driving.road import blindness_score, curvature_score
+from fleetgate.sim.driving.settings import DrivingSettings, OwnClient
+from fleetgate.sim.episode import EpisodeKey
+from fleetgate.sim.model import Model, read_model
+from fleetgate.sim.task import Scenario, Suite, Task
+
+THETA_0 = Path(__file__).with_name("theta_0.safetensors")
+ENGINES = ("metadrive",)
+
+
+def _as_scenario(scenario: DrivingScenario) -> Scenario:
+    d = difficulty.difficulty(scenario.knobs)
+    return Scenario(scenario.name, definition_sha256(scenario.definition()), d, hard=d > HARD_LAYER_ABOVE)
+
+
+class DrivingTask(Task):
+    name = "driving"
+    observation_size = observation.SIZE
+    action_size = 2
+    has_violations = True
+    typical_episode_steps = 350
+    typical_steps_per_second = 350.0
+
+    def __init__(
+        self, settings: DrivingSettings, clients: int | Sequence[OwnClient] = design.RUNS, engine: str = ENGINES[0]
+    ) -> None:
+        if engine not in ENGINES:
+            raise unknown("engine", engine, ENGINES)
+        self.settings, self.engine = settings, engine
+        if isinstance(clients, int):
+            self._clients = [design.train_scenario(run) for run in design.design_runs(clients)]
+        else:
+            self._clients = [DrivingScenario(own.name or f"own/{i:02d}", own.knobs()) for i, own in enumerate(clients)]
+        self._scenarios = {s.name: s for suite in suites(settings.knobs).values() for s in suite}
+        for scenario in self._clients:
+            if self._scenarios.setdefault(scenario.name, scenario) != scenario:
+                raise InputError(f"clients: the name {scenario.name!r} already belongs to another scenario")
+
+    def clients(self) -> list[Scenario]:
+        return [_as_scenario(scenario) for scenario in self._clients]
+
+    def suites(self) -> dict[str, Suite]:
+        return {
+            name: Suite(SUITE_ROLES[name], [_as_scenario(scenario) for scenario in suite])
+            for name, suite in suites(self.settings.knobs).items()
+        }
+
+    def initial_model(self, hidden: int) -> Model:
+        return read_model(THETA_0)
+
+    def manifest(self) -> dict[str, Any]:
+        return scenario_manifest(self.settings.knobs, self._clients)
+
+    def scenario(self, name: str) -> DrivingScenario:
+        if name not in self._scenarios:
+            raise unknown("scenario", name, self._scenarios)
+        return self._scenarios[name]
+
+    def start(self, key: EpisodeKey) -> DrivingEpisode:
+        return DrivingEpisode(self.load_engine(), self.settings, self.scenario(key.scenario), key.seed)
+
+    def describe(self, key: EpisodeKey) -> dict[str, float]:
+        scenario = self.scenario(key.scenario)
+        chances = map_chances(scenario, key.seed, self.settings.maps_per_stratum)
+        routes = [(self.load_engine().road(map_id).route, chance) for map_id, chance in chances.items()]
+        d_kin = math.fsum(chance * curvature_score(route) for route, chance in routes)
+        d_perc = math.fsum(chance * blindness_score(route) for route, chance in routes)
+        d6 = difficulty.six_component_difficulty(scenario.knobs, d_kin, d_perc)
+        return difficulty.components(scenario.knobs)._asdict() | {"d_kin": d_kin, "d_perc": d_perc, "d6": d6}
+
+    def load_engine(self) -> Engine:
+        # Imported late, since the aggregator and the command line run no episodes.
+        from fleetgate.sim.metadrive.engine import shared_engine
+
+        return shared_engine()

@@ -1,0 +1,120 @@
+"""Generating MetaDrive maps, and reading from them what the episode's planners need."""
+
+import itertools
+import math
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+from metadrive.component.algorithm.BIG import BIG
+from metadrive.component.map.pg_map import PGMap
+from metadrive.component.navigation_module.node_network_navigation import NodeNetworkNavigation
+from metadrive.component.pgblock.first_block import FirstPGBlock
+from metadrive.component.road_network.node_road_network import NodeRoadNetwork
+from metadrive.constants import PGLineType
+from metadrive.manager.traffic_manager import PGTrafficManager
+
+from fleetgate.errors import FleetgateError
+from fleetgate.scenarios.maps import MapId, Recipe, recipes
+from fleetgate.sim.driving.road import BlockSlots, Road, Route, Slot
+
+MAX_GENERATOR_STEPS = 200
+_EGO_LONGITUDE = 5.0
+
+
+class ImpossibleMapError(FleetgateError):
+    pass
+
+
+class _RoadNetwork(NodeRoadNetwork):
+    def shortest_path(self, start: tuple[str, str, int], goal: str) -> list[str]:
+        """Breadth first, like MetaDrive's own, which breaks ties by string hash and so by process."""
+        paths, seen = deque([[start[0]]]), {start[0]}
+        while paths:
+            path = paths.popleft()
+            for node in sorted(self.graph.get(path[-1], {}).keys() - seen):
+                if node == goal:
+                    return [*path, node]
+                seen.add(node)
+                paths.append([*path, node])
+        return []
+
+
+class _BoundedMap(PGMap):
+    def _generate(self) -> None:
+        """MetaDrive's search, with a limit: on an impossible sequence it would backtrack for ever."""
+        self.road_network = _RoadNetwork()
+        config, core = self._config, self.engine
+        search = BIG(
+            config["lane_num"],
+            config["lane_width"],
+            self.road_network,
+            core.worldNP,
+            core.physics_world,
+            exit_length=config["exit_length"],
+            random_seed=config["seed"],
+        )
+        search.block_num, search._block_sequence = len(config["config"]) + 1, FirstPGBlock.ID + config["config"]
+        done = any(search.big_helper_func() for _ in range(MAX_GENERATOR_STEPS))
+        self.blocks = search.blocks
+        search.destroy()
+        if not done:
+            self.destroy()
+            raise ImpossibleMapError(f"MetaDrive cannot lay out the blocks {config['config']}")
+        self.road_network.after_init()
+
+
+class BuiltMap(NamedTuple):
+    recipe: Recipe
+    native: Any
+    road: Road
+
+
+def generate(core: Any, recipe: Recipe) -> BuiltMap:
+    config = core.global_config["map_config"].get_dict() | {"config": recipe.blocks, "seed": recipe.seed}
+    native = _BoundedMap(map_config=config)
+    first_lanes = native.road_network.graph[FirstPGBlock.NODE_1][FirstPGBlock.NODE_2]
+    road = Road(
+        route=_route(native, first_lanes[0], recipe.seed),
+        ego_slots=[_slot(lane, _EGO_LONGITUDE) for lane in first_lanes],
+        traffic_slots=[_block_slots(block) for block in native.blocks[1:]],
+    )
+    return BuiltMap(recipe, native, road)
+
+
+def build(core: Any, map_id: MapId) -> BuiltMap:
+    for recipe in recipes(map_id):
+        try:
+            return generate(core, recipe)
+        except ImpossibleMapError:
+            continue
+    raise ImpossibleMapError(f"MetaDrive can lay out no recipe for {map_id}")
+
+
+def _slot(lane: Any, longitude: float) -> Slot:
+    x, y = lane.position(longitude, 0)
+    return Slot(lane.index, longitude, float(x), float(y), float(lane.heading_theta_at(longitude)))
+
+
+def _block_slots(block: Any) -> BlockSlots:
+    spacing = PGTrafficManager.VEHICLE_GAP
+    lanes = [lane for road in block.get_intermediate_spawn_lanes() for lane in road]
+    slots = [_slot(lane, i * spacing) for lane in lanes for i in range(int(lane.length / spacing))]
+    return BlockSlots(slots, capacity=math.floor(sum(lane.length for lane in lanes) / spacing))
+
+
+def _route(native: Any, first_lane: Any, seed: int) -> Route:
+    goal = NodeNetworkNavigation.auto_assign_task(native, first_lane.index, None, seed)
+    nodes = native.road_network.shortest_path(first_lane.index, goal)
+    left_edge, right_edge, heading, has_kerb = [], [], [], []
+    length = 0.0
+    for start, end in itertools.pairwise(nodes):
+        lanes = native.road_network.graph[start][end]
+        lane = lanes[0]
+        for metre in range(math.ceil(length), math.ceil(length + lane.length)):
+            left_edge.append(tuple(lane.position(metre - length, -0.5 * lane.width)))
+            right_edge.append(tuple(lane.position(metre - length, (len(lanes) - 0.5) * lane.width)))
+            heading.append(lane.heading_theta_at(metre - length))
+            has_kerb.append(lanes[-1].line_types[1] == PGLineType.SIDE)
+        length += float(lane.length)
+    return Route(length, np.array(left_edge), np.array(right_edge), np.array(heading), np.array(has_kerb))

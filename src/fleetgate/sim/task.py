@@ -1,0 +1,64 @@
+"""The task interface: all that the round loop, the learner and the records know of a problem."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from fleetgate.scenarios.streams import Role, Streams
+from fleetgate.sim.episode import Episode, EpisodeKey
+from fleetgate.sim.model import Model
+
+
+class Scenario(NamedTuple):
+    name: str
+    sha256: str
+    difficulty: float
+    hard: bool = False  # in the acceptance suite's hard layer
+
+
+class Suite(NamedTuple):
+    role: Role
+    scenarios: list[Scenario]
+
+    def episodes(self, streams: Streams, round_: int, each: int) -> list[EpisodeKey]:
+        return [
+            EpisodeKey(scenario.name, seed)
+            for slot, scenario in enumerate(self.scenarios)
+            for seed in streams.seeds(self.role, round_, slot, each)
+        ]
+
+
+class Task(ABC):
+    """Building a task is cheap and loads no simulator: the aggregator builds one too."""
+
+    name: str
+    engine: str
+    observation_size: int
+    action_size: int
+    has_violations: bool  # whether unsafe episodes split into collisions and violations (V)
+    # Rough figures, for time estimates and for sizing jobs. No result depends on them.
+    typical_episode_steps: int
+    typical_steps_per_second: float
+
+    @abstractmethod
+    def clients(self) -> list[Scenario]:
+        """Each client's scenario, in client-id order."""
+
+    @abstractmethod
+    def suites(self) -> dict[str, Suite]:
+        """Suites by name. A round needs `fit`, `accept` and `ft`."""
+
+    @abstractmethod
+    def initial_model(self, hidden: int) -> Model:
+        """theta_0, for networks with this many hidden units."""
+
+    @abstractmethod
+    def start(self, key: EpisodeKey) -> Episode:
+        """Begin an episode. This may end the one that was running in this process."""
+
+    @abstractmethod
+    def manifest(self) -> dict[str, Any]:
+        """A JSON description of every scenario."""
+
+    def describe(self, key: EpisodeKey) -> dict[str, float]:
+        """Telemetry about a client's scenario, given one of its training episodes."""
+        return {}
