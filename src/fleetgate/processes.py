@@ -6,7 +6,10 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import IO, Any
+
+import psutil
 
 # One thread each: workers give the parallelism, and a sum split over threads may round differently.
 _ONE_THREAD = dict.fromkeys(
@@ -50,7 +53,14 @@ def exit_with_parent() -> None:
 
 def end(child: Child) -> None:
     """Children hold nothing that is not already stored, so there is no need to ask first."""
+    descendants = []
+    if child.poll() is None:
+        with suppress(psutil.Error):
+            descendants = psutil.Process(child.pid).children(recursive=True)
     child.kill()
+    for descendant in descendants:
+        with suppress(psutil.Error):
+            descendant.kill()
     child.wait()
     for pipe in (child.stdin, child.stdout):
         if pipe:

@@ -1,0 +1,1 @@
+"""The aggregator service: the round loop, SGDA and ServerOps. It needs no simulator."""

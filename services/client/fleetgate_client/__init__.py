@@ -1,0 +1,1 @@
+"""The client service: one or more client ids on a pool of simulator workers."""

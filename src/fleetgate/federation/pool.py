@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import psutil
 
 from fleetgate import processes
-from fleetgate.errors import RunFailedError
+from fleetgate.errors import InputError, RunFailedError
 
 T = TypeVar("T")
 DEFAULT_MEMORY_MB = 1500
@@ -64,6 +64,8 @@ class WorkerPool:
     """Workers start on demand. One that has grown past `memory_mb` is replaced between jobs."""
 
     def __init__(self, workers: int, memory_mb: int = DEFAULT_MEMORY_MB) -> None:
+        if workers < 1:
+            raise InputError(f"a pool needs at least one worker, not {workers}")
         self.memory_mb = memory_mb
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._workers: dict[int, _Worker] = {}

@@ -25,7 +25,7 @@ class Segment(NamedTuple):
 def sample_action(model: Model, observation: Array, seed: int, step: int) -> Array:
     log_std = model.parameters["log_std"]
     noise = draws.normal(seed, draws.Component.POLICY, len(log_std), entity=step).astype(np.float32)
-    return model.mean_action(observation) + np.exp(log_std) * noise
+    return np.asarray(model.mean_action(observation) + np.exp(log_std) * noise, dtype=np.float32)
 
 
 class Sampler:
@@ -47,7 +47,8 @@ class Sampler:
         """Go on to the end of the episode, or for `limit` steps."""
         key, episode, history = self._current or self._next_episode()
         already_unsafe = any(step.unsafe for step in history)
-        observations, actions, first = [episode.observation], [], len(history)
+        observations, first = [episode.observation], len(history)
+        actions: list[Array] = []
         while len(actions) != limit and (not history or history[-1].outcome is None):
             actions.append(sample_action(model, episode.observation, key.seed, len(history)))
             history.append(episode.step(actions[-1]))

@@ -36,7 +36,9 @@ class Networks(nn.Module):
         self.reward_critic = Mlp(model, "reward_critic")
         self.cost_critic = Mlp(model, "cost_critic")
         self.log_std = nn.Parameter(torch.empty(model.shapes["log_std"], device="meta"))
-        self.load_state_dict({name: torch.tensor(x, device=device) for name, x in model.parameters.items()}, assign=True)
+        self.load_state_dict(
+            {name: torch.tensor(x, device=device) for name, x in model.parameters.items()}, assign=True
+        )
 
     def log_probability(self, inputs: Tensor, actions: Tensor) -> Tensor:
         """Of the actions under the Gaussian policy, less a constant that cancels in a ratio."""
@@ -55,4 +57,4 @@ def minibatches(seed: int, rows: int, size: int, first_epoch: int = 0) -> Iterat
     size = min(size, rows)
     for epoch in itertools.count(first_epoch):
         order = draws.permutation(seed, draws.Component.MINIBATCH, rows, entity=epoch)
-        yield from torch.tensor(order[: rows - rows % size]).split(size)
+        yield from torch.split(torch.tensor(order[: rows - rows % size]), size)

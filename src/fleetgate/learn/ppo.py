@@ -34,7 +34,14 @@ class Ppo:
         networks = self.networks
         inputs, actions, scores, reward_targets, cost_targets, live = map(
             networks.tensor,
-            (batch.inputs, batch.actions, standardised(advantages), batch.reward_targets, batch.cost_targets, batch.cost_live),
+            (
+                batch.inputs,
+                batch.actions,
+                standardised(advantages),
+                batch.reward_targets,
+                batch.cost_targets,
+                batch.cost_live,
+            ),
         )
         always = torch.ones_like(live)
         with torch.no_grad():

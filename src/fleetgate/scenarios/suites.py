@@ -5,6 +5,8 @@ import math
 from fractions import Fraction
 from functools import cache
 
+import numpy as np
+
 from fleetgate.scenarios import design, ood
 from fleetgate.scenarios.difficulty import components
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds
@@ -50,7 +52,7 @@ def _corners(pool: Pool) -> list[Pick]:
 
 
 def _accept(pool: Pool) -> list[Pick]:
-    thirds = 3 * pool.points.sum(axis=1)  # 3 D, in units of 1 / (4 UNIT)
+    thirds = np.asarray(3 * pool.points.sum(axis=1))  # 3 D, in units of 1 / (4 UNIT)
     easy, hard = thirds < 4 * UNIT, thirds > 8 * UNIT
     picks: list[Pick] = []
     for band, centre in ((easy, Fraction(1, 6)), (~easy & ~hard, Fraction(1, 2)), (hard, Fraction(5, 6))):
@@ -60,7 +62,7 @@ def _accept(pool: Pool) -> list[Pick]:
 
 
 def _spread(pool: Pool) -> list[Pick]:
-    inner = ((pool.points > 0) & (pool.points < UNIT)).all(axis=1)
+    inner = np.asarray(((pool.points > 0) & (pool.points < UNIT)).all(axis=1))
     picks = [pool.nearest(_diagonal(Fraction(1, 2)), inner)]
     while len(picks) < _H3_SIZE:
         picks.append(pool.farthest(picks, inner))

@@ -67,7 +67,10 @@ class Model:
         return x
 
     def mean_action(self, observation: Array) -> Array:
-        return self.forward("actor", observation)
+        action = self.forward("actor", observation)
+        # A network that overflows commands nothing, so that a diverging model can still be scored.
+        action[np.isnan(action)] = 0
+        return action
 
     @cached_property
     def blob(self) -> bytes:

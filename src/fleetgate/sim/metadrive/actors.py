@@ -14,7 +14,7 @@ from fleetgate.sim.driving.vehicles import Vehicle
 def spawn_vehicle(core: Any, vehicle: Vehicle, friction: float = 1.0) -> Any:
     config = {"spawn_lane_index": vehicle.slot.lane, "spawn_longitude": vehicle.slot.longitude}
     body = core.spawn_object(vehicle_type[vehicle.kind.name], vehicle_config=config, random_seed=0)
-    body.config["max_engine_force"], body.config["max_brake_force"] = vehicle.engine_force, vehicle.brake_force
+    body.config["max_engine_force"], body.config["max_brake_force"] = (vehicle.engine_force, vehicle.brake_force)
     # MetaDrive refuses wheel_friction in a config.
     for wheel in body.wheels:
         wheel.setFrictionSlip(body.config["wheel_friction"] * friction)

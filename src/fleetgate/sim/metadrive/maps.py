@@ -54,7 +54,7 @@ class _BoundedMap(PGMap):
             exit_length=config["exit_length"],
             random_seed=config["seed"],
         )
-        search.block_num, search._block_sequence = len(config["config"]) + 1, FirstPGBlock.ID + config["config"]
+        search.block_num, search._block_sequence = (len(config["config"]) + 1, FirstPGBlock.ID + config["config"])
         done = any(search.big_helper_func() for _ in range(MAX_GENERATOR_STEPS))
         self.blocks = search.blocks
         search.destroy()

@@ -1,0 +1,41 @@
+BIN := .venv/bin
+READY := .venv/ready
+DEMO_OUT ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: setup demo test lint format stubs lock
+
+setup: $(READY)
+
+$(READY): requirements.lock pyproject.toml
+	@python=$$(PYTHON="$(PYTHON)" scripts/find-python) && { test -x $(BIN)/pip || "$$python" -m venv --clear .venv; }
+	@echo "Installing the locked packages into .venv; this takes a few minutes"
+	$(BIN)/python -m pip install --quiet --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	@$(BIN)/python -c 'import sys; sys.excepthook = lambda _, error, __: print(error); import fleetgate.sim.metadrive'
+	@touch $@
+
+demo: $(READY)
+	$(BIN)/fleetgate run examples/demo.toml --preset smoke --sites 2 --out $(DEMO_OUT)
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/python scripts/stubs.py --check
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+stubs: $(READY)
+	$(BIN)/python scripts/stubs.py
+
+# Resolves afresh, but keeps PyTorch's pin, and protobuf at the oldest major version that the stubs must load under.
+lock:
+	@python=$$(PYTHON="$(PYTHON)" scripts/find-python) && "$$python" -m venv --clear .venv
+	$(BIN)/python -m pip install --quiet $$(grep '^torch==' requirements.lock) 'protobuf<7' --editable '.[dev]'
+	$(BIN)/python -m pip freeze --exclude-editable | grep -vE '^(nvidia|cuda|triton)' | sed 's/+.*//' > requirements.lock

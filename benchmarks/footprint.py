@@ -1,0 +1,30 @@
+"""Run a command, and report its wall time and the peak of the summed memory of all its processes.
+
+python benchmarks/footprint.py make demo
+"""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+
+def main() -> None:
+    started, peak, most = time.monotonic(), 0, 0
+    command = subprocess.Popen(sys.argv[1:])
+    root = psutil.Process(command.pid)
+    while command.poll() is None:
+        with suppress(psutil.Error):
+            family = [root, *root.children(recursive=True)]
+            # Resident sets, so libraries that the processes share count once in each.
+            peak = max(peak, sum(process.memory_info().rss for process in family))
+            most = max(most, len(family))
+        time.sleep(0.5)
+    print(f"\n{time.monotonic() - started:.0f} s, peak {peak / 1e9:.2f} GB in {most} processes", file=sys.stderr)
+    sys.exit(command.returncode)
+
+
+if __name__ == "__main__":
+    main()

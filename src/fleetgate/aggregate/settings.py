@@ -1,0 +1,71 @@
+"""Config keys of scoring, weighting and acceptance."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fleetgate.settings import Settings, chosen, key
+
+Rate = Annotated[float, Field(ge=0, le=1)]
+
+
+class ScoringSettings(Settings):
+    """Scoring a model, on a client and on the fit grid alike."""
+
+    episodes: int = key(25, "Episodes for each client, and for each fit scenario", ge=1, le=100_000)
+    confidence: float = chosen(0.9, "One-sided confidence of the Wilson bounds", ge=0.5, lt=1)
+
+
+class CurveSettings(Settings):
+    """The expected rates at each difficulty, and the collision cap."""
+
+    refit_every: Annotated[int, Field(ge=1)] | Literal["never"] = chosen(
+        10, 'Rounds between refits; "never" (or inf) fits in round 0 only'
+    )
+    cap_quantile: float = key(0.9, "Nearest-rank quantile of the fit grid's CR^U that gives q_t", gt=0, le=1)
+    c_hard: Rate | Literal["auto"] = chosen("auto", 'Ceiling on c_max; "auto" is q_0')
+    locked_q0: Rate | Literal["off"] = key("off", 'Stop with PRELOCK_MISMATCH unless q_0 is this, or "off"')
+    weak_r2: float = key(0.3, "A curve with a lower R^2 is flagged FIT_WEAK", ge=0, le=1)
+    weak_support: float = key(0.1, "Share of clients that may lie outside the fitted range unflagged", ge=0, le=1)
+
+    @field_validator("refit_every", mode="before")
+    @classmethod
+    def _infinite(cls, value: Any) -> Any:
+        return "never" if value == math.inf else value
+
+    def refits(self, round_: int) -> bool:
+        return round_ == 0 or (self.refit_every != "never" and round_ % self.refit_every == 0)
+
+
+class SgdaSettings(Settings):
+    """The gate, the score and the weights."""
+
+    alpha: float = chosen(0.3, "Weight of the new value in each moving average", gt=0, le=1)
+    k_cap: float = key(15.0, "Steepness of the gate", ge=0, le=1e6)
+    g_min: float = chosen(0.01, "Floor of the gate", gt=0, le=1)
+    lambda_: float = chosen(1.0, "Weight of collisions in the score", ge=0, le=1e6, alias="lambda")
+    mu: float = chosen(0.5, "Weight of violations in the score", ge=0, le=1e6)
+    beta_min: float = chosen(1.0, "Sharpness of the weights in round 0, and its floor", ge=0, le=1e6)
+    beta_max: float = chosen(5.0, "Sharpness from round t_beta on", ge=0, le=1e6)
+    t_beta: int = chosen(50, "Rounds over which beta rises", ge=1)
+    entropy_floor: float = key(0.5, "Least entropy of the weights, as a share of log K", ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _beta_rises(self) -> Self:
+        if self.beta_max < self.beta_min:
+            raise ValueError("beta_max must not be below beta_min")
+        return self
+
+
+class AcceptanceSettings(Settings):
+    """The PASS test of a candidate against the previous model."""
+
+    n_eval: int = key(48, "Episodes for each candidate; a multiple of 6", ge=6, le=600_000, multiple_of=6)
+    confidence: float = key(0.9, "One-sided confidence of the paired t bounds", ge=0.5, lt=1)
+    reward_margin: float = key(0.05, "eps_r, as a share of R_scale", ge=0)
+    eps_c: float = chosen(0.05, "Margin on C_ind", ge=0, le=1)
+    hard_factor: float = key(1.5, "Margin on the hard layer, as a multiple of eps_c", ge=0)
+    r_scale: Annotated[float, Field(gt=0)] | Literal["auto"] = chosen(
+        "auto", 'R_scale; "auto" is theta_0\'s mean absolute return in the first fit'
+    )

@@ -1,0 +1,45 @@
+"""The `fleetgate` command. Commands import the library only when they run, so that help is quick."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from fleetgate import __version__
+from fleetgate.cli import models, records, training
+from fleetgate.errors import FleetgateError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _command in (
+    *(training.run, training.resume, records.show, records.export, models.evaluate),
+    *(training.config, records.prune, models.warmstart),
+):
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fleetgate {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Safety-aware federated reinforcement learning for autonomous driving."""
+
+
+def main() -> None:
+    # Being asked to stop is the same as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="fleetgate")
+    except FleetgateError as error:
+        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        # What is left is about the user's paths, such as a name that is too long.
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

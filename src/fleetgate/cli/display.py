@@ -1,0 +1,105 @@
+"""Watching a run through its store: a live bar on a terminal, and plain lines anywhere else."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Self, TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
+
+from fleetgate.cli import text
+from fleetgate.errors import StorageError
+from fleetgate.store.interface import RunStore
+
+_REFRESH_SECONDS = 0.25
+_PLAIN_LINE_SECONDS = 15
+
+
+class Meter:
+    """One job's progress."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._console = Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._live = stream.isatty() and not self._console.is_dumb_terminal
+        self._bar = Progress(
+            *(SpinnerColumn(), BarColumn(bar_width=12), TaskProgressColumn()),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("starting", total=1)
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def say(self, line: str) -> None:
+        self._console.print(line)
+
+    def update(self, what: str, share_done: float, steps_per_second: float | None, seconds_left: float | None) -> None:
+        if steps_per_second is not None and seconds_left is not None:
+            what += f", {steps_per_second:,.0f} steps/s, {text.duration(seconds_left)} left"
+        self._bar.update(self._task, description=what, completed=share_done)
+        if not self._live and time.monotonic() - self._last_line > _PLAIN_LINE_SECONDS:
+            self._last_line = time.monotonic()
+            self.say(f"  {share_done:4.0%} {what}")
+
+
+class Tally(Meter):
+    """The progress of a job made of a known number of like parts."""
+
+    def __init__(self, stream: TextIO, part: str, parts: int) -> None:
+        super().__init__(stream)
+        self._part, self._parts, self._started = part, parts, time.monotonic()
+        self.finished = self._steps = 0
+
+    def add(self, steps: int) -> None:
+        self.finished += 1
+        self._steps += steps
+        elapsed, share = time.monotonic() - self._started, self.finished / self._parts
+        self.update(
+            f"{self._part} {self.finished} of {self._parts}", share, self._steps / elapsed, elapsed / share - elapsed
+        )
+
+
+class Display(Meter):
+    """Follows a run from a thread of its own, and prints each round's decision."""
+
+    def __init__(self, store: RunStore, stream: TextIO) -> None:
+        super().__init__(stream)
+        self._store, self._shown = store, store.rounds_done()
+        self._stale = store.progress()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        self._stop.set()
+        self._thread.join()
+        super().__exit__()
+
+    def _follow(self) -> None:
+        stopping = False
+        while not stopping:
+            stopping = self._stop.wait(_REFRESH_SECONDS)
+            with suppress(StorageError):  # the run itself reports what is wrong with its store
+                self._refresh()
+
+    def _refresh(self) -> None:
+        for record in self._store.rounds(self._shown):
+            self.say(text.round_line(record.summary))
+            self._shown += 1
+        if (progress := self._store.progress()) and progress != self._stale:
+            what = f"round {progress['round']}: {progress['phase']}"
+            self.update(what, progress["share_done"], progress["steps_per_second"], progress["seconds_left"])

@@ -1,0 +1,125 @@
+"""`evaluate` and `warmstart`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fleetgate.cli import text
+from fleetgate.cli.options import ConfigFile, Json, Overrides, Round, Workers, open_run, worker_count
+from fleetgate.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from fleetgate.federation.config import RunConfig
+    from fleetgate.sim.episode import EpisodeResult
+    from fleetgate.sim.model import Model
+
+
+def _subject(source: str, round_: int | None, overrides: list[str]) -> tuple["Model", "RunConfig"]:
+    """The model, and the config under which to evaluate it."""
+    from fleetgate.federation.config_file import with_overrides
+    from fleetgate.federation.definition import check_model_fits, initial_model
+    from fleetgate.sim.driving.settings import DrivingSettings
+    from fleetgate.sim.model import read_model
+    from fleetgate.store.contents import published_model
+
+    is_file = Path(source).is_file() or source.endswith(".safetensors")
+    if round_ is not None and (source == "initial" or is_file):
+        raise InputError("--round goes with a run")
+    if source == "initial":
+        config = with_overrides({}, overrides)
+        return initial_model(config, config.build_task()), config
+    if is_file:
+        model = read_model(Path(source))
+        config = with_overrides({"task": model.task}, overrides)
+    else:
+        store = open_run(source)
+        model = published_model(store, round_)
+        # The full map bank whatever the run's size, so that any two models meet the same episodes.
+        config = with_overrides(
+            store.header.config, [f"driving.maps_per_stratum={DrivingSettings().maps_per_stratum}", *overrides]
+        )
+    check_model_fits(model, config.build_task(), source)
+    return model, config
+
+
+def evaluate(
+    source: Annotated[
+        str, typer.Argument(metavar="RUN_OR_MODEL", help="A run, a model file, or `initial` for theta_0.")
+    ],
+    suite: Annotated[str, typer.Option(help="train, clients, validation, id, mild, moderate, severe, ...")] = "train",
+    engine: Annotated[str, typer.Option(help="The simulator.")] = "metadrive",
+    episodes: Annotated[int, typer.Option(min=1, max=100_000, help="Episodes of each scenario.")] = 10,
+    seed: Annotated[int, typer.Option(min=0, help="Picks the episodes.")] = 0,
+    namespace: Annotated[str, typer.Option(help="Whose seeds and maps; `main` has the final tests'.")] = "development",
+    round_: Round = None,
+    overrides: Overrides = None,
+    workers: Workers = None,
+    as_json: Json = False,
+) -> None:
+    """Measure a model on a suite of scenarios, with mean actions."""
+    from fleetgate.cli.display import Tally
+    from fleetgate.federation.evaluator import PoolEvaluator
+    from fleetgate.federation.pool import WorkerPool
+    from fleetgate.federation.report_card import report_card
+    from fleetgate.sim.task import Suite
+
+    flags = [f"engine={engine}", f"seed={seed}", f"namespace={namespace}"]
+    model, config = _subject(source, round_, [*flags, *(overrides or [])])
+    task = config.build_task()
+    suites = task.suites() | {"clients": Suite("validation", task.clients())}
+    if suite not in suites:
+        raise unknown("suite", suite, suites)
+    keys = suites[suite].episodes(config.streams, 0, episodes)
+
+    with (
+        WorkerPool(worker_count(workers), config.operation.worker_memory_mb) as pool,
+        Tally(sys.stderr, "episode", len(keys)) as tally,
+    ):
+        results = PoolEvaluator(config, pool).evaluate(model, keys, lambda result: tally.add(result.steps))
+    card: dict[str, Any] = {"model_sha256": model.sha256, "suite": suite, "engine": task.engine}
+    card |= {"namespace": config.namespace, "seed": config.seed} | report_card(results, suites[suite])
+    print(json.dumps(card, indent=2) if as_json else text.evaluation_report(card))
+
+
+def warmstart(
+    file: ConfigFile = None,
+    out: Annotated[Path, typer.Option(help="The model file to write.")] = Path("theta_0.safetensors"),
+    overrides: Overrides = None,
+    imitation_passes: Annotated[int | None, typer.Option(min=1, help="Passes that imitate the IDM driver.")] = None,
+    ppo_passes: Annotated[int | None, typer.Option(min=0, help="Passes of PPO.")] = None,
+    critic_passes: Annotated[
+        int | None, typer.Option(min=0, help="Passes that fit the critics, before and after PPO.")
+    ] = None,
+    episodes: Annotated[int | None, typer.Option(min=1, help="Episodes of each Train scenario in a pass.")] = None,
+    workers: Workers = None,
+) -> None:
+    """Build a starting model. The defaults rebuild the shipped theta_0."""
+    from fleetgate.cli.display import Tally
+    from fleetgate.federation.config_file import load_config
+    from fleetgate.federation.pool import WorkerPool
+    from fleetgate.federation.warmstart import Recipe, WarmStart
+    from fleetgate.files import check_writable, write_atomic
+    from fleetgate.sim.episode import count
+
+    config = load_config(file, overrides=overrides or [])
+    if config.task != "driving":
+        raise InputError(f"warmstart builds a driver; the task {config.task!r} starts from random parameters")
+    if out.exists():
+        raise InputError(f"{out} already exists; choose another --out")
+    check_writable(out)
+    asked = zip(Recipe._fields, (imitation_passes, ppo_passes, critic_passes, episodes), strict=True)
+    recipe = Recipe(**{name: value for name, value in asked if value is not None})
+    tally = Tally(sys.stdout, "pass", recipe.passes)
+
+    def on_pass(stage: str, results: list["EpisodeResult"]) -> None:
+        rates = count(results).rates()
+        tally.say(f"Pass {tally.finished + 1} ({stage}): SR {rates['sr']:.2f}  C_ind {rates['c_ind']:.2f}")
+        tally.add(sum(result.steps for result in results))
+
+    with WorkerPool(worker_count(workers), config.operation.worker_memory_mb) as pool, tally:
+        model = WarmStart(config, recipe, pool, on_pass).build()
+    write_atomic(out, model.blob)
+    print(f"Wrote {out}, SHA-256 {model.sha256}\nUse it with: fleetgate run --set initial_model={out}")

@@ -1,0 +1,53 @@
+"""Arguments that several commands share."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fleetgate.errors import FleetgateError
+
+if TYPE_CHECKING:
+    from fleetgate.store.embedded import EmbeddedStore
+
+RUNS = Path("runs")
+
+Run = Annotated[str, typer.Argument(metavar="RUN", help=f"A run's folder, or its id if it lies in {RUNS}/.")]
+ConfigFile = Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="A TOML file, laid over the preset.")]
+Preset = Annotated[str, typer.Option(help="protocol (every constant of the method) or smoke (tiny).")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a config key. Repeatable.")
+]
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=1024, help="Simulator processes at work at once.", show_default="as cores and memory allow"
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Round = Annotated[
+    int | None, typer.Option("--round", help="The model that this round published.", show_default="the latest")
+]
+
+# A worker each for the clients and the evaluator.
+_BYTES_PER_WORKER = 2.5 * 2**30
+
+
+def worker_count(asked: int | None) -> int:
+    import psutil
+
+    from fleetgate.processes import available_cores
+
+    return asked or max(1, min(available_cores(), int(psutil.virtual_memory().total / _BYTES_PER_WORKER)))
+
+
+def open_run(run: str) -> "EmbeddedStore":
+    from fleetgate.store.embedded import DATABASE, EmbeddedStore
+
+    if not Path(run).exists():
+        for database in sorted(RUNS.glob(f"*/{DATABASE}")):
+            with suppress(FleetgateError):
+                if (store := EmbeddedStore(database.parent)).header.run_id == run:
+                    return store
+    return EmbeddedStore(Path(run))

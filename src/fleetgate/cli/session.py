@@ -1,0 +1,86 @@
+"""Taking a stored run as far as it goes on this machine, and telling the user how it went."""
+
+import json
+import shlex
+import sys
+from dataclasses import dataclass
+
+import typer
+
+from fleetgate.cli import text
+from fleetgate.cli.display import Display
+from fleetgate.cli.supervisor import Supervisor
+from fleetgate.errors import FleetgateError
+from fleetgate.federation.client_memory import ClientMemory
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.definition import ENVIRONMENT, check_resumable
+from fleetgate.federation.environment import changes, environment
+from fleetgate.federation.inprocess import run_in_process
+from fleetgate.federation.progress import work_from
+from fleetgate.federation.summary import summarise_run
+from fleetgate.processes import available_cores
+from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.records import decode, encode
+
+_CLIENT_STATE = "clients"
+
+
+@dataclass(frozen=True)
+class Session:
+    store: EmbeddedStore
+    overrides: list[str]
+    over_grpc: bool
+    workers: int
+    sites: int
+    accept_reset: bool
+    as_json: bool
+
+    def play(self) -> None:
+        config = stored_config(self.store.header, self.overrides)
+        display = Display(self.store, sys.stderr if self.as_json else sys.stdout)
+        if not self.store.status().final:
+            self.store.wait_until_free()
+            check_resumable(self.store.header, config)
+            try:
+                self._introduce(config, display)
+                with display:
+                    self._train(config)
+            except KeyboardInterrupt:
+                print(f"\nStopped. {self._how_to_resume()}", file=sys.stderr)
+                raise typer.Exit(130) from None
+            except FleetgateError as error:
+                error.add_note(self._how_to_resume())
+                raise
+        summary = summarise_run(self.store)
+        print(json.dumps(summary, indent=2) if self.as_json else "\n" + text.outcome(summary))
+
+    def _train(self, config: RunConfig) -> None:
+        state = self.store.folder / _CLIENT_STATE
+        if self.over_grpc:
+            with Supervisor(self.store.folder) as supervisor:
+                supervisor.run(config.client_count, self.workers, self.sites, state, self.overrides, self.accept_reset)
+        else:
+            run_in_process(self.store, config, ClientMemory(state, accept_reset=self.accept_reset), self.workers)
+
+    def _introduce(self, config: RunConfig, display: Display) -> None:
+        task, arm, done = config.build_task(), config.find_arm(), self.store.rounds_done()
+        steps = work_from(done, config, task)
+        rate = task.typical_steps_per_second * min(self.workers, available_cores())
+        display.say(f"Run {self.store.header.run_id}, in {self.store.folder}")
+        display.say(
+            f"Arm {config.arm} ({arm.alias}): {text.counted(config.client_count, 'client')}, "
+            f"{text.counted(config.rounds - done, 'round')} to go, engine {task.engine}, "
+            f"{text.counted(self.workers, 'worker')}, {'over gRPC' if self.over_grpc else 'in-process'}"
+        )
+        display.say(
+            f"Estimate: {text.duration(steps / rate)}, for about {steps:,} steps at a typical {rate:,.0f} steps/s. "
+            "Ctrl-C stops it, and finished rounds are kept."
+        )
+        now = environment()
+        if differences := changes(decode(self.store.get_document(ENVIRONMENT), ENVIRONMENT), now):
+            self.store.put_document(f"environment-from-round-{done}.json", encode(now, indent=1))
+            display.say(f"Warning: {'; '.join(differences)}. The model's bytes may differ from an unbroken run's.")
+
+    def _how_to_resume(self) -> str:
+        return f"Finished rounds are kept. Continue with: fleetgate resume {shlex.quote(str(self.store.folder))}"

@@ -1,0 +1,105 @@
+"""The evaluator, the aggregator and the client sites as processes on this machine."""
+
+import json
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from fleetgate import processes
+from fleetgate.errors import FleetgateError, RunFailedError
+from fleetgate.files import writing
+
+_RESTARTS = 3
+_WATCH_SECONDS = 0.1
+
+
+class _Service:
+    def __init__(self, module: str, arguments: Sequence[str], log: Path) -> None:
+        self.module, self.arguments, self.log = module, list(arguments), log
+        self.restarts = 0
+        self.process = self._spawn()
+
+    def _spawn(self) -> processes.Child:
+        with writing(self.log):
+            self.log.parent.mkdir(exist_ok=True)
+            log = self.log.open("ab")
+        with log:
+            return processes.spawn(self.module, ["--supervised", *self.arguments], stdout=subprocess.PIPE, stderr=log)
+
+    def restart(self) -> None:
+        processes.end(self.process)
+        self.restarts += 1
+        self.process = self._spawn()
+
+    def address(self) -> str:
+        """Wait until the service is listening."""
+        if "address" not in (facts := self._next_announcement()):
+            raise self.failure(facts)
+        return facts["address"]
+
+    def failure(self, facts: dict[str, str] | None = None) -> FleetgateError:
+        """Why the service ended."""
+        while facts is None or "address" in facts:
+            facts = self._next_announcement()
+        code = self.process.wait()
+        if "error" not in facts:
+            return RunFailedError(f"the {self.log.stem} process {processes.describe_exit(code)}; see {self.log}")
+        error = FleetgateError(facts["error"])
+        error.exit_code = code
+        return error
+
+    def _next_announcement(self) -> dict[str, str]:
+        assert self.process.stdout
+        return dict(json.loads(self.process.stdout.readline() or "{}"))
+
+
+class Supervisor:
+    """Restarts a site or the evaluator that dies, and ends every process when its block ends."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self._folder = run_folder.resolve()
+        self._services: list[_Service] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for service in self._services:
+            processes.end(service.process)
+
+    def run(
+        self, clients: int, workers: int, sites: int, state: Path, overrides: Sequence[str], accept_reset: bool
+    ) -> None:
+        evaluator = self._start("evaluator", "evaluator", [f"--workers={workers}"])
+        evaluator_address = evaluator.address()
+        evaluator.arguments.append(f"--listen={evaluator_address}")  # a restart takes the same port
+
+        settings = [f"--set={override}" for override in overrides]
+        aggregator = self._start(
+            "aggregator", "aggregator", [str(self._folder), f"--evaluator={evaluator_address}", *settings]
+        )
+        shared = [f"--aggregator={aggregator.address()}", f"--state={state.resolve()}"]
+        shared += ["--accept-multiplier-reset"] * accept_reset
+
+        sites = min(sites, workers, clients)
+        for site in range(sites):
+            ids, share = map(str, range(site, clients, sites)), len(range(site, workers, sites))
+            self._start("client", f"site-{site}", [*shared, f"--workers={share}", "--ids", *ids])
+        self._watch(aggregator)
+
+    def _start(self, kind: str, name: str, arguments: Sequence[str]) -> _Service:
+        self._services.append(_Service(f"fleetgate_{kind}", arguments, self._folder / "logs" / f"{name}.log"))
+        return self._services[-1]
+
+    def _watch(self, aggregator: _Service) -> None:
+        while aggregator.process.poll() is None:
+            for service in self._services:
+                if service is not aggregator and service.process.poll():
+                    if service.restarts == _RESTARTS:
+                        raise service.failure()
+                    service.restart()
+            time.sleep(_WATCH_SECONDS)
+        if aggregator.process.returncode:
+            raise aggregator.failure()

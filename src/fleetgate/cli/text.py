@@ -1,0 +1,120 @@
+"""Results in words, for people. Programs should read --json."""
+
+import json
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+Data = Mapping[str, Any]
+_CONDITIONS = {"reward": "reward", "cost": "C_ind", "hard_cost": "hard C_ind"}
+_RATES = {"sr": "SR", "cr": "CR", "or": "OR", "v_prox": "V_prox", "c_ind": "C_ind"}
+_WIDTH = 100
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 5400:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
+
+
+def round_line(row: Data) -> str:
+    if row["label"]:
+        decided, rates = row["label"], f"SR {row['sr']:.2f}  CR {row['cr']:.2f}  C_ind {row['c_ind']:.2f}"
+    else:
+        decided, rates = "untested", f"clients' SR {row['clients_sr']:.2f}  CR {row['clients_cr']:.2f}"
+    lines = [
+        f"Round {row['round']:<3} {decided:<8}  {rates}  exp(H) {row['k_eff']:.1f}  model {row['model_sha256'][:12]}"
+    ]
+    failures = [
+        f"{name} failed on {', '.join(_CONDITIONS[test] for test in failed)}"
+        for name in ("agg", "avg", "ft")
+        if (failed := row.get(f"{name}_failed"))
+    ]
+    for detail in ("; ".join(failures), " ".join(row["flags"])):
+        lines += textwrap.wrap(detail, _WIDTH, initial_indent=" " * 10, subsequent_indent=" " * 10)
+    return "\n".join(lines)
+
+
+def _health(health: Data) -> str:
+    shares = ", ".join(f"{mark} {share:.2f}" for mark, share in health["shares"].items())
+    verdict = f"outside the limits on {', '.join(health['breached'])}" if health["breached"] else "within the limits"
+    line = f"Health over {counted(health['rounds'], 'round')}: {shares}; {verdict}."
+    if "ACCEPT" in health["breached"]:
+        at = ", ".join(f"{'met' if met else 'not met'} at {share}" for share, met in health["creditable"].items())
+        line += f" With so few ACCEPTs a result may not be credited to the weighting rule ({at})."
+    return line
+
+
+def _weak_power(power: Data) -> str:
+    lines = [
+        f"PASS is weak at n_eval = {power['n_eval']}, so REVERT says little about the candidates.",
+        "By the measured standard errors, a candidate exactly as good as the previous model meets",
+    ]
+    for test, condition in power["conditions"].items():
+        if condition["chance"] is None:
+            lines.append(f"  {_CONDITIONS[test]:<10}  no estimate: its differences did not vary between episodes")
+            continue
+        needed = f"n_eval = {condition['n_eval_needed']}" if condition["n_eval_needed"] else "a wider margin"
+        lines.append(f"  {_CONDITIONS[test]:<10}  with chance {condition['chance']:.2f}; 0.95 needs {needed}")
+    return "\n".join(lines)
+
+
+def outcome(summary: Data) -> str:
+    labels = ", ".join(f"{number} {label}" for label, number in sorted(summary["labels"].items()))
+    progress = f"{summary['rounds_done']} of {counted(summary['rounds'], 'round')}"
+    lines = [f"Status: {summary['status']}, {progress}" + (f" ({labels})" if labels else "")]
+    if summary["reason"]:
+        lines.append(f"Reason: {summary['reason']}")
+    if (live := summary["progress"]) and live["seconds_left"] is not None:
+        lines.append(
+            f"Now: {live['phase']}, {live['steps_per_second']:,.0f} steps/s, {duration(live['seconds_left'])} left"
+        )
+    unchanged = summary["model_sha256"] == summary["initial_model_sha256"]
+    lines.append(f"Model: {summary['model_sha256']}" + " (still theta_0)" * unchanged)
+    if summary["health"]:
+        lines.append(textwrap.fill(_health(summary["health"]), _WIDTH))
+    if summary["pass_power"] and summary["pass_power"]["weak"]:
+        lines += ["", _weak_power(summary["pass_power"])]
+    return "\n".join(lines)
+
+
+def run_report(summary: Data) -> str:
+    departures = [
+        f"{name}={len(value)} of your own" if isinstance(value, list) else f"{name}={json.dumps(value)}"
+        for name, value in summary["departures"].items()
+    ]
+    about = [
+        f"Run {summary['run_id']}, created {summary['created']}",
+        f"Arm {summary['arm']}, K = {summary['clients']}, task {summary['task']}, engine {summary['engine']}",
+        textwrap.fill(
+            f"Departures from the protocol: {', '.join(departures) or 'none'}", _WIDTH, subsequent_indent="  "
+        ),
+    ]
+    parts = ["\n".join(about), "\n".join(map(round_line, summary["history"])), outcome(summary)]
+    return "\n\n".join(filter(None, parts))
+
+
+def evaluation_report(card: Data) -> str:
+    width = max(len("95% from"), *(len(row["scenario"]) for row in card["scenarios"]))
+
+    def line(name: str, d: str, rates: Data) -> str:
+        return f"{name:<{width}}{d:>7}" + "".join(f"{rates[rate]:>8.2f}" for rate in _RATES)
+
+    lines = [
+        f"Model {card['model_sha256'][:12]} on suite {card['suite']}: {counted(card['episodes'], 'episode')}, "
+        f"engine {card['engine']}, {card['namespace']} seed {card['seed']}",
+        "",
+        f"{'scenario':<{width}}{'D':>7}" + "".join(f"{title:>8}" for title in _RATES.values()),
+        *(line(row["scenario"], f"{row['d']:.2f}", row) for row in card["scenarios"]),
+        "",
+        line("all", "", card),
+    ]
+    for end, name in enumerate(("95% from", "95% to")):
+        lines.append(line(name, "", {rate: ends[end] for rate, ends in card["intervals_95"].items()}))
+    return "\n".join(lines)

@@ -1,0 +1,69 @@
+"""`run`, `resume` and `config`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetgate.cli.options import RUNS, ConfigFile, Json, Overrides, Preset, Run, Workers, open_run, worker_count
+
+
+class Transport(StrEnum):
+    GRPC = "grpc"
+    INPROCESS = "inprocess"
+
+
+TransportOption = Annotated[Transport, typer.Option(help="Services as separate processes, or all in this one.")]
+Sites = Annotated[int, typer.Option(min=1, help="Client processes over gRPC. They share out the clients and workers.")]
+
+
+def run(
+    file: ConfigFile = None,
+    preset: Preset = "protocol",
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(help="The run's folder.", show_default=f"{RUNS}/RUN_ID")] = None,
+    transport: TransportOption = Transport.GRPC,
+    workers: Workers = None,
+    sites: Sites = 1,
+    as_json: Json = False,
+) -> None:
+    """Train a whole federation on this machine."""
+    from fleetgate.cli.session import Session
+    from fleetgate.federation.config_file import load_config
+    from fleetgate.federation.definition import define_run
+    from fleetgate.store.embedded import EmbeddedStore
+
+    rule_folders = [file.parent, Path()] if file else [Path()]
+    definition = define_run(load_config(file, preset, overrides or []), rule_folders)
+    store = EmbeddedStore.create(out or RUNS / definition.header.run_id, *definition)
+    Session(store, [], transport == Transport.GRPC, worker_count(workers), sites, False, as_json).play()
+
+
+def resume(
+    run: Run,
+    overrides: Overrides = None,
+    transport: TransportOption = Transport.GRPC,
+    workers: Workers = None,
+    sites: Sites = 1,
+    accept_multiplier_reset: Annotated[
+        bool, typer.Option("--accept-multiplier-reset", help="Let a client that lost its multiplier start a new one.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Continue a run from its last finished round."""
+    from fleetgate.cli.session import Session
+
+    over_grpc = transport == Transport.GRPC
+    Session(
+        open_run(run), overrides or [], over_grpc, worker_count(workers), sites, accept_multiplier_reset, as_json
+    ).play()
+
+
+def config(file: ConfigFile = None, preset: Preset = "protocol", overrides: Overrides = None) -> None:
+    """Print every config key as commented TOML."""
+    from fleetgate.federation.config_file import load_config, to_toml
+
+    resolved = load_config(file, preset, overrides or [])
+    resolved.build_task()  # which checks the clients' names
+    print(to_toml(resolved), end="")

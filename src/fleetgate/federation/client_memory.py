@@ -1,0 +1,45 @@
+"""A client's only memory between rounds: its Lagrange multiplier, kept by round so that a retry repeats."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from fleetgate.errors import StorageError
+from fleetgate.federation.messages import Assignment
+from fleetgate.files import write_atomic
+from fleetgate.store.records import decode, encode
+
+
+class Remembered(NamedTuple):
+    multiplier: float
+    was_reset: bool = False
+
+
+class ClientMemory:
+    def __init__(self, folder: Path, *, accept_reset: bool = False) -> None:
+        self._folder, self._accept_reset = folder, accept_reset
+
+    def recall(self, assignment: Assignment, initial: float) -> Remembered:
+        """The multiplier with which this round starts."""
+        if assignment.round == 0:
+            return Remembered(initial)
+        path = self._path(assignment)
+        try:
+            saved = decode(path.read_bytes(), str(path))
+            return Remembered(float(saved["multiplier"]), bool(saved["was_reset"]))
+        except (OSError, StorageError, KeyError, TypeError, ValueError):
+            if not self._accept_reset:
+                raise StorageError(
+                    f"its multiplier is lost: {path} is missing or damaged. Restore that file, or pass "
+                    f"--accept-multiplier-reset to restart from {initial:g}, which the run records"
+                ) from None
+        self._write(assignment, reset := Remembered(initial, was_reset=True))
+        return reset
+
+    def keep(self, finished: Assignment, multiplier: float) -> None:
+        self._write(finished._replace(round=finished.round + 1), Remembered(multiplier))
+
+    def _write(self, assignment: Assignment, remembered: Remembered) -> None:
+        write_atomic(self._path(assignment), encode(remembered._asdict()))
+
+    def _path(self, assignment: Assignment) -> Path:
+        return self._folder / assignment.run_id / f"client-{assignment.client_id}" / f"round-{assignment.round}.json"

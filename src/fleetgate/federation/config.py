@@ -1,0 +1,126 @@
+"""The run config. Its defaults are the protocol."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
+
+from fleetgate.aggregate.health import HealthSettings
+from fleetgate.aggregate.settings import AcceptanceSettings, CurveSettings, ScoringSettings, SgdaSettings
+from fleetgate.federation import arms
+from fleetgate.federation.arms import Arm, OwnArm
+from fleetgate.federation.pool import DEFAULT_MEMORY_MB
+from fleetgate.learn.settings import Device, FinetuneSettings, LagrangianSettings, PpoSettings
+from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS, Namespace, Streams
+from fleetgate.settings import Settings, chosen, key
+from fleetgate.sim.driving.settings import DrivingSettings, OwnClient
+from fleetgate.sim.driving.task import DrivingTask
+from fleetgate.sim.episode import Penalty
+from fleetgate.sim.jump import JumpTask
+from fleetgate.sim.task import Task
+
+# The version of the method as implemented, which is part of each run id.
+PROTOCOL_VERSION = 1
+BUILTIN_MODEL = "builtin"
+
+Clients = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_SLOTS), Tag("count")]
+    | Annotated[list[OwnClient], Field(min_length=1, max_length=MAX_SLOTS), Tag("listed")],
+    Discriminator(lambda value: "listed" if isinstance(value, list) else "count"),
+]
+
+
+class OperationSettings(Settings):
+    """How the run is operated. No result depends on these, and `resume --set` may change them."""
+
+    round_deadline: float = key(21600.0, "Seconds to wait for a round's uploads before the run fails", gt=0, le=1e8)
+    evaluator_deadline: float = key(300.0, "Seconds to wait for an evaluator that cannot be reached", gt=0, le=1e8)
+    client_failures: int = key(3, "Failed or refused tries by one client in a round that fail the run", ge=1)
+    worker_memory_mb: int = key(DEFAULT_MEMORY_MB, "A worker that has grown past this is replaced", ge=1)
+    telemetry: bool = key(True, "Whether clients send research telemetry")
+
+
+class RunConfig(Settings):
+    format_version: Literal[1] = key(1, "Version of this file's format")
+    arm: str = key("E6", "An arm's id or alias, or a name from [arms]")
+    seed: int = key(0, "The run seed", ge=0, lt=2**53)
+    clients: Clients = key(16, "K, taken from the factorial design; or [[clients]] tables of your own")
+    rounds: int = key(100, "T", ge=1, le=MAX_ROUNDS)
+    iterations: int = key(25, "E, the local iterations in a round", ge=1, le=100_000)
+    task: Literal["driving", "jump"] = key("driving", '"driving", or "jump", a tiny task for tests')
+    engine: Literal["metadrive"] = key("metadrive", "The simulator of the driving task")
+    namespace: Namespace = key("main", "Whose seeds and maps: main, pilot, tuning or development")
+    initial_model: str = key(BUILTIN_MODEL, 'theta_0: a model file, or "builtin"', min_length=1)
+    hidden: int = chosen(64, "Units in each hidden layer; theta_0 must match", ge=1, le=1024)
+    device: Device = key("cpu", 'Where the evaluator takes gradients: "cpu" or "cuda"')
+    ppo: PpoSettings = PpoSettings()
+    penalty: Penalty = Penalty()
+    lagrangian: LagrangianSettings = LagrangianSettings()
+    scoring: ScoringSettings = ScoringSettings()
+    curves: CurveSettings = CurveSettings()
+    sgda: SgdaSettings = SgdaSettings()
+    acceptance: AcceptanceSettings = AcceptanceSettings()
+    finetune: FinetuneSettings = FinetuneSettings()
+    health: HealthSettings = HealthSettings()
+    driving: DrivingSettings = DrivingSettings()
+    operation: OperationSettings = OperationSettings()
+    arms: dict[str, OwnArm] = key({}, "Arms of your own, as [arms.NAME] tables")
+
+    @field_validator("arms")
+    @classmethod
+    def _own_names(cls, own: dict[str, OwnArm]) -> dict[str, OwnArm]:
+        for name in own:
+            if not re.fullmatch(arms.NAME_PATTERN, name):
+                raise ValueError(f"the name {name!r} must be a letter, then up to 39 letters, digits, - or _")
+            if arms.is_reserved(name):
+                raise ValueError(f"the name {name!r} belongs to one of the method's arms")
+        return own
+
+    @model_validator(mode="before")
+    @classmethod
+    def _canonical(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        if data.get("task") == "jump" and isinstance(data.get("clients"), list):
+            raise ValueError("clients must be a number for the jump task, which has no knobs")
+        if isinstance(data.get("arm"), str) and isinstance(own := data.get("arms", {}), Mapping):
+            return {**data, "arm": arms.arm_id(data["arm"], own)}
+        return data
+
+    @property
+    def client_count(self) -> int:
+        return self.clients if isinstance(self.clients, int) else len(self.clients)
+
+    @property
+    def streams(self) -> Streams:
+        return Streams(self.namespace, self.seed)
+
+    def find_arm(self) -> Arm:
+        return arms.find_arm(self.arm, self.arms)
+
+    def build_task(self) -> Task:
+        if self.task == "jump":
+            return JumpTask(self.client_count)
+        return DrivingTask(self.driving, self.clients, self.engine)
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def departures(config: RunConfig) -> dict[str, Any]:
+    """The keys that differ from the protocol, which itself leaves the arm and the seed open."""
+    protocol = dict(flattened(RunConfig().as_dict()))
+    return {
+        name: value
+        for name, value in flattened(config.as_dict())
+        if value != protocol.get(name) and name.partition(".")[0] not in ("arm", "seed", "operation")
+    }

@@ -1,0 +1,101 @@
+"""Configs from presets, TOML files and KEY=VALUE overrides, and back to commented TOML."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from fleetgate.errors import InputError, unknown
+from fleetgate.federation.config import BUILTIN_MODEL, RunConfig
+from fleetgate.federation.presets import PRESETS
+from fleetgate.files import read_text
+from fleetgate.settings import Settings, validated
+from fleetgate.store.records import RunHeader
+
+MAX_CONFIG_BYTES = 2**20
+_COMMENT_COLUMN = 32
+
+
+def load_config(file: Path | None = None, preset: str = "protocol", overrides: Sequence[str] = ()) -> RunConfig:
+    """An override beats the file, which beats the preset."""
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    return with_overrides(_merged(PRESETS[preset], _read(file) if file else {}), overrides)
+
+
+def with_overrides(values: Mapping[str, Any], overrides: Sequence[str]) -> RunConfig:
+    for override in overrides:
+        values = _merged(values, _parse_override(override))
+    return validated(RunConfig, values, "config")
+
+
+def stored_config(header: RunHeader, overrides: Sequence[str] = ()) -> RunConfig:
+    """A run's own config. Only the keys that no result depends on can be overridden."""
+    config = with_overrides(header.config, overrides)
+    for override in overrides:
+        if "operation" not in _parse_override(override):
+            raise InputError(f"--set {override}: only operation.* keys can change once a run has begun")
+    return config
+
+
+def _read(file: Path) -> dict[str, Any]:
+    text = read_text(file, "config", MAX_CONFIG_BYTES)
+    try:
+        values = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"config {file} is not valid TOML: {error}") from None
+    # A path in a file is relative to that file.
+    if isinstance(model := values.get("initial_model"), str) and model not in (BUILTIN_MODEL, ""):
+        values["initial_model"] = str(file.parent / Path(model).expanduser())
+    return values
+
+
+def _parse_override(override: str) -> dict[str, Any]:
+    name, equals, text = (part.strip() for part in override.partition("="))
+    if not (name and equals):
+        raise InputError(f"--set takes KEY=VALUE, such as rounds=3; got {override!r}")
+    try:
+        (value,) = tomllib.loads(f"value = {text}").values()
+    except (ValueError, RecursionError):
+        value = text  # a bare word, as in arm=E5
+    first, *rest = name.split(".")
+    for part in reversed(rest):
+        value = {part: value}
+    return {first: value}
+
+
+def _merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for name, value in top.items():
+        both_tables = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
+        result[name] = _merged(base[name], value) if both_tables else value
+    return result
+
+
+def to_toml(config: RunConfig) -> str:
+    """Every key with its meaning. Reading the text back gives the same config."""
+    values = config.as_dict()
+    lines = ["# [chosen] marks a value that the method leaves open.", *_table_lines(config, values, "")]
+    for client in values["clients"] if isinstance(config.clients, list) else ():
+        lines += ["", "[[clients]]", tomli_w.dumps(client).strip()]
+    if config.arms:
+        lines += ["", tomli_w.dumps({"arms": values["arms"]}).strip()]
+    return "\n".join(lines) + "\n"
+
+
+def _table_lines(settings: Settings, values: Mapping[str, Any], path: str) -> list[str]:
+    keys, tables = [], []
+    for attribute, field in type(settings).model_fields.items():
+        name, value = field.alias or attribute, getattr(settings, attribute)
+        if isinstance(value, Settings):
+            tables += [
+                "",
+                f"# {value.__doc__}",
+                f"[{path}{name}]",
+                *_table_lines(value, values[name], f"{path}{name}."),
+            ]
+        elif not isinstance(value, list | dict):
+            keys.append(f"{tomli_w.dumps({name: values[name]}).strip():<{_COMMENT_COLUMN}} # {field.description}")
+    return keys + tables

@@ -1,0 +1,105 @@
+"""Turning a config into a run: its starting model, its id and its manifests."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from fleetgate.errors import InputError
+from fleetgate.federation import seeds
+from fleetgate.federation.config import BUILTIN_MODEL, PROTOCOL_VERSION, RunConfig
+from fleetgate.federation.config_file import to_toml
+from fleetgate.federation.environment import environment
+from fleetgate.federation.user_rule import UserRule, load_rule
+from fleetgate.scenarios.streams import GENERATOR_VERSION
+from fleetgate.sim.model import Model, read_model
+from fleetgate.sim.task import Task
+from fleetgate.store.records import RunHeader, encode
+
+ENVIRONMENT = "environment.json"
+MAX_CLIENT_ROUNDS = 500_000
+
+
+class RunDefinition(NamedTuple):
+    header: RunHeader
+    documents: dict[str, bytes]
+    initial_model: bytes
+
+
+def check_model_fits(model: Model, task: Task, source: str) -> None:
+    sizes, needed = ((len(model.offset), len(model.parameters["log_std"])), (task.observation_size, task.action_size))
+    if (model.task, sizes) != (task.name, needed):
+        raise InputError(
+            f"model {source} is for the task {model.task!r} with {sizes[0]} inputs and {sizes[1]} actions, "
+            f"but {task.name!r} has {needed[0]} and {needed[1]}"
+        )
+
+
+def initial_model(config: RunConfig, task: Task) -> Model:
+    source = config.initial_model
+    model = task.initial_model(config.hidden) if source == BUILTIN_MODEL else read_model(Path(source).expanduser())
+    check_model_fits(model, task, source)
+    if (hidden := len(model.parameters["actor.0.bias"])) != config.hidden:
+        raise InputError(
+            f"model {source} has {hidden} hidden units, but the config asks for {config.hidden}; "
+            "change `hidden`, or build a model to match with `fleetgate warmstart`"
+        )
+    return model
+
+
+def _user_rule(config: RunConfig, folders: Sequence[str]) -> UserRule | None:
+    rule = config.find_arm().rule
+    return load_rule(rule, folders) if isinstance(rule, str) else None
+
+
+def define_run(config: RunConfig, rule_folders: Sequence[Path] = ()) -> RunDefinition:
+    """Check everything that can be checked before a run starts. Nothing is written."""
+    if config.client_count * config.rounds > MAX_CLIENT_ROUNDS:
+        raise InputError(f"clients x rounds may be at most {MAX_CLIENT_ROUNDS:,}")
+    task = config.build_task()
+    model = initial_model(config, task)
+    folders = list(dict.fromkeys(str(folder.resolve()) for folder in rule_folders))
+    rule = _user_rule(config, folders)
+    rule_sha256 = rule.sha256 if rule else None
+
+    # The model counts by its content, not by its path.
+    identity = config.as_dict() | {"operation": None, "initial_model": model.sha256, "rule": rule_sha256}
+    config_sha256 = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    size = f"K{config.client_count}-T{config.rounds}-E{config.iterations}"
+    header = RunHeader(
+        run_id=f"{config.arm}-{size}-s{config.seed}-v{PROTOCOL_VERSION}-{config_sha256[:10]}",
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        config=config.as_dict(),
+        config_sha256=config_sha256,
+        initial_model_sha256=model.sha256,
+        generator_version=GENERATOR_VERSION,
+        rule_sha256=rule_sha256,
+        rule_folders=folders if rule else [],
+    )
+    documents = {
+        "resolved_config.toml": to_toml(config).encode(),
+        ENVIRONMENT: encode(environment(), indent=1),
+        "scenario_manifest.json": encode({"task": task.name, **task.manifest()}, indent=1),
+        seeds.DOCUMENT: encode(seeds.seed_plan(config, task)),
+    }
+    if rule:
+        documents["rule_source.txt"] = rule.source
+    return RunDefinition(header, documents, model.blob)
+
+
+def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:
+    """Refuse to go on with other seeds or another rule than the run began with. Returns a user's rule."""
+    if header.generator_version != GENERATOR_VERSION:
+        raise InputError(
+            f"the run draws episodes with generator {header.generator_version}, and this Fleetgate has "
+            f"{GENERATOR_VERSION}; resume it with the release that started it"
+        )
+    rule = _user_rule(config, header.rule_folders)
+    if rule and rule.sha256 != header.rule_sha256:
+        raise InputError(
+            f"the source of the rule {rule.name} has changed since the run began; "
+            "restore it from rule_source.txt in the run's folder, or start a new run"
+        )
+    return rule

@@ -1,0 +1,53 @@
+"""The evaluator's work, on a pool of simulator workers."""
+
+import math
+from collections.abc import Generator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from typing import TypeVar
+
+from fleetgate.federation import jobs
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.interfaces import OnEpisode
+from fleetgate.federation.pool import WorkerPool
+from fleetgate.sim.episode import EpisodeKey, EpisodeResult
+from fleetgate.sim.model import Model
+
+T = TypeVar("T")
+_SECONDS_PER_JOB = 0.25
+
+
+def in_order(futures: Sequence[Future[T]]) -> Generator[T, None, None]:
+    """Results as they come due. Jobs that have not begun are dropped if the reader stops."""
+    try:
+        for future in futures:
+            yield future.result()
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+class PoolEvaluator:
+    def __init__(self, config: RunConfig, pool: WorkerPool) -> None:
+        self._config, self._pool = config, pool
+        task = config.build_task()
+        self._batch = math.ceil(_SECONDS_PER_JOB * task.typical_steps_per_second / task.typical_episode_steps)
+
+    def batches(self, model: Model, episodes: Sequence[EpisodeKey]) -> Generator[list[EpisodeResult], None, None]:
+        shards = [episodes[start : start + self._batch] for start in range(0, len(episodes), self._batch)]
+        return in_order([self._pool.submit(jobs.evaluate, self._config, model, shard) for shard in shards])
+
+    def evaluate(self, model: Model, episodes: Sequence[EpisodeKey], on_episode: OnEpisode) -> list[EpisodeResult]:
+        results = []
+        with closing(self.batches(model, episodes)) as batches:
+            for batch in batches:
+                results += batch
+                for result in batch:
+                    on_episode(result)
+        return results
+
+    def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[Model, list[EpisodeResult]]:
+        sampled = list(in_order([self._pool.submit(jobs.sample, self._config, model, key) for key in episodes]))
+        segments = [segment for segment, _ in sampled]
+        tuned = self._pool.submit(jobs.take_finetune_steps, self._config, model, segments, episodes[0].seed)
+        return tuned.result(), [result for _, result in sampled]

@@ -1,0 +1,217 @@
+"""The aggregator's side of the fleet: hands out a round's work and gathers the updates, on any transport."""
+
+import hashlib
+import math
+import re
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from fleetgate.errors import FleetgateError, InputError, RunFailedError
+from fleetgate.federation import uploads
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.interfaces import Contribution, DivergedError, OnClientSteps
+from fleetgate.federation.messages import Assignment, Incident, Offer, Upload, UploadRefusedError
+from fleetgate.sim.model import Model
+from fleetgate.store.columns import CLIENT_CONTEXT_COLUMNS, CLIENT_DECISION_COLUMNS
+
+POLL_SECONDS = 1.0
+_MAX_TELEMETRY_VALUES = 64
+_MAX_DETAIL = 1000
+
+
+@dataclass
+class _Seat:
+    """One client in one round."""
+
+    attempts: int = 0
+    failed_attempts: set[int] = field(default_factory=set)
+    non_finite_attempts: set[int] = field(default_factory=set)
+    telemetry: dict[str, float] = field(default_factory=dict)
+    multiplier_reset: bool = False
+    update: uploads.Update | None = None
+    accepted: Upload | None = None  # with a digest in place of its parameters
+
+
+@dataclass
+class _Round:
+    number: int
+    model: Model
+    seats: list[_Seat]
+    on_steps: OnClientSteps
+    missing: set[int]
+    error: FleetgateError | None = None
+
+
+class Inbox:
+    """Implements `Fleet` for the round loop, and `Aggregator` for the clients. Thread-safe."""
+
+    def __init__(self, run_id: str, config: RunConfig) -> None:
+        self.run_id, self.config = run_id, config
+        self._task = config.build_task()
+        self._scenarios = self._task.clients()
+        self._changed = threading.Condition()
+        self._round: _Round | None = None  # kept after it closes, so that a late repeat is still recognised
+        self._open = self._finished = False
+        self._last_heard: dict[int, float] = {}
+
+    def train(self, round_: int, model: Model, on_steps: OnClientSteps) -> list[Contribution]:
+        clients = range(len(self._scenarios))
+        current = _Round(round_, model, [_Seat() for _ in clients], on_steps, set(clients))
+        deadline = self.config.operation.round_deadline
+        with self._changed:
+            self._round, self._open = current, True
+            self._changed.notify_all()
+            try:
+                self._changed.wait_for(lambda: current.error or not current.missing, deadline)
+            finally:
+                self._open = False
+            if current.error:
+                raise current.error
+            if current.missing:
+                late = ", ".join(self._absentee(client) for client in sorted(current.missing)[:20])
+                raise RunFailedError(f"round {round_} passed its deadline of {deadline:g} s without {late}")
+            return [
+                Contribution(seat.update, dict(seat.telemetry), max(seat.attempts, 1), seat.multiplier_reset)
+                for seat in current.seats
+                if seat.update
+            ]
+
+    def finish(self) -> None:
+        with self._changed:
+            self._finished = True
+            self._changed.notify_all()
+
+    def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment]) -> Offer:
+        self.heartbeat(client_ids)
+        taken = set(busy)
+
+        def work() -> list[Assignment]:
+            if not (self._open and self._round) or self._round.error:
+                return []
+            wanted = sorted(self._round.missing.intersection(client_ids))
+            return [a for client in wanted if (a := Assignment(self.run_id, self._round.number, client)) not in taken]
+
+        with self._changed:
+            self._changed.wait_for(lambda: self._finished or work(), POLL_SECONDS)
+            if not (self._round and (assignments := work())):
+                return Offer([], finished=self._finished)
+            for assignment in assignments:
+                self._round.seats[assignment.client_id].attempts += 1
+            return Offer(assignments, self._round.model.sha256)
+
+    def model(self, sha256: str) -> bytes:
+        current = self._round
+        if current is None or current.model.sha256 != sha256:
+            raise InputError(f"model {sha256[:12]} is not the one being broadcast")
+        return current.model.blob
+
+    def upload_limit(self) -> int:
+        """A transport need read no more than this, and one byte, of an upload's parameters."""
+        return uploads.size_limit(self._round.model) if self._round else 0
+
+    def upload(self, upload: Upload) -> bool:
+        client = upload.assignment.client_id
+        fingerprint = replace(upload, parameters=hashlib.sha256(upload.parameters).digest())
+        with self._changed:
+            current, seat = self._seat(upload.assignment)
+            if seat.accepted == fingerprint:
+                return False
+            if seat.accepted:
+                raise UploadRefusedError("conflict", f"client {client} already sent another update for this round")
+            if not self._open:
+                raise UploadRefusedError("stale", f"round {current.number} is closed")
+            episodes, difficulty = self.config.scoring.episodes, self._scenarios[client].difficulty
+            try:
+                expected = uploads.Expectation(current.model, episodes, self._task.has_violations, difficulty)
+                seat.update = uploads.checked(upload, expected)
+            except UploadRefusedError as error:
+                if error.refusal == "non-finite":
+                    self._note_non_finite(current, client, error.detail)
+                else:
+                    self._note_failure(current, client, str(error))
+                raise
+            seat.accepted = fingerprint
+            current.missing.remove(client)
+            current.on_steps(client, _steps(seat), True)
+            self._changed.notify_all()
+            return True
+
+    def telemetry(self, assignment: Assignment, values: Mapping[str, float]) -> None:
+        """Keeps the finite values whose names are plain, and cannot pass for the server's own columns."""
+        kept = {
+            name: float(values[name])
+            for name in sorted(values)[:_MAX_TELEMETRY_VALUES]
+            if re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name)
+            and name not in CLIENT_DECISION_COLUMNS + CLIENT_CONTEXT_COLUMNS
+            and math.isfinite(values[name])
+        }
+        with self._changed:
+            if found := self._waiting_seat(assignment):
+                current, seat = found
+                seat.telemetry = kept
+                current.on_steps(assignment.client_id, _steps(seat), False)
+
+    def report(self, assignment: Assignment, incident: Incident, detail: str) -> None:
+        with self._changed:
+            if found := self._waiting_seat(assignment):
+                current, seat = found
+                if incident == "multiplier-reset":
+                    seat.multiplier_reset = True
+                else:
+                    self._note_failure(current, assignment.client_id, detail[:_MAX_DETAIL], fatal=incident == "fatal")
+
+    def heartbeat(self, client_ids: Sequence[int]) -> None:
+        if strangers := [client for client in client_ids if not 0 <= client < len(self._scenarios)]:
+            raise InputError(f"this run has clients 0 to {len(self._scenarios) - 1}, and no client {strangers[0]}")
+        with self._changed:
+            self._last_heard |= dict.fromkeys(client_ids, time.monotonic())
+
+    def _seat(self, assignment: Assignment) -> tuple[_Round, _Seat]:
+        run_id, round_, client = assignment
+        if run_id != self.run_id:
+            raise UploadRefusedError("stale", f"it is for run {run_id!r:.100}, not {self.run_id}")
+        if not 0 <= client < len(self._scenarios):
+            raise UploadRefusedError("unknown-client", f"this run has no client {client}")
+        if self._round is None or round_ != self._round.number:
+            raise UploadRefusedError("stale", f"round {round_} is not the one being gathered")
+        return self._round, self._round.seats[client]
+
+    def _waiting_seat(self, assignment: Assignment) -> tuple[_Round, _Seat] | None:
+        try:
+            current, seat = self._seat(assignment)
+        except UploadRefusedError:
+            return None
+        return (current, seat) if self._open and not seat.accepted else None
+
+    def _note_non_finite(self, current: _Round, client: int, detail: str) -> None:
+        seat = current.seats[client]
+        seat.non_finite_attempts.add(seat.attempts)
+        if len(seat.non_finite_attempts) > 1:
+            self._stop(
+                current,
+                DivergedError(f"{self._name(client)} diverged in round {current.number}, and again on retry: {detail}"),
+            )
+
+    def _note_failure(self, current: _Round, client: int, detail: str, *, fatal: bool = False) -> None:
+        seat = current.seats[client]
+        seat.failed_attempts.add(seat.attempts)  # a set, so that a message sent twice counts once
+        if fatal or len(seat.failed_attempts) >= self.config.operation.client_failures:
+            self._stop(current, RunFailedError(f"{self._name(client)} failed in round {current.number}: {detail}"))
+
+    def _stop(self, current: _Round, error: FleetgateError) -> None:
+        current.error = current.error or error
+        self._changed.notify_all()
+
+    def _name(self, client: int) -> str:
+        return f"client {client} ({self._scenarios[client].name})"
+
+    def _absentee(self, client: int) -> str:
+        if client not in self._last_heard:
+            return f"{self._name(client)}, never heard from"
+        return f"{self._name(client)}, last heard from {time.monotonic() - self._last_heard[client]:.0f} s ago"
+
+
+def _steps(seat: _Seat) -> float:
+    return sum(min(max(seat.telemetry.get(name, 0), 0), 1e15) for name in ("train_steps", "score_steps"))

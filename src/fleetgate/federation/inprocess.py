@@ -1,0 +1,23 @@
+"""The in-process transport: the same inbox, site and evaluator as over gRPC, joined by plain calls."""
+
+import threading
+
+from fleetgate.federation.client_memory import ClientMemory
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.evaluator import PoolEvaluator
+from fleetgate.federation.inbox import Inbox
+from fleetgate.federation.pool import WorkerPool
+from fleetgate.federation.runner import run_to_end
+from fleetgate.federation.site import Site
+from fleetgate.store.interface import RunStore
+
+
+def run_in_process(store: RunStore, config: RunConfig, memory: ClientMemory, workers: int) -> None:
+    inbox = Inbox(store.header.run_id, config)
+    with WorkerPool(workers, config.operation.worker_memory_mb) as pool:
+        site = Site(config, range(config.client_count), inbox, pool, memory)
+        threading.Thread(target=site.serve, daemon=True).start()
+        try:
+            run_to_end(store, config, inbox, PoolEvaluator(config, pool))
+        finally:
+            inbox.finish()

@@ -1,0 +1,38 @@
+"""The two things that the round loop talks to: the fleet and the evaluator."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from fleetgate.errors import FleetgateError
+from fleetgate.federation.uploads import Update
+from fleetgate.sim.episode import EpisodeKey, EpisodeResult
+from fleetgate.sim.model import Model
+
+# For the progress display only: (client id, its steps so far this round, whether it is done).
+OnClientSteps = Callable[[int, float, bool], None]
+OnEpisode = Callable[[EpisodeResult], None]
+
+
+class DivergedError(FleetgateError):
+    """A client's update was non-finite twice. That is a result, and ends the run."""
+
+
+class Contribution(NamedTuple):
+    update: Update
+    # For the records. No decision reads these.
+    telemetry: dict[str, float]
+    attempts: int
+    multiplier_reset: bool
+
+
+class Fleet(Protocol):
+    def train(self, round_: int, model: Model, on_steps: OnClientSteps) -> list[Contribution]:
+        """Broadcast a model, and return every client's checked update, in client-id order."""
+
+
+class Evaluator(Protocol):
+    def evaluate(self, model: Model, episodes: Sequence[EpisodeKey], on_episode: OnEpisode) -> list[EpisodeResult]:
+        """Fresh mean-action rollouts, in the order asked for."""
+
+    def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[Model, list[EpisodeResult]]:
+        """Sample these episodes on-policy, and take the fine-tuning steps on them."""

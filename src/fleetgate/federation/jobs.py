@@ -1,0 +1,75 @@
+"""The jobs that simulator workers run. Each is a pure function of its arguments."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.messages import Assignment, Upload
+from fleetgate.federation.worker import report_steps
+from fleetgate.learn.experience import Segment, sample_episode
+from fleetgate.sim.episode import EpisodeKey, EpisodeResult, count
+from fleetgate.sim.model import Model, encode_tensors, first_non_finite
+from fleetgate.sim.rollout import run_episode
+
+
+class ClientResult(NamedTuple):
+    upload: Upload
+    multiplier: float | None
+    telemetry: dict[str, float]
+
+
+def train_and_score(
+    config: RunConfig, assignment: Assignment, model: Model, multiplier: float | None, describe: bool
+) -> ClientResult:
+    """A client's round. With a multiplier it trains LPPO-Lag, and without one PPO-penalty."""
+    # PyTorch loads in workers only.
+    from fleetgate.learn.local import Constraint, train_locally
+
+    task, (_, round_, client) = config.build_task(), assignment
+    scenario = task.clients()[client]
+    seeds = config.streams.seeds("train", round_, client)
+    trained = train_locally(
+        task,
+        model,
+        scenario.name,
+        seeds,
+        iterations=config.iterations,
+        ppo=config.ppo,
+        penalty=config.penalty,
+        constraint=None if multiplier is None else Constraint(config.lagrangian, multiplier),
+        on_steps=report_steps,
+    )
+    parameters = encode_tensors(trained.model.parameters)
+    if first_non_finite(trained.model.parameters):
+        # There is nothing to score. The aggregator refuses this, and decides what follows.
+        return ClientResult(Upload(assignment, parameters, 0, 0, None, scenario.difficulty), None, {})
+
+    score_seeds = config.streams.seeds("local-score", round_, client, config.scoring.episodes)
+    results = evaluate(config, trained.model, [EpisodeKey(scenario.name, seed) for seed in score_seeds])
+    rates = count(results).rates()
+    violations = rates["v"] if task.has_violations else None
+    upload = Upload(assignment, parameters, rates["sr"], rates["cr"], violations, scenario.difficulty)
+    telemetry = trained.telemetry | {
+        "score_steps": sum(result.steps for result in results),
+        "score_episodes": len(results),
+        "score_first_seed": results[0].seed,
+        "score_last_seed": results[-1].seed,
+    }
+    if describe:
+        telemetry |= task.describe(EpisodeKey(scenario.name, seeds[0]))
+    return ClientResult(upload, trained.multiplier, telemetry)
+
+
+def evaluate(config: RunConfig, model: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
+    task = config.build_task()
+    return [run_episode(task, model, key, config.penalty) for key in episodes]
+
+
+def sample(config: RunConfig, model: Model, episode: EpisodeKey) -> tuple[Segment, EpisodeResult]:
+    return sample_episode(config.build_task(), model, episode, config.penalty)
+
+
+def take_finetune_steps(config: RunConfig, model: Model, episodes: Sequence[Segment], seed: int) -> Model:
+    from fleetgate.learn.finetune import finetune
+
+    return finetune(model, episodes, seed, config.finetune, config.ppo, config.penalty, config.device)

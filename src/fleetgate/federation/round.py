@@ -1,0 +1,126 @@
+"""One round of the method, step by step."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fleetgate.aggregate.average import weighted_average
+from fleetgate.aggregate.bounds import pessimistic_bounds
+from fleetgate.aggregate.curves import Curve, Fit, fit_flags
+from fleetgate.aggregate.residuals import Columns, moving_averages, residuals
+from fleetgate.aggregate.weights import FedAvg, Weighting, gate, score
+from fleetgate.federation.client_rows import client_rows
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.interfaces import Contribution, Evaluator, Fleet
+from fleetgate.federation.progress import Progress
+from fleetgate.federation.refit import refit, reward_scale
+from fleetgate.federation.server_episodes import ServerEpisodes
+from fleetgate.federation.serverops import Release, server_ops
+from fleetgate.federation.user_rule import UserRule
+from fleetgate.sim.episode import EpisodeResult
+from fleetgate.sim.model import Model
+from fleetgate.sim.task import Task
+from fleetgate.store.records import Row
+
+
+@dataclass(frozen=True)
+class ServerState:
+    """All that the server carries from round to round, beside the model."""
+
+    fit: Fit | None = None
+    r_scale: float = 0.0
+    smoothed: dict[str, list[float]] = field(default_factory=dict)
+    rule: dict[str, Any] = field(default_factory=dict)  # a user's rule's own
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        fit = saved["fit"]
+        curves = {letter: Curve(**curve) for letter, curve in fit["curves"].items()}
+        return cls(Fit(curves, fit["q"], fit["c_hard"]), saved["r_scale"], saved["smoothed"], saved["rule"])
+
+
+class PlayedRound(NamedTuple):
+    round: int
+    fit: Fit
+    clients: list[Row]
+    contributions: list[Contribution]
+    weighting: Weighting
+    release: Release
+    flags: list[str]
+    episodes: dict[str, list[EpisodeResult]]
+    state: ServerState
+
+    @property
+    def model(self) -> Model:
+        return self.release.models[self.release.published]
+
+
+@dataclass(frozen=True)
+class Federation:
+    config: RunConfig
+    task: Task
+    fleet: Fleet
+    evaluator: Evaluator
+    progress: Progress
+    user_rule: UserRule | None = None
+
+    def play_round(self, t: int, previous: Model, state: ServerState) -> PlayedRound:
+        config, task, arm = self.config, self.task, self.config.find_arm()
+        server = ServerEpisodes(self.evaluator, self.progress, t)
+
+        # 1. Refit the curves and the cap on theta_t.
+        fit, r_scale, refitting = state.fit, state.r_scale, config.curves.refits(t)
+        if refitting or fit is None:
+            grid = task.suites()["fit"].episodes(config.streams, t, config.scoring.episodes)
+            results = server.evaluate("fit", previous, grid)
+            fit = refit(results, fit, config, task)
+            r_scale = reward_scale(results, config) if t == 0 else r_scale
+
+        # 2. Broadcast. The clients train, score and upload.
+        self.progress.begin(t, "clients training")
+        contributions = self.fleet.train(t, previous, self.progress.client)
+        updates = [contribution.update for contribution in contributions]
+
+        # 3. Residuals from this round's counts, then smoothed.
+        counts = {channel: [update.counts[channel] for update in updates] for channel in updates[0].counts}
+        bounds = pessimistic_bounds(counts, config.scoring.episodes, config.scoring.confidence)
+        difficulty = np.array([update.difficulty for update in updates])
+        columns = residuals(bounds, difficulty, fit, None if refitting else state.smoothed, config.sgda.alpha)
+        columns["p"] = np.full(len(updates), 1 / len(updates))  # every client has the same step budget
+        clients = client_rows(t, updates, columns, fit, config, task)
+
+        # 4 to 6. Gate, score and weights.
+        weighting, rule_state = self._weigh(t, columns, clients, state.rule)
+
+        parameters = [update.parameters for update in updates]
+        candidates = {"prev": previous, "avg": previous.with_parameters(weighted_average(parameters, columns["p"]))}
+        if not isinstance(arm.rule, FedAvg):
+            candidates["agg"] = previous.with_parameters(weighted_average(parameters, weighting.weights))
+
+        # 7 and 8. ServerOps.
+        if arm.server_ops:
+            release = server_ops(candidates, weighting.collapse is not None, r_scale, t, server, config, task)
+        else:
+            release = Release(candidates, "agg" if "agg" in candidates else "avg", None, [], {})
+
+        flags = fit_flags(fit, difficulty.tolist(), config.curves) if refitting else []
+        flags += ["WEIGHT_COLLAPSE"] * (weighting.collapse is not None) + release.flags
+        state = ServerState(fit, r_scale, moving_averages(columns), rule_state)
+        return PlayedRound(t, fit, clients, contributions, weighting, release, flags, server.results, state)
+
+    def _weigh(
+        self, t: int, columns: Columns, clients: list[Row], saved: dict[str, Any]
+    ) -> tuple[Weighting, dict[str, Any]]:
+        rule, sgda = self.config.find_arm().rule, self.config.sgda
+        if not isinstance(rule, str):
+            return rule(columns, t, sgda), saved
+        assert self.user_rule is not None
+        # A user's rule may build on SGDA's gate and score.
+        gates, scores = gate(columns["ema_margin"], sgda), score(columns, "relative", sgda)
+        rows = [row | {"gate": float(g), "score": float(s)} for row, g, s in zip(clients, gates, scores, strict=True)]
+        weights, saved = self.user_rule.weigh(rows, saved)
+        return Weighting(weights, {"gate": gates, "score": scores}), saved

@@ -1,0 +1,82 @@
+"""A run's seed plan, and the check of the seeds that it used against that plan."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from fleetgate.federation.config import RunConfig
+from fleetgate.scenarios.seed_plan import SeedBlock, check_plan, departures
+from fleetgate.scenarios.streams import GENERATOR_VERSION, MAX_EPISODES, Role
+from fleetgate.sim.task import Task
+from fleetgate.store.contents import server_episodes
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import Row, decode
+
+DOCUMENT = "seeds.json"
+_CLIENT_TELEMETRY: dict[Role, str] = {"train": "train", "local-score": "score"}
+_SERVER_PURPOSES: dict[Role, tuple[str, ...]] = {
+    "fit": ("fit",),
+    "accept": ("agg", "avg", "prev", "ft"),
+    "ft": ("ft_sample",),
+}
+
+
+def _blocks(config: RunConfig, task: Task) -> Iterator[SeedBlock]:
+    clients, suites = task.clients(), task.suites()
+    for round_ in range(config.rounds):
+        uses: dict[Role, int] = {"train": MAX_EPISODES, "local-score": config.scoring.episodes}
+        if config.curves.refits(round_):
+            uses["fit"] = config.scoring.episodes
+        if config.find_arm().server_ops:
+            uses["accept"] = config.acceptance.n_eval // len(suites["accept"].scenarios)
+            uses["ft"] = config.finetune.episodes
+        for role, episodes in uses.items():
+            local = role in _CLIENT_TELEMETRY
+            for slot, scenario in enumerate(clients if local else suites[role].scenarios):
+                first = config.streams.seeds(role, round_, slot, episodes)[0]
+                yield SeedBlock(role, round_, slot if local else None, scenario.name, scenario.sha256, first, episodes)
+
+
+def seed_plan(config: RunConfig, task: Task) -> dict[str, Any]:
+    blocks = list(_blocks(config, task))
+    check_plan(blocks, config.namespace)
+    return {
+        "generator_version": GENERATOR_VERSION,
+        "namespace": config.namespace,
+        "arm": config.arm,
+        "run_seed": config.seed,
+        "blocks": [block._asdict() for block in blocks],
+    }
+
+
+def _client_departures(block: SeedBlock, client: Row) -> list[str]:
+    """A client tells only its first and last seed and their number, and only as telemetry."""
+    first, last, episodes = (
+        client.get(f"{_CLIENT_TELEMETRY[block.role]}_{name}") for name in ("first_seed", "last_seed", "episodes")
+    )
+    if first is None or last is None or episodes is None:
+        return []
+    if last - first + 1 != episodes:
+        return [f"{block} ran {episodes:.0f} episodes on the seeds {first:.0f} to {last:.0f}"]
+    return departures(block, range(int(first), int(last) + 1))
+
+
+def check_seeds_used(store: RunStore) -> list[str]:
+    """Each way in which the finished rounds left the plan, in words."""
+    planned = defaultdict(list)
+    for fields in decode(store.get_document(DOCUMENT), DOCUMENT)["blocks"]:
+        planned[fields["round"]].append(SeedBlock(**fields))
+    problems = []
+    for record in store.rounds():
+        used = defaultdict(list)
+        for episode in server_episodes(store, record):
+            purpose = episode["purpose"].removeprefix("sham_")
+            used[purpose, episode["scenario"]].append(episode["seed"])
+        for block in planned[record.round]:
+            if block.client is not None:
+                problems += _client_departures(block, record.clients[block.client])
+                continue
+            for purpose in _SERVER_PURPOSES[block.role]:
+                problems += departures(block, used.pop((purpose, block.scenario), []))
+        problems += [f"round {record.round} ran unplanned {purpose} episodes on {name}" for purpose, name in used]
+    return problems

@@ -1,0 +1,33 @@
+"""One round's calls on the evaluator, with every episode kept for the records."""
+
+from collections.abc import Sequence
+
+from fleetgate.errors import RunFailedError
+from fleetgate.federation.interfaces import Evaluator
+from fleetgate.federation.progress import Progress
+from fleetgate.sim.episode import EpisodeKey, EpisodeResult
+from fleetgate.sim.model import Model
+
+
+class ServerEpisodes:
+    def __init__(self, evaluator: Evaluator, progress: Progress, round_: int) -> None:
+        self._evaluator, self._progress, self._round = evaluator, progress, round_
+        self.results: dict[str, list[EpisodeResult]] = {}  # by purpose
+
+    def evaluate(self, purpose: str, model: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
+        self._progress.begin(self._round, "fitting curves" if purpose == "fit" else f"testing {purpose}")
+        return self._keep(purpose, episodes, self._evaluator.evaluate(model, episodes, self._progress.episode))
+
+    def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> Model:
+        self._progress.begin(self._round, "fine-tuning")
+        tuned, results = self._evaluator.finetune(model, episodes)
+        for result in self._keep("ft_sample", episodes, results):
+            self._progress.episode(result)
+        return tuned
+
+    def _keep(self, purpose: str, asked: Sequence[EpisodeKey], results: list[EpisodeResult]) -> list[EpisodeResult]:
+        # PASS pairs episodes by position.
+        if [(result.scenario, result.seed) for result in results] != list(asked):
+            raise RunFailedError(f"the evaluator returned other {purpose} episodes than it was asked for")
+        self.results[purpose] = results
+        return results

@@ -1,0 +1,70 @@
+"""What a stored run comes to so far, as plain data."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from fleetgate.aggregate.acceptance import CONDITIONS
+from fleetgate.aggregate.health import health
+from fleetgate.aggregate.power import WEAK_BELOW, power
+from fleetgate.federation.config import RunConfig, departures
+from fleetgate.federation.config_file import stored_config
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import Row
+
+_POWER_ROUNDS = 10
+_ROUND_FIELDS = (
+    *("round", "label", "flags", "k_eff", "model_sha256", "sr", "cr", "c_ind", "clients_sr", "clients_cr"),
+    *("agg_failed", "avg_failed", "ft_failed"),
+)
+
+
+def pass_power(rounds: Sequence[Row], config: RunConfig) -> dict[str, Any] | None:
+    """From the standard errors of the latest rounds' candidates. None if nothing has been tested."""
+    tested = [(row, name) for row in rounds[-_POWER_ROUNDS:] for name in ("agg", "avg") if f"{name}_passed" in row]
+    if not tested:
+        return None
+    settings, conditions = config.acceptance, {}
+    for test in CONDITIONS:
+        standard_errors = [row[f"{name}_{test}_se"] for row, name in tested]
+        episodes, margin = rounds[-1][f"{test}_episodes"], rounds[-1][f"{test}_margin"]
+        conditions[test] = power(standard_errors, episodes, margin, settings)
+    return {
+        "n_eval": settings.n_eval,
+        "weak": any(
+            condition.chance is not None and condition.chance < WEAK_BELOW for condition in conditions.values()
+        ),
+        "conditions": {test: condition._asdict() for test, condition in conditions.items()},
+    }
+
+
+def summarise_run(store: RunStore) -> dict[str, Any]:
+    header, status = store.header, store.status()
+    config = stored_config(header)
+    rounds = [record.summary for record in store.rounds()]
+    tested = config.find_arm().server_ops
+    verdict = health([[row["label"], *row["flags"]] for row in rounds], config.health) if tested else None
+    return {
+        "run_id": header.run_id,
+        "status": status.state,
+        "reason": status.reason,
+        "rounds_done": len(rounds),
+        "rounds": config.rounds,
+        "model_sha256": rounds[-1]["model_sha256"] if rounds else header.initial_model_sha256,
+        "initial_model_sha256": header.initial_model_sha256,
+        "config_sha256": header.config_sha256,
+        "rule_sha256": header.rule_sha256,
+        "created": header.created,
+        "arm": config.arm,
+        "seed": config.seed,
+        "clients": config.client_count,
+        "task": config.task,
+        "engine": config.build_task().engine,
+        "departures": departures(config),
+        "labels": dict(Counter(row["label"] for row in rounds if row["label"])),
+        "flags": dict(Counter(flag for row in rounds for flag in row["flags"])),
+        "health": verdict._asdict() if verdict else None,
+        "pass_power": pass_power(rounds, config),
+        "progress": store.progress() if status.state == "running" else None,
+        "history": [{name: row.get(name) for name in _ROUND_FIELDS} for row in rounds],
+    }

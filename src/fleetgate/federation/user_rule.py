@@ -1,0 +1,65 @@
+"""A user's weighting rule: `function(clients, state)` returns one weight for each client record."""
+
+import copy
+import hashlib
+import importlib
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.errors import InputError, RunFailedError
+from fleetgate.store.records import Row
+
+
+class UserRule(NamedTuple):
+    name: str
+    function: Callable[[list[Row], dict[str, Any]], Sequence[float]]
+    source: bytes  # of its module
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.source).hexdigest()
+
+    def weigh(self, clients: list[Row], state: dict[str, Any]) -> tuple[Vector, dict[str, Any]]:
+        """Weights that sum to 1, and the state to save."""
+        state = copy.deepcopy(state)
+        try:
+            # Standard output may be carrying JSON.
+            with redirect_stdout(sys.stderr):
+                weights = np.asarray(self.function(copy.deepcopy(clients), state), dtype=np.float64)
+        except Exception as error:
+            raise RunFailedError(f"the rule {self.name} failed: {error!r}") from error
+        if weights.shape != (len(clients),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
+            raise RunFailedError(
+                f"the rule {self.name} must return {len(clients)} finite weights, none negative and not all zero; "
+                f"it returned {weights.tolist()!r:.200}"
+            )
+        try:
+            # Through JSON every round, so that the rule sees the same state with and without a resume.
+            return weights / weights.sum(), json.loads(json.dumps(state, allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise RunFailedError(f"the state of the rule {self.name} cannot be saved as JSON: {error}") from None
+
+
+def load_rule(name: str, folders: Sequence[str]) -> UserRule:
+    """Import from the installed packages, or else from the folders."""
+    module_name, _, function_name = name.partition(":")
+    if not all(part.isidentifier() for part in (*module_name.split("."), function_name)):
+        raise InputError(f"the rule {name!r} must have the form module:function")
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    importlib.invalidate_caches()
+    try:
+        with redirect_stdout(sys.stderr):
+            module = importlib.import_module(module_name)
+        source = Path(module.__file__ or "").read_bytes()
+    except Exception as error:
+        raise InputError(f"cannot load the rule {name} (looked in {', '.join(folders)}): {error!r}") from None
+    if not callable(function := getattr(module, function_name, None)):
+        raise InputError(f"cannot load the rule {name}: {module.__file__} has no function {function_name!r}")
+    return UserRule(name, function, source)

@@ -1,0 +1,120 @@
+"""Building theta_0: imitate MetaDrive's IDM driver, improve on it with PPO, and fit the critics."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fleetgate.federation import jobs
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.evaluator import in_order
+from fleetgate.federation.pool import WorkerPool
+from fleetgate.learn.advantages import make_batch
+from fleetgate.learn.experience import Segment
+from fleetgate.scenarios.streams import Streams
+from fleetgate.sim.driving import observation
+from fleetgate.sim.driving.task import DrivingTask
+from fleetgate.sim.episode import EpisodeKey, EpisodeResult, Step
+from fleetgate.sim.model import NETWORKS, Array, Model, random_model
+from fleetgate.sim.rollout import summarise
+
+T = TypeVar("T")
+_IMITATION_STEPS = 8000
+_MINIBATCH = 256
+_PPO_RATE, _CRITIC_RATE = 2e-4, 1e-3
+_CRITICS = ("reward_critic", "cost_critic")
+
+
+class Recipe(NamedTuple):
+    """Passes over the Train scenarios in each stage. The defaults build the shipped model."""
+
+    imitation_passes: int = 10
+    ppo_passes: int = 30
+    critic_passes: int = 4  # before PPO, and again after it
+    episodes: int = 2  # of each scenario in a pass
+
+    @property
+    def passes(self) -> int:
+        return self.imitation_passes + self.ppo_passes + 2 * self.critic_passes
+
+
+class Demonstration(NamedTuple):
+    observations: Array
+    actions: Array
+
+
+def demonstrate(config: RunConfig, pupil: Model | None, key: EpisodeKey) -> tuple[Demonstration, EpisodeResult]:
+    """The teacher says what it would do on each step. The pupil, once there is one, does the driving."""
+    from fleetgate.sim.metadrive.engine import shared_engine
+
+    episode = DrivingTask(config.driving).start(key)
+    observations, advice = [], []
+    steps: list[Step] = []
+    while not steps or steps[-1].outcome is None:
+        observations.append(episode.observation)
+        advice.append(np.clip(shared_engine().autopilot(), -1, 1).astype(np.float32))
+        steps.append(episode.step(pupil.mean_action(episode.observation) if pupil else advice[-1]))
+    return Demonstration(np.stack(observations), np.stack(advice)), summarise(key, episode, steps, config.penalty)
+
+
+def fit_to_teacher(model: Model, lessons: Sequence[Demonstration], seed: int) -> Model:
+    from fleetgate.learn.imitation import imitate
+
+    observations, actions = map(np.concatenate, zip(*lessons, strict=True))
+    return imitate(model, observations, actions, _IMITATION_STEPS, seed)
+
+
+def improve(config: RunConfig, model: Model, episodes: Sequence[Segment], networks: Sequence[str], seed: int) -> Model:
+    """One PPO update, of which only these networks keep the result. So sigma stays as it was."""
+    from fleetgate.learn.networks import minibatches
+    from fleetgate.learn.ppo import Ppo
+
+    batch = make_batch(episodes, model, config.penalty, config.ppo)
+    rate = _PPO_RATE if "actor" in networks else _CRITIC_RATE
+    learner = Ppo(model, config.ppo.model_copy(update={"learning_rate": rate}))
+    rows = len(batch.actions)
+    order = islice(minibatches(seed, rows, _MINIBATCH), config.ppo.epochs * max(rows // _MINIBATCH, 1))
+    learner.update(batch, batch.reward_advantages, order)
+    trained = {name: x for name, x in learner.networks.model().parameters.items() if name.split(".")[0] in networks}
+    return model.with_parameters(model.parameters | trained)
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    config: RunConfig
+    recipe: Recipe
+    pool: WorkerPool
+    on_pass: Callable[[str, list[EpisodeResult]], None]
+
+    def build(self) -> Model:
+        config, recipe, passes = self.config, self.recipe, self._passes()
+        model = random_model(
+            DrivingTask.name, *observation.scaling(), config.hidden, DrivingTask.action_size, config.seed
+        )
+        lessons: list[Demonstration] = []
+        for keys in islice(passes, recipe.imitation_passes):
+            shown, results = self._gather(demonstrate, model if lessons else None, keys)
+            lessons += shown
+            model = self.pool.submit(fit_to_teacher, model, lessons, keys[0].seed).result()
+            self.on_pass("imitation", results)
+
+        critics = [("critics", _CRITICS)] * recipe.critic_passes
+        stages = [*critics, *[("PPO", NETWORKS)] * recipe.ppo_passes, *critics]
+        for (stage, networks), keys in zip(stages, passes, strict=False):
+            episodes, results = self._gather(jobs.sample, model, keys)
+            model = self.pool.submit(improve, config, model, episodes, networks, keys[0].seed).result()
+            self.on_pass(stage, results)
+        return model
+
+    def _passes(self) -> Iterator[list[EpisodeKey]]:
+        suite = DrivingTask(self.config.driving).suites()["train"]._replace(role="train")
+        streams = Streams("development", self.config.seed)
+        return (suite.episodes(streams, number, self.recipe.episodes) for number in count())
+
+    def _gather(
+        self, job: Callable[..., tuple[T, EpisodeResult]], model: Model | None, keys: Sequence[EpisodeKey]
+    ) -> tuple[list[T], list[EpisodeResult]]:
+        done = list(in_order([self.pool.submit(job, self.config, model, key) for key in keys]))
+        return [data for data, _ in done], [result for _, result in done]

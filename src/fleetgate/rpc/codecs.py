@@ -1,0 +1,101 @@
+"""Between our types and their protobuf messages."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from fleetgate.errors import InputError
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.messages import Assignment, Upload
+from fleetgate.rpc.v1 import aggregator_pb2, evaluator_pb2
+from fleetgate.settings import validated
+from fleetgate.sim.episode import EpisodeKey, EpisodeResult
+
+S = TypeVar("S", bytes, Sequence[EpisodeKey], Sequence[EpisodeResult])
+CHUNK_BYTES = 256 * 2**10
+EPISODES_PER_MESSAGE = 2000
+
+
+def pieces(whole: S, size: int) -> Iterator[S]:
+    return (whole[start : start + size] for start in range(0, len(whole), size))
+
+
+def join_chunks(chunks: Iterable[bytes], limit: int) -> bytes:
+    """Stops reading once past the limit, so that the caller sees the excess and holds little of it."""
+    data = bytearray()
+    for chunk in chunks:
+        data += chunk
+        if len(data) > limit:
+            break
+    return bytes(data)
+
+
+def encode_enum(enum: Any, word: str) -> Any:
+    """For example "non-finite" as REFUSAL_NON_FINITE."""
+    return enum.Value(f"{enum.DESCRIPTOR.name}_{word}".upper().replace("-", "_"))
+
+
+def decode_enum(enum: Any, value: int) -> Any:
+    if value == 0 or value not in enum.values():
+        raise InputError(f"{value} is no known {enum.DESCRIPTOR.name}")
+    return enum.Name(value).partition("_")[2].lower().replace("_", "-")
+
+
+def encode_config(config: RunConfig) -> str:
+    return json.dumps(config.as_dict())
+
+
+def decode_config(text: str) -> RunConfig:
+    try:
+        return validated(RunConfig, json.loads(text), "run config")
+    except json.JSONDecodeError:
+        raise InputError("the run config is not JSON") from None
+
+
+def encode_assignment(assignment: Assignment) -> aggregator_pb2.Assignment:
+    return aggregator_pb2.Assignment(**assignment._asdict())
+
+
+def decode_assignment(message: aggregator_pb2.Assignment) -> Assignment:
+    return Assignment(message.run_id, message.round, message.client_id)
+
+
+def encode_upload(upload: Upload) -> Iterator[aggregator_pb2.UploadRequest]:
+    header = aggregator_pb2.UploadHeader(
+        assignment=encode_assignment(upload.assignment), sr=upload.sr, cr=upload.cr, v=upload.v, d=upload.d
+    )
+    yield aggregator_pb2.UploadRequest(header=header)
+    for chunk in pieces(upload.parameters, CHUNK_BYTES):
+        yield aggregator_pb2.UploadRequest(chunk=chunk)
+
+
+def decode_upload(requests: Iterator[aggregator_pb2.UploadRequest], limit: int) -> Upload:
+    first = next(requests, None)
+    if first is None or not first.HasField("header"):
+        raise InputError("an upload must begin with its header")
+    header, parameters = first.header, join_chunks((request.chunk for request in requests), limit)
+    violations = header.v if header.HasField("v") else None
+    return Upload(decode_assignment(header.assignment), parameters, header.sr, header.cr, violations, header.d)
+
+
+def encode_result(result: EpisodeResult) -> evaluator_pb2.EpisodeResult:
+    return evaluator_pb2.EpisodeResult(
+        key=evaluator_pb2.EpisodeKey(scenario=result.scenario, seed=result.seed),
+        outcome=encode_enum(evaluator_pb2.Outcome, result.outcome),
+        proximity=result.proximity,
+        reward=result.reward,
+        steps=result.steps,
+        measures=result.measures,
+    )
+
+
+def decode_result(message: evaluator_pb2.EpisodeResult) -> EpisodeResult:
+    return EpisodeResult(
+        scenario=message.key.scenario,
+        seed=message.key.seed,
+        outcome=decode_enum(evaluator_pb2.Outcome, message.outcome),
+        proximity=message.proximity,
+        reward=message.reward,
+        steps=message.steps,
+        measures=dict(message.measures),
+    )

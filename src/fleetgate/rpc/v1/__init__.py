@@ -1,0 +1,1 @@
+"""Stubs generated from proto/fleetgate/v1 by `make stubs`."""

@@ -1,0 +1,44 @@
+"""The fixed columns of each table, in order. A value that does not apply is null."""
+
+from fleetgate.aggregate.acceptance import CONDITIONS
+
+CANDIDATES = ("agg", "avg", "ft")
+
+CLIENT_DECISION_COLUMNS = (
+    *("run_id", "arm", "seed", "round", "client_id", "p", "n_episodes", "successes", "collisions", "violations"),
+    *("sr", "cr", "v", "sr_lower", "cr_upper", "v_upper", "d", "expected_sr", "expected_cr", "expected_v"),
+    *("e_s", "e_c", "e_v", "ema_s", "ema_c", "ema_v", "c_max", "margin", "ema_margin", "gate", "lambda", "mu"),
+    *("beta_sched", "beta_work", "score", "log_p", "log_gate", "beta_score", "log_z", "weight"),
+)
+CLIENT_CONTEXT_COLUMNS = (
+    *("ema_sr_lower", "ema_cr_upper", "ema_v_upper", "scenario", "engine", "attempts", "multiplier_reset"),
+)
+CLIENT_COLUMNS = (
+    *CLIENT_DECISION_COLUMNS,
+    *("d_dist", "d_traf", "d_geo", "d_sem", "d_kin", "d_perc", "d6", "lambda_local", "train_steps", "score_steps"),
+    *CLIENT_CONTEXT_COLUMNS,
+)
+
+ROUND_COLUMNS = (
+    *("run_id", "arm", "seed", "round", "refit", "label", "flags", "entropy", "k_eff", "model_sha256", "engine"),
+    *("beta_sched", "beta_work", "gate_entropy", "score_entropy", "q", "c_hard", "c_max", "r_scale"),
+    *("r2_s", "r2_c", "r2_v", "clients_sr", "clients_cr", "clients_v", "sr", "cr", "c_ind", "reward"),
+    *(f"{name}_{what}" for name in ("prev", *CANDIDATES) for what in ("sha256", "sr", "cr", "c_ind", "reward")),
+    *(f"{name}_{what}" for name in CANDIDATES for what in ("passed", "failed")),
+    *(f"{name}_{test}_{what}" for name in CANDIDATES for test in CONDITIONS for what in ("mean", "se", "bound")),
+    *(f"{test}_{what}" for test in CONDITIONS for what in ("margin", "episodes")),
+    *("fit_episodes", "fit_steps", "serverops_episodes", "serverops_steps", "attempts", "seconds"),
+)
+
+EPISODE_COLUMNS = (
+    "run_id",
+    "engine",
+    "round",
+    "purpose",
+    "scenario",
+    "seed",
+    "outcome",
+    "proximity",
+    "reward",
+    "steps",
+)

@@ -1,0 +1,32 @@
+"""Reading a run's models and episodes from any store."""
+
+from fleetgate.errors import InputError
+from fleetgate.sim.model import Model, decode_model
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import RoundRecord, Row, decode
+
+
+def last_round(store: RunStore) -> RoundRecord | None:
+    return next(reversed(store.rounds(store.rounds_done() - 1)), None)
+
+
+def load_model(store: RunStore, sha256: str) -> Model:
+    return decode_model(store.get_blob(sha256), f"{sha256[:12]} of run {store.header.run_id}")
+
+
+def published_model(store: RunStore, round_: int | None = None) -> Model:
+    """The model that a round published; by default the latest, which before any round is theta_0."""
+    if round_ is None:
+        last = last_round(store)
+        return load_model(store, last.models["published"] if last else store.header.initial_model_sha256)
+    if not 0 <= round_ < (done := store.rounds_done()):
+        raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
+    sha256 = store.rounds(round_)[0].models["published"]
+    if store.blob_size(sha256) is None:
+        raise InputError(f"the model of round {round_} was pruned")
+    return load_model(store, sha256)
+
+
+def server_episodes(store: RunStore, record: RoundRecord) -> list[Row]:
+    episodes: list[Row] = decode(store.get_blob(record.episodes_sha256), f"round {record.round}'s episodes")["episodes"]
+    return episodes

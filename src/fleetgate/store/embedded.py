@@ -1,0 +1,235 @@
+"""The embedded store: one folder a run, with records in SQLite and blobs as files."""
+
+import fcntl
+import hashlib
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import IO, Any, Self
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.files import write_atomic, writing
+from fleetgate.store.interface import LeaseLostError
+from fleetgate.store.records import RoundRecord, RunHeader, Status, decode, encode
+
+DATABASE = "run.sqlite"
+SCHEMA_VERSION = 1
+_LOCK = "run.lock"
+_PROGRESS = "progress.json"
+# A killed run's processes take a moment to go.
+_LOCK_PATIENCE_SECONDS = 3
+_SCHEMA = f"""
+CREATE TABLE run (header BLOB NOT NULL, state TEXT NOT NULL, reason TEXT, token INTEGER NOT NULL);
+CREATE TABLE rounds (round INTEGER PRIMARY KEY, record BLOB NOT NULL);
+CREATE TABLE attempts (round INTEGER PRIMARY KEY, attempts INTEGER NOT NULL);
+PRAGMA user_version = {SCHEMA_VERSION};
+"""
+
+
+def _try_lock(file: IO[Any], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def _exclusive(folder: Path) -> Iterator[None]:
+    """A lock that the system releases when its holder dies."""
+    with ExitStack() as stack:
+        with writing(folder / _LOCK):
+            file = stack.enter_context((folder / _LOCK).open("a"))
+        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        while not _try_lock(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise InputError(f"the run in {folder} is in use by another process; stop that first")
+            time.sleep(0.05)
+        yield
+
+
+@contextmanager
+def _transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connection]:
+    try:
+        uri = f"{path.resolve().as_uri()}?mode=rw"
+        with closing(sqlite3.connect(uri, uri=True, timeout=30, isolation_level=None)) as database:
+            database.execute("PRAGMA synchronous = EXTRA")
+            database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield database
+            database.execute("COMMIT")
+    except sqlite3.Error as error:
+        raise StorageError(f"cannot {'write' if write else 'read'} {path}: {error}") from None
+
+
+class EmbeddedStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._database = folder, folder / DATABASE
+        if not self._database.is_file():
+            why = f"it has no {DATABASE}" if folder.is_dir() else "there is no such folder"
+            raise InputError(f"{folder} is not a run: {why}")
+        with _transaction(self._database) as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > SCHEMA_VERSION:
+                raise StorageError(
+                    f"{folder} has store format {version}, and this Fleetgate reads {SCHEMA_VERSION}; upgrade"
+                )
+            (header,) = database.execute("SELECT header FROM run").fetchone()
+        self.header = RunHeader(**decode(header, str(self._database)))
+
+    @classmethod
+    def create(cls, folder: Path, header: RunHeader, documents: Mapping[str, bytes], initial_model: bytes) -> Self:
+        """The database appears last and whole, so a folder holds a complete run or none."""
+        cls._check_free(folder, header, documents)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        with _exclusive(folder):
+            cls._check_free(folder, header, documents)
+            write_atomic(_blob_path(folder, header.initial_model_sha256), initial_model)
+            for name, data in documents.items():
+                write_atomic(folder / name, data)
+            with closing(sqlite3.connect(":memory:")) as database:
+                database.executescript(_SCHEMA)
+                database.execute("INSERT INTO run VALUES (?, 'created', NULL, 0)", (encode(asdict(header)),))
+                database.commit()
+                write_atomic(folder / DATABASE, database.serialize())
+        return cls(folder)
+
+    @classmethod
+    def _check_free(cls, folder: Path, header: RunHeader, documents: Mapping[str, bytes]) -> None:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file; a run needs a folder")
+        if (folder / DATABASE).exists():
+            held = cls(folder).header.run_id
+            which = "this run" if held == header.run_id else f"another run, {held}"
+            raise InputError(
+                f"{folder} already holds {which}. Continue it with `fleetgate resume {folder}`, or choose another --out"
+            )
+        # With our lock file there, such files are left from a creation that was cut short.
+        if not (folder / _LOCK).exists():
+            for name in (*documents, _PROGRESS):
+                if (folder / name).exists():
+                    raise InputError(f"{folder} holds a file {name} that the run would overwrite; choose another --out")
+
+    @contextmanager
+    def lease(self) -> Iterator["_Lease"]:
+        with _exclusive(self.folder):
+            with _transaction(self._database, write=True) as database:
+                database.execute("UPDATE run SET token = token + 1")
+                (token,) = database.execute("SELECT token FROM run").fetchone()
+            yield _Lease(self._database, token)
+
+    def wait_until_free(self) -> None:
+        with _exclusive(self.folder):
+            pass
+
+    def status(self) -> Status:
+        # Probed on both sides of the read, since the run may start or end in between.
+        held = self._held()
+        with _transaction(self._database) as database:
+            status = Status(*database.execute("SELECT state, reason FROM run").fetchone())
+        return Status("interrupted") if status.state == "running" and not (held or self._held()) else status
+
+    def _held(self) -> bool:
+        try:
+            with (self.folder / _LOCK).open() as file:
+                return not _try_lock(file, fcntl.LOCK_SH)
+        except FileNotFoundError:
+            return False
+
+    def rounds_done(self) -> int:
+        with _transaction(self._database) as database:
+            return _rounds_done(database)
+
+    def rounds(self, start: int = 0) -> list[RoundRecord]:
+        with _transaction(self._database) as database:
+            rows = database.execute(
+                "SELECT round, record FROM rounds WHERE round >= ? ORDER BY round", (start,)
+            ).fetchall()
+        return [RoundRecord(**decode(record, f"round {round_} in {self._database}")) for round_, record in rows]
+
+    def put_blob(self, data: bytes) -> str:
+        sha256 = hashlib.sha256(data).hexdigest()
+        try:
+            self.get_blob(sha256)
+        except StorageError:
+            write_atomic(_blob_path(self.folder, sha256), data)
+        return sha256
+
+    def get_blob(self, sha256: str) -> bytes:
+        path = _blob_path(self.folder, sha256)
+        data = _read(path)
+        if hashlib.sha256(data).hexdigest() != sha256:
+            raise StorageError(f"{path} is damaged: its content no longer matches its hash")
+        return data
+
+    def blob_size(self, sha256: str) -> int | None:
+        path = _blob_path(self.folder, sha256)
+        return path.stat().st_size if path.exists() else None
+
+    def delete_blob(self, sha256: str) -> None:
+        with writing(path := _blob_path(self.folder, sha256)):
+            path.unlink(missing_ok=True)
+
+    def put_document(self, name: str, data: bytes) -> None:
+        write_atomic(self.folder / name, data)
+
+    def get_document(self, name: str) -> bytes:
+        return _read(self.folder / name)
+
+    def set_progress(self, progress: dict[str, Any]) -> None:
+        with suppress(StorageError):
+            write_atomic(self.folder / _PROGRESS, encode(progress), durable=False)
+
+    def progress(self) -> dict[str, Any] | None:
+        try:
+            return decode(_read(self.folder / _PROGRESS), _PROGRESS)
+        except StorageError:
+            return None
+
+
+class _Lease:
+    def __init__(self, database: Path, token: int) -> None:
+        self._database, self._token = database, token
+
+    @contextmanager
+    def _fenced(self) -> Iterator[sqlite3.Connection]:
+        with _transaction(self._database, write=True) as database:
+            if database.execute("SELECT token FROM run").fetchone() != (self._token,):
+                raise LeaseLostError(f"another process has taken over the run in {self._database.parent}")
+            yield database
+
+    def set_status(self, status: Status) -> None:
+        with self._fenced() as database:
+            database.execute("UPDATE run SET state = ?, reason = ?", status)
+
+    def count_attempt(self, round_: int) -> int:
+        with self._fenced() as database:
+            database.execute("INSERT OR IGNORE INTO attempts VALUES (?, 0)", (round_,))
+            database.execute("UPDATE attempts SET attempts = attempts + 1 WHERE round = ?", (round_,))
+            return int(database.execute("SELECT attempts FROM attempts WHERE round = ?", (round_,)).fetchone()[0])
+
+    def commit_round(self, record: RoundRecord) -> None:
+        with self._fenced() as database:
+            if record.round != (due := _rounds_done(database)):
+                raise StorageError(f"round {record.round} cannot be committed: the next is round {due}")
+            database.execute("INSERT INTO rounds VALUES (?, ?)", (record.round, encode(asdict(record))))
+
+
+def _rounds_done(database: sqlite3.Connection) -> int:
+    return int(database.execute("SELECT COUNT(*) FROM rounds").fetchone()[0])
+
+
+def _blob_path(folder: Path, sha256: str) -> Path:
+    if len(sha256) != 64 or not sha256.isalnum():
+        raise StorageError(f"a record in {folder} is damaged: {sha256!r:.80} is no SHA-256")
+    return folder / "blobs" / sha256
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise StorageError(f"cannot read {path}: {error.strerror}") from None

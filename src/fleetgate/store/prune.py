@@ -1,0 +1,26 @@
+"""Thinning a run's models. Records and episode results are never removed."""
+
+from typing import NamedTuple
+
+from fleetgate.store.interface import RunStore
+
+KEEP_EVERY = 20
+
+
+class Pruned(NamedTuple):
+    models: int
+    freed_bytes: int
+
+
+def prune(store: RunStore, *, dry_run: bool = False) -> Pruned:
+    """Keep theta_0, and what every 20th round and the latest one published. Nothing is kept for scoring well."""
+    with store.lease():
+        records = store.rounds()
+        kept = {record.models["published"] for record in records[KEEP_EVERY - 1 :: KEEP_EVERY] + records[-1:]}
+        kept.add(store.header.initial_model_sha256)
+        unwanted = {sha256 for record in records for sha256 in record.models.values()} - kept
+        sizes = {sha256: size for sha256 in unwanted if (size := store.blob_size(sha256)) is not None}
+        if not dry_run:
+            for sha256 in sizes:
+                store.delete_blob(sha256)
+    return Pruned(len(sizes), sum(sizes.values()))

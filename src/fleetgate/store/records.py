@@ -1,0 +1,61 @@
+"""What a run stores. Everything is JSON with a format version, or a safetensors model."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from fleetgate.errors import StorageError
+
+FORMAT_VERSION = 1
+
+Row = dict[str, Any]
+State = Literal["created", "running", "interrupted", "failed", "diverged", "completed"]
+
+
+class Status(NamedTuple):
+    state: State
+    reason: str | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.state in ("diverged", "completed")
+
+
+@dataclass(frozen=True)
+class RunHeader:
+    """What makes a run the run that it is. It never changes."""
+
+    run_id: str
+    created: str
+    config: dict[str, Any]
+    config_sha256: str
+    initial_model_sha256: str
+    generator_version: int
+    rule_sha256: str | None  # of a user's weighting rule
+    rule_folders: list[str]  # where that rule is looked for
+
+
+@dataclass(frozen=True)
+class RoundRecord:
+    round: int
+    summary: Row
+    clients: list[Row]
+    models: dict[str, str]  # blob hashes: `published`, and each candidate
+    episodes_sha256: str  # a blob with every server episode's result
+    state: dict[str, Any]  # all that the next round needs, beside the published model
+
+
+def encode(content: Mapping[str, Any], indent: int | None = None) -> bytes:
+    return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False).encode()
+
+
+def decode(data: bytes, source: str) -> dict[str, Any]:
+    try:
+        content = dict(json.loads(data))
+        version = content.pop("format_version")
+    except (KeyError, TypeError, ValueError):
+        raise StorageError(f"{source} is damaged") from None
+    if version != FORMAT_VERSION:
+        raise StorageError(f"{source} has format {version}, and this Fleetgate reads {FORMAT_VERSION}; upgrade")
+    return content

@@ -1,0 +1,76 @@
+"""A run's records as tables, in JSON Lines, CSV or Parquet."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from fleetgate.errors import InputError
+from fleetgate.store.columns import CLIENT_COLUMNS, EPISODE_COLUMNS, ROUND_COLUMNS
+from fleetgate.store.contents import server_episodes
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import Row
+
+Encoder = Callable[[Sequence[str], Sequence[Row]], bytes]
+Table = tuple[list[str], list[Row]]
+
+
+def _table(fixed: Sequence[str], rows: list[Row]) -> Table:
+    """The fixed columns, then any others that a row has, by name."""
+    columns = [*fixed, *sorted({name for row in rows for name in row} - set(fixed))]
+    return columns, [{name: row.get(name) for name in columns} for row in rows]
+
+
+def client_table(store: RunStore) -> Table:
+    return _table(CLIENT_COLUMNS, [row for record in store.rounds() for row in record.clients])
+
+
+def round_table(store: RunStore) -> Table:
+    return _table(ROUND_COLUMNS, [record.summary for record in store.rounds()])
+
+
+def episode_table(store: RunStore) -> Table:
+    rows = []
+    for record in store.rounds():
+        about = {name: record.summary[name] for name in ("run_id", "engine", "round")}
+        rows += [about | episode.pop("measures") | episode for episode in server_episodes(store, record)]
+    return _table(EPISODE_COLUMNS, rows)
+
+
+def _jsonl(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
+    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = " ".join(value)
+    # A spreadsheet would run such text as a formula.
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value
+    return value
+
+
+def _csv(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
+    return text.getvalue().encode()
+
+
+def _parquet(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise InputError("Parquet needs pyarrow: install Fleetgate with its `parquet` extra") from None
+    data = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table({name: [row[name] for row in rows] for name in columns}), data)
+    return data.getvalue()
+
+
+def encoder_for(path: Path) -> Encoder:
+    encoders = {".jsonl": _jsonl, ".csv": _csv, ".parquet": _parquet}
+    if path.suffix.lower() not in encoders:
+        raise InputError(f"cannot tell the format of {path}: its name must end in .jsonl, .csv or .parquet")
+    return encoders[path.suffix.lower()]
