@@ -1,6 +1,8 @@
 """The in-process transport: the same inbox, site and evaluator as over gRPC, joined by plain calls."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
@@ -12,12 +14,17 @@ from fleetgate.federation.site import Site
 from fleetgate.store.interface import RunStore
 
 
+@contextmanager
+def hosting_clients(inbox: Inbox, pool: WorkerPool, memory: ClientMemory) -> Iterator[None]:
+    site = Site(inbox.config, range(inbox.config.client_count), inbox, pool, memory)
+    threading.Thread(target=site.serve, daemon=True).start()
+    try:
+        yield
+    finally:
+        inbox.finish()
+
+
 def run_in_process(store: RunStore, config: RunConfig, memory: ClientMemory, workers: int) -> None:
     inbox = Inbox(store.header.run_id, config)
-    with WorkerPool(workers, config.operation.worker_memory_mb) as pool:
-        site = Site(config, range(config.client_count), inbox, pool, memory)
-        threading.Thread(target=site.serve, daemon=True).start()
-        try:
-            run_to_end(store, config, inbox, PoolEvaluator(config, pool))
-        finally:
-            inbox.finish()
+    with WorkerPool(workers, config.operation.worker_memory_mb) as pool, hosting_clients(inbox, pool, memory):
+        run_to_end(store, config, inbox, PoolEvaluator(config, pool))

@@ -76,7 +76,6 @@ def train_locally(
     }
     if sampler.finished:
         telemetry["train_c_ind"] = count(sampler.finished).rates()["c_ind"]
-        telemetry["train_reward"] = fmean(result.reward for result in sampler.finished)
     if constraint:
         telemetry["lambda_local"] = multiplier
     return Trained(model, multiplier if constraint else None, telemetry)

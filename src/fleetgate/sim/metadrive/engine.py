@@ -18,6 +18,7 @@ from fleetgate.sim.metadrive.traffic import Actor, Driver, Traffic
 
 # A client's two banks fit. A dropped map leaks, so workers are recycled rather than the limit lowered.
 MAX_CACHED_MAPS = 256
+_CREEP_SPEED = 0.5  # m/s
 
 
 class MetaDriveEngine:
@@ -42,7 +43,7 @@ class MetaDriveEngine:
 
     def reset_on(self, built: maps.BuiltMap, cast: Cast) -> Frame:
         core = self.core
-        self._clear()
+        self.clear()
         renew_physics(core)
         # All that MetaDrive still draws from its global seed is the destination, which belongs to the map.
         core.global_random_seed = built.recipe.seed
@@ -80,24 +81,28 @@ class MetaDriveEngine:
         body.after_step()
         self.ego.refresh()
         traffic = {actor.body: actor.footprint for actor in self.traffic.actors}
+        progress = float(body.navigation.travelled_length)
+        # A braked car creeps backwards, in time off the start of the road. That is no driver's fault.
+        crept_off = progress < 0 and body.speed < _CREEP_SPEED
         return Frame(
             observation=self._sensors.observe(body, traffic | self._people),
             ego=self.ego.footprint,
             traffic=list(traffic.values()),
-            progress=float(body.navigation.travelled_length),
+            progress=progress,
             collided=body.crash_vehicle or body.crash_human or body.crash_object or body.crash_building,
             arrived=bool(self._rules._is_arrive_destination(body)),
-            offroad=bool(self._rules._is_out_of_road(body)),
+            offroad=bool(self._rules._is_out_of_road(body)) and not crept_off,
         )
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
+        """Empty the world, as it must be while a map is generated."""
         self.core.clear_objects(list(self.core.get_objects()))
         self.core.map_manager.before_reset()
 
     def _map(self, map_id: MapId) -> maps.BuiltMap:
         if map_id not in self._maps:
-            self._clear()
-            if len(self._maps) >= MAX_CACHED_MAPS:
+            self.clear()
+            while len(self._maps) >= MAX_CACHED_MAPS:
                 self._maps.popitem(last=False)[1].native.destroy()
             self._maps[map_id] = maps.build(self.core, map_id)
             self._roads[map_id] = self._maps[map_id].road

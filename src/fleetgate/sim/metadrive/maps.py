@@ -6,6 +6,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 from metadrive.component.algorithm.BIG import BIG
 from metadrive.component.map.pg_map import PGMap
 from metadrive.component.navigation_module.node_network_navigation import NodeNetworkNavigation
@@ -20,6 +21,7 @@ from fleetgate.sim.driving.road import BlockSlots, Road, Route, Slot
 
 MAX_GENERATOR_STEPS = 200
 _EGO_LONGITUDE = 5.0
+_SAMPLE_METRES = 2
 
 
 class ImpossibleMapError(FleetgateError):
@@ -59,9 +61,13 @@ class _BoundedMap(PGMap):
         self.blocks = search.blocks
         search.destroy()
         if not done:
-            self.destroy()
+            for block in self.blocks:
+                block.destroy()
             raise ImpossibleMapError(f"MetaDrive cannot lay out the blocks {config['config']}")
         self.road_network.after_init()
+
+    def __del__(self) -> None:
+        """MetaDrive's logs a line, which fails noisily while Python shuts down."""
 
 
 class BuiltMap(NamedTuple):
@@ -74,8 +80,12 @@ def generate(core: Any, recipe: Recipe) -> BuiltMap:
     config = core.global_config["map_config"].get_dict() | {"config": recipe.blocks, "seed": recipe.seed}
     native = _BoundedMap(map_config=config)
     first_lanes = native.road_network.graph[FirstPGBlock.NODE_1][FirstPGBlock.NODE_2]
+    roads = _route_roads(native, first_lanes[0], recipe.seed)
+    if _is_barred(native, roads):
+        native.destroy()
+        raise ImpossibleMapError(f"MetaDrive lays a solid line across the route of {recipe.blocks}")
     road = Road(
-        route=_route(native, first_lanes[0], recipe.seed),
+        route=_route(roads),
         ego_slots=[_slot(lane, _EGO_LONGITUDE) for lane in first_lanes],
         traffic_slots=[_block_slots(block) for block in native.blocks[1:]],
     )
@@ -103,13 +113,25 @@ def _block_slots(block: Any) -> BlockSlots:
     return BlockSlots(slots, capacity=math.floor(sum(lane.length for lane in lanes) / spacing))
 
 
-def _route(native: Any, first_lane: Any, seed: int) -> Route:
+def _route_roads(native: Any, first_lane: Any, seed: int) -> list[list[Any]]:
+    """The lanes of each road from the start to the destination."""
     goal = NodeNetworkNavigation.auto_assign_task(native, first_lane.index, None, seed)
     nodes = native.road_network.shortest_path(first_lane.index, goal)
+    return [native.road_network.graph[start][end] for start, end in itertools.pairwise(nodes)]
+
+
+def _is_barred(native: Any, roads: list[list[Any]]) -> bool:
+    """After some turns MetaDrive builds a ramp across the carriageway, which no driver can then pass."""
+    lines = native.get_boundary_line_vector(_SAMPLE_METRES).values()
+    solid = [line["polyline"] for line in lines if "SOLID" in line["type"] and len(line["polyline"]) > 1]
+    centres = [lane.get_polyline(_SAMPLE_METRES) for lanes in roads for lane in lanes]
+    return bool(shapely.MultiLineString(solid).intersects(shapely.MultiLineString(centres)))
+
+
+def _route(roads: list[list[Any]]) -> Route:
     left_edge, right_edge, heading, has_kerb = [], [], [], []
     length = 0.0
-    for start, end in itertools.pairwise(nodes):
-        lanes = native.road_network.graph[start][end]
+    for lanes in roads:
         lane = lanes[0]
         for metre in range(math.ceil(length), math.ceil(length + lane.length)):
             left_edge.append(tuple(lane.position(metre - length, -0.5 * lane.width)))

@@ -1,0 +1,69 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation.config_file import load_config
+from fleetgate.federation.pool import WorkerPool
+from fleetgate.federation.worker import report_steps
+from process_support import all_gone
+
+
+def test_a_job_whose_worker_is_killed_runs_again(tmp_path):
+    once = tmp_path / "once"
+    with WorkerPool(1) as pool:
+        job = pool.submit(os.system, f"test -e {once} || (touch {once}; kill -9 {pool.submit(os.getpid).result()})")
+        assert (job.result(), once.exists()) == (0, True)
+
+
+def test_a_job_that_always_kills_its_worker_fails_and_the_pool_goes_on():
+    with WorkerPool(1) as pool:
+        with pytest.raises(RunFailedError, match="killed by SIGKILL, on each of 3 tries"):
+            pool.submit(signal.raise_signal, signal.SIGKILL).result()
+        assert pool.submit(abs, -2).result() == 2
+
+
+def test_errors_and_step_counts_come_back():
+    steps = []
+    with WorkerPool(1) as pool:
+        pool.submit(report_steps, 7, on_steps=steps.append).result()
+        with pytest.raises(InputError, match="cannot read config"):
+            pool.submit(load_config, Path("absent.toml")).result()
+        with pytest.raises(RunFailedError, match="ValueError"):
+            pool.submit(int, "x").result()
+    assert steps == [7]
+
+
+@pytest.mark.parametrize(("memory_mb", "workers_used"), [(1, 3), (1000, 1)])
+def test_a_worker_that_has_grown_is_recycled(memory_mb, workers_used):
+    with WorkerPool(1, memory_mb) as pool:
+        assert len({pool.submit(os.getpid).result() for _ in range(3)}) == workers_used
+
+
+def test_closing_ends_a_busy_worker():
+    with WorkerPool(1) as pool:
+        worker = psutil.Process(pool.submit(os.getpid).result())
+        job = pool.submit(time.sleep, 500)
+    assert not worker.is_running()
+    assert isinstance(job.exception(), RunFailedError)
+
+
+def test_a_busy_worker_dies_with_its_parent():
+    code = """
+import os, time
+from fleetgate.federation.pool import WorkerPool
+pool = WorkerPool(1)
+print(pool.submit(os.getpid).result(), flush=True)
+pool.submit(time.sleep, 500).result()
+"""
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        time.sleep(0.2)
+        parent.kill()
+    assert all_gone([worker])

@@ -1,0 +1,191 @@
+"""Whole runs of the jump task, in-process, on real workers and the embedded store."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from federation_support import JUMP, create, jump_config, play, without_timing
+from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation.arms import ARMS
+from fleetgate.federation.config_file import load_config
+from fleetgate.federation.evaluator import PoolEvaluator
+from fleetgate.federation.seeds import check_seeds_used
+from fleetgate.federation.summary import summarise_run
+from fleetgate.store.contents import published_model
+from fleetgate.store.tables import client_table
+
+CONFIG = jump_config()
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, pool):
+    return play(create(tmp_path_factory.mktemp("unbroken"), CONFIG), CONFIG, pool)
+
+
+class FailsInRound(PoolEvaluator):
+    """After that round's clients have trained and saved their next multiplier."""
+
+    def __init__(self, config, pool, round_):
+        super().__init__(config, pool)
+        self.rounds_left = round_
+
+    def finetune(self, model, episodes):
+        self.rounds_left -= 1
+        if self.rounds_left < 0:
+            raise RunFailedError("the evaluator caught fire")
+        return super().finetune(model, episodes)
+
+
+def broken_off(folder, pool, config=CONFIG, rule_folders=()):
+    store = create(folder, config, rule_folders)
+    with pytest.raises(RunFailedError):
+        play(store, config, pool, FailsInRound(config, pool, 1))
+    assert (store.status(), store.rounds_done()) == (("failed", "the evaluator caught fire"), 1)
+    return store
+
+
+def test_a_federation_learns_the_known_answer_through_whole_rounds(tmp_path, pool):
+    config = jump_config(
+        *("arm=E5", "hidden=32", "rounds=10", "iterations=4", "ppo.rollout_steps=768", "ppo.minibatch=192", "ppo.epochs=4"),
+        *("ppo.learning_rate=3e-3", "acceptance.n_eval=600", "acceptance.eps_c=0.3", "finetune.gradient_steps=1"),
+    )
+    store = play(create(tmp_path, config), config, pool)
+    steering, throttle = published_model(store).mean_action(np.float32([0.4, 1]))
+    assert steering == pytest.approx(0.4, abs=0.1)
+    # The clients' best speeds lie between 0.85 and 0.925.
+    assert 0.8 < (throttle + 1) / 2 < 0.97
+    assert summarise_run(store)["labels"]["ACCEPT"] >= 8
+
+
+@pytest.mark.parametrize("arm", ARMS)
+def test_every_arm_completes_with_its_own_learner_and_server(tmp_path, pool, arm):
+    config = jump_config(f"arm={arm}", "rounds=1")
+    (record,) = play(create(tmp_path, config), config, pool).rounds()
+    assert ("lambda_local" in record.clients[0]) == (arm not in ("E1", "E1p", "E5"))
+    assert record.summary["serverops_episodes"] == (0 if arm in ("E1", "E2") else 4 * 24 + 4)
+    assert ({client["weight"] for client in record.clients} == {0.25}) == (arm in ("E1", "E2", "E1p", "E2p"))
+    assert [(client["train_steps"], client["score_steps"]) for client in record.clients] == [(192, 30)] * 4
+
+
+def test_the_records_alone_give_back_every_weight(unbroken):
+    for record in unbroken.rounds():
+        logits = [
+            np.log(c["p"] * c["gate"]) + c["beta_work"] * (c["ema_s"] - c["lambda"] * c["ema_c"])
+            for c in record.clients
+        ]
+        np.testing.assert_allclose(
+            [c["weight"] for c in record.clients], np.exp(logits) / np.exp(logits).sum(), atol=1e-12
+        )
+    assert {row["v"] for row in client_table(unbroken)[1]} == {None}
+
+
+def test_the_multiplier_is_each_clients_own_and_carries_over(unbroken):
+    multipliers = np.array([[client["lambda_local"] for client in record.clients] for record in unbroken.rounds()])
+    c_ind = np.array([[client["train_c_ind"] for client in record.clients] for record in unbroken.rounds()])
+    np.testing.assert_allclose(multipliers, 1 + np.cumsum(0.01 * (c_ind - 0.4), axis=0))
+
+
+def test_a_retried_round_gives_the_same_records_and_counts_an_attempt(tmp_path, pool, unbroken):
+    store = play(broken_off(tmp_path, pool), CONFIG, pool)
+    assert without_timing(store) == without_timing(unbroken)
+    assert [record.summary["attempts"] for record in store.rounds()] == [1, 2, 1]
+    assert store.status() == ("completed", None)
+
+
+def test_switching_telemetry_off_changes_no_model_byte(tmp_path, pool, unbroken):
+    quiet = jump_config("operation.telemetry=false")
+    store = play(create(tmp_path, quiet), quiet, pool)
+    assert (store.header.run_id, published_model(store).blob) == (
+        unbroken.header.run_id,
+        published_model(unbroken).blob,
+    )
+    assert {(row["train_steps"], row["lambda_local"]) for row in client_table(store)[1]} == {(None, None)}
+
+
+def test_another_seed_gives_another_model_from_the_same_first_fit(tmp_path, pool, unbroken):
+    config = jump_config("seed=1", "rounds=1")
+    ours, theirs = play(create(tmp_path, config), config, pool).rounds()[0], unbroken.rounds()[0]
+    assert ours.state["fit"] == theirs.state["fit"]
+    assert ours.models["agg"] != theirs.models["agg"]
+
+
+def test_a_lost_multiplier_fails_by_name_unless_a_recorded_reset_is_accepted(tmp_path, pool):
+    store = broken_off(tmp_path, pool)
+    shutil.rmtree(tmp_path / "clients" / store.header.run_id / "client-2")
+    with pytest.raises(RunFailedError, match=r"client 2 \(train/02\) failed in round 1: its multiplier is lost"):
+        play(store, CONFIG, pool)
+    play(store, CONFIG, pool, accept_reset=True)
+    assert ["MULTIPLIER_RESET" in record.summary["flags"] for record in store.rounds()] == [False, True, False]
+    assert [client["multiplier_reset"] for client in store.rounds()[1].clients] == [False, False, True, False]
+
+
+def test_a_run_that_diverges_ends_as_a_result_with_its_last_model(tmp_path, pool):
+    config = jump_config("ppo.learning_rate=1e30")
+    summary = summarise_run(play(create(tmp_path, config), config, pool))
+    assert (summary["status"], summary["model_sha256"]) == ("diverged", summary["initial_model_sha256"])
+    assert "and again on retry" in summary["reason"]
+
+
+@pytest.mark.parametrize("role", ["train", "local-score", "fit", "accept", "ft"])
+def test_the_check_after_a_run_notices_seeds_that_left_the_plan(tmp_path, pool, role):
+    config = jump_config("rounds=1")
+    store = create(tmp_path, config)
+    plan = json.loads(store.get_document("seeds.json"))
+    next(block for block in plan["blocks"] if block["role"] == role)["first_seed"] += 1
+    store.put_document("seeds.json", json.dumps(plan).encode())
+    with pytest.raises(RunFailedError, match=f"differ from the plan: {role} .* used seed"):
+        play(store, config, pool)
+
+
+def test_the_seed_plan_describes_the_run(unbroken):
+    plan = json.loads(unbroken.get_document("seeds.json"))
+    assert (plan["arm"], plan["generator_version"], check_seeds_used(unbroken)) == ("E6", 1, [])
+    assert {"role", "client", "round", "scenario_sha256"} < plan["blocks"][0].keys()
+
+
+def test_the_example_rule_is_short_and_its_state_survives_a_resume(tmp_path, pool):
+    assert len((EXAMPLES / "inverse_risk.py").read_text().splitlines()) < 30
+    config = load_config(EXAMPLES / "inverse_risk.toml", "smoke", JUMP)
+    store = play(broken_off(tmp_path, pool, config, [EXAMPLES]), config, pool)
+    totals = np.cumsum([[client["cr_upper"] for client in record.clients] for record in store.rounds()], axis=0)
+    weights = [[client["weight"] for client in record.clients] for record in store.rounds()]
+    np.testing.assert_allclose(weights, 1 / totals / (1 / totals).sum(axis=1, keepdims=True))
+    assert store.get_document("rule_source.txt") == (EXAMPLES / "inverse_risk.py").read_bytes()
+
+
+def own_rule(folder, body):
+    module = f"rule_{folder.name}"
+    (folder / f"{module}.py").write_text(f"def rule(clients, state):\n    {body}\n")
+    return jump_config("arm=mine", f"arms.mine.rule={module}:rule"), folder / f"{module}.py"
+
+
+def test_a_rules_source_is_part_of_the_run_and_must_not_change(tmp_path, pool):
+    config, source = own_rule(tmp_path, "return [1, 2, 3, 4]")
+    store = broken_off(tmp_path / "first", pool, config, [tmp_path])
+    source.write_text(source.read_text().replace("4", "5"))
+    assert create(tmp_path / "second", config, [tmp_path]).header.run_id != store.header.run_id
+    with pytest.raises(InputError, match="has changed since the run began"):
+        play(store, config, pool)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("return [1, 1]", "must return 4 finite weights"),
+        ("return [1, -1, 1, 1]", "none negative"),
+        ("return [0, 0, 0, 0]", "not all zero"),
+        ("return [1, float('nan'), 1, 1]", "finite"),
+        ("return [c['lambda_local'] for c in clients]", "KeyError"),  # a rule is shown no telemetry
+        ("state['seen'] = {1}; return [1, 1, 1, 1]", "cannot be saved as JSON"),
+    ],
+)
+def test_a_rule_that_misbehaves_fails_the_run_by_name(tmp_path, pool, body, message):
+    config, _ = own_rule(tmp_path, body)
+    store = create(tmp_path / "run", config, [tmp_path])
+    with pytest.raises(RunFailedError, match=f"rule rule_.*{message}"):
+        play(store, config, pool)
+    assert (store.status().state, store.rounds_done()) == ("failed", 0)

@@ -1,0 +1,121 @@
+"""The learners, on the jump task, whose answers are known."""
+
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+from fleetgate.errors import InputError
+from fleetgate.learn.experience import sample_episode
+from fleetgate.learn.finetune import finetune
+from fleetgate.learn.local import Constraint, train_locally
+from fleetgate.learn.networks import Networks, minibatches
+from fleetgate.learn.ppo import clipped_policy_loss, critic_loss
+from fleetgate.learn.settings import FinetuneSettings, LagrangianSettings, PpoSettings
+from fleetgate.sim.episode import EpisodeKey, Penalty, count
+from fleetgate.sim.jump import JumpTask
+from fleetgate.sim.rollout import run_episode
+
+TASK = JumpTask(2)
+START = TASK.initial_model(16)
+HARDEST = "train/01"  # D = 1, so a jump at speed s ends in a collision with chance s
+PPO = PpoSettings(rollout_steps=1536, minibatch=256, epochs=4, learning_rate=2e-3)
+LAST_STEP = np.float32([0, 1])
+
+
+def train(iterations, constraint=None, ppo=PPO, seeds=range(10**6)):
+    return train_locally(
+        TASK, START, HARDEST, seeds, iterations=iterations, ppo=ppo, penalty=Penalty(), constraint=constraint
+    )
+
+
+def speed(model):
+    return (model.mean_action(LAST_STEP)[1] + 1) / 2
+
+
+def c_ind(model):
+    results = [run_episode(TASK, model, EpisodeKey(HARDEST, 10**7 + i), Penalty()) for i in range(3000)]
+    return count(results).rates()["c_ind"]
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return train(60).model
+
+
+def test_ppo_finds_the_known_steering_and_speed(plain):
+    for target in (-0.4, 0.0, 0.4):
+        assert plain.mean_action(np.float32([target, 0]))[0] == pytest.approx(target, abs=0.06)
+    assert speed(plain) == pytest.approx(1 - 3 / 20, abs=0.05)
+
+
+def test_the_critics_learn_the_known_value_and_risk(plain):
+    s = speed(plain)
+    assert plain.forward("reward_critic", LAST_STEP)[0] == pytest.approx(10 * (1 - (1 - s) ** 2) - 3 * s, abs=0.5)
+    assert plain.forward("cost_critic", np.float32([0, 0]))[0] == pytest.approx(s, abs=0.07)
+
+
+def test_the_lagrangian_holds_a_constraint_that_plain_ppo_breaks(plain):
+    trained = train(100, Constraint(LagrangianSettings(d_safe=0.3, eta=0.3), multiplier=1.0))
+    assert c_ind(plain) > 0.75
+    assert c_ind(trained.model) == pytest.approx(0.3, abs=0.05)
+    # At the optimum the reward's slope over r_unit, 2 (1 - s), equals lambda times the cost's slope, 1.
+    # The multiplier swings round that value as the policy catches up.
+    assert trained.multiplier == pytest.approx(1.4, abs=0.5)
+
+
+def test_a_slack_constraint_lets_the_multiplier_fall_to_zero():
+    assert train(5, Constraint(LagrangianSettings(d_safe=1.0, eta=1.0), multiplier=1.0)).multiplier == 0
+
+
+def test_the_same_seeds_give_the_same_bytes_and_all_three_networks_train():
+    first, again, other = train(1), train(1), train(1, seeds=range(5000, 10**6))
+    assert first.model.sha256 == again.model.sha256 != other.model.sha256
+    assert all((first.model.parameters[name] != array).any() for name, array in START.parameters.items())
+    assert (first.telemetry["train_steps"], first.telemetry["train_episodes"], first.multiplier) == (1536, 512, None)
+
+
+def test_lppo_lag_sees_no_penalty():
+    def trained(penalty):
+        constraint = Constraint(LagrangianSettings(), 1.0)
+        return train_locally(
+            TASK, START, HARDEST, range(999), iterations=1, ppo=PPO, penalty=penalty, constraint=constraint
+        )
+
+    assert trained(Penalty()).model.sha256 == trained(Penalty(lambda2=100.0)).model.sha256
+
+
+def test_the_losses_by_hand():
+    ratios, advantages = torch.tensor([1.5, 0.5, 1.5, 0.5]), torch.tensor([1.0, 1, -1, -1])
+    assert clipped_policy_loss(ratios, advantages, 0.2).item() == pytest.approx(-(1.2 + 0.5 - 1.5 - 0.8) / 4)
+    predictions, targets = torch.tensor([[1.0], [5.0]]), torch.tensor([3.0, 0.0])
+    assert [critic_loss(predictions, targets, torch.tensor(live)).item() for live in ([1.0, 0], [0.0, 0])] == [2, 0]
+
+
+def test_pytorch_and_the_plain_arrays_are_the_same_policy(plain):
+    networks, inputs, actions = Networks(plain), torch.rand(5, 2), torch.rand(5, 2)
+    mean = torch.tensor(plain.mean_action(inputs.numpy()))
+    expected = torch.distributions.Normal(mean, networks.log_std.exp()).log_prob(actions).sum(1) + np.log(2 * np.pi)
+    torch.testing.assert_close(networks.log_probability(inputs, actions), expected, atol=1e-3, rtol=1e-4)
+    assert networks.model().sha256 == plain.sha256
+
+
+def test_each_epoch_visits_every_row_once_in_a_new_order():
+    first, second = torch.stack(list(islice(minibatches(3, 12, 4), 6))).reshape(2, 12).tolist()
+    assert sorted(first) == sorted(second) == list(range(12))
+    assert first != second
+
+
+def test_fine_tuning_takes_its_number_of_fresh_adam_steps():
+    episodes = [sample_episode(TASK, START, EpisodeKey(HARDEST, seed), Penalty())[0] for seed in range(4)]
+    tuned = finetune(START, episodes, 0, FinetuneSettings(), PpoSettings(learning_rate=1e-6), Penalty(), "cpu")
+    # Under a steady gradient Adam moves each parameter by its learning rate a step.
+    moved = tuned.parameters["reward_critic.2.bias"] - START.parameters["reward_critic.2.bias"]
+    assert moved == pytest.approx(50e-6, rel=0.01)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_asking_for_a_missing_gpu_is_a_clear_error():
+    with pytest.raises(InputError, match="no CUDA device"):
+        Networks(START, "cuda")

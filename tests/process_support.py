@@ -1,0 +1,63 @@
+"""Running the real command, and watching its processes."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+FLEETGATE = str(Path(sys.executable).with_name("fleetgate"))
+
+
+def fleetgate(*arguments, **options):
+    return subprocess.run([FLEETGATE, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def fleetgate_json(*arguments, **options):
+    done = fleetgate(*arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def settings(*overrides):
+    return [f"--set={override}" for override in overrides]
+
+
+@contextmanager
+def started(*arguments):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with psutil.Popen([FLEETGATE, *map(str, arguments)], **pipes) as process:
+        try:
+            yield process
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def eventually(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return value
+
+
+def all_gone(processes):
+    def gone(process):
+        with suppress(psutil.NoSuchProcess):
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return eventually(lambda: all(map(gone, processes)), seconds=20)
+
+
+def reaches(folder, round_, phase):
+    def there():
+        with suppress(FileNotFoundError):
+            progress = json.loads((folder / "progress.json").read_text())
+            return (progress["round"], progress["phase"]) == (round_, phase)
+        return False
+
+    return eventually(there)

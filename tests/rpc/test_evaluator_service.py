@@ -1,0 +1,48 @@
+from contextlib import ExitStack
+
+import pytest
+
+from federation_support import jump_config
+from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation.evaluator import PoolEvaluator
+from fleetgate.rpc.channels import connect, serving
+from fleetgate.rpc.evaluator import EvaluatorServicer, RemoteEvaluator
+from fleetgate.sim.episode import EpisodeKey
+
+CONFIG = jump_config("operation.evaluator_deadline=1")
+TASK = CONFIG.build_task()
+MODEL = TASK.initial_model(8)
+EPISODES = TASK.suites()["fit"].episodes(CONFIG.streams, 0, 301)
+
+
+def ignore(result):
+    pass
+
+
+@pytest.fixture
+def remote(pool):
+    with ExitStack() as stack:
+        addresses = [stack.enter_context(serving("127.0.0.1:0", EvaluatorServicer(pool).register, 2)) for _ in range(2)]
+        yield RemoteEvaluator(CONFIG, [stack.enter_context(connect(address)) for address in addresses])
+
+
+def test_two_replicas_return_what_one_pool_does(remote, pool):
+    local, heard = PoolEvaluator(CONFIG, pool), []
+    assert remote.evaluate(MODEL, EPISODES, heard.append) == local.evaluate(MODEL, EPISODES, ignore)
+    assert len(heard) == len(EPISODES)
+    assert remote.evaluate(MODEL, EPISODES[:1], ignore) == local.evaluate(MODEL, EPISODES[:1], ignore)
+    (ours, our_results), (theirs, their_results) = (e.finetune(MODEL, EPISODES[:4]) for e in (remote, local))
+    assert (ours.sha256, our_results) == (theirs.sha256, their_results)
+    assert ours.sha256 != MODEL.sha256
+
+
+def test_the_evaluators_reason_reaches_the_aggregator(remote):
+    with pytest.raises(InputError, match="the evaluator says: unknown scenario 'nowhere'"):
+        remote.evaluate(MODEL, [EpisodeKey("nowhere", 0)], ignore)
+
+
+def test_an_evaluator_that_stays_away_fails_the_call_in_bounded_time(pool):
+    with serving("127.0.0.1:0", EvaluatorServicer(pool).register, 1) as address:
+        channel = connect(address)
+    with channel, pytest.raises(RunFailedError, match="the evaluator could not be reached for 1 s"):
+        RemoteEvaluator(CONFIG, [channel]).evaluate(MODEL, EPISODES, ignore)
