@@ -10,7 +10,7 @@ from fleetgate.store.embedded import EmbeddedStore
 from process_support import all_gone, fleetgate, fleetgate_json, reaches, settings, started
 
 # Long enough phases to be caught in.
-SIZE = ["ppo.rollout_steps=4096", "acceptance.n_eval=1200"]
+SIZE = ["clients=2", "ppo.rollout_steps=2048", "acceptance.n_eval=600"]
 RUN = ["run", "--preset", "smoke", "--workers", 1, *settings(*JUMP, *SIZE)]
 
 
@@ -71,7 +71,7 @@ def test_a_running_run_has_one_writer_and_a_killed_aggregator_is_reported(tmp_pa
 def test_a_write_that_does_not_fit_is_a_clear_error_and_loses_nothing(tmp_path, unbroken, transport):
     # A limit on file size stands in for a full disk, which needs root to make. A round's episodes exceed it.
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
     failed = fleetgate(*RUN, "--out", tmp_path, "--transport", transport, preexec_fn=limit_files)
     assert failed.returncode == 2
