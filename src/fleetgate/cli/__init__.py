@@ -1,5 +1,6 @@
 """The `fleetgate` command. Commands import the library only when they run, so that help is quick."""
 
+import io
 import signal
 import sys
 from typing import Annotated
@@ -34,6 +35,8 @@ def _root(
 def main() -> None:
     # Being asked to stop is the same as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may hold what the locale cannot
     try:
         app(prog_name="fleetgate")
     except FleetgateError as error:

@@ -1,5 +1,6 @@
 """`run`, `resume` and `config`."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -66,4 +67,4 @@ def config(file: ConfigFile = None, preset: Preset = "protocol", overrides: Over
 
     resolved = load_config(file, preset, overrides or [])
     resolved.build_task()  # which checks the clients' names
-    print(to_toml(resolved), end="")
+    sys.stdout.buffer.write(to_toml(resolved).encode())  # TOML is UTF-8 in any locale
