@@ -15,7 +15,7 @@ $(READY): requirements.lock pyproject.toml
 	@touch $@
 
 demo: $(READY)
-	$(BIN)/fleetgate run examples/demo.toml --preset smoke --sites 2 --out $(DEMO_OUT)
+	$(BIN)/fleetgate run examples/demo.toml --preset smoke --workers 2 --sites 2 --out $(DEMO_OUT)
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

@@ -11,6 +11,14 @@ from pathlib import Path
 from fleetgate.errors import InputError, StorageError
 
 
+def user_path(text: str) -> Path:
+    """With ~ expanded, unless it names nobody."""
+    try:
+        return Path(text).expanduser()
+    except (RuntimeError, ValueError):
+        return Path(text)
+
+
 def read_bytes(path: Path, what: str, limit: int) -> bytes:
     try:
         with path.open("rb") as file:

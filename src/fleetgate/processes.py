@@ -1,5 +1,6 @@
 """Child processes that never outlive their parent."""
 
+import math
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
 import psutil
@@ -71,5 +73,19 @@ def describe_exit(code: int) -> str:
     return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
 
 
+def _container_limit(name: str) -> list[int]:
+    """The numbers in a cgroup limit; none if there is no such limit."""
+    try:
+        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
+    except (OSError, ValueError):
+        return []
+
+
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, period = _container_limit("cpu.max") or (cores, 1)
+    return min(cores, math.ceil(quota / period))
+
+
+def available_memory() -> int:
+    return min([psutil.virtual_memory().total, *_container_limit("memory.max")])

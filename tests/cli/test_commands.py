@@ -102,6 +102,7 @@ def test_an_exported_model_evaluates_as_its_run_does(run, tmp_path):
     assert read_model(path).sha256 == fleetgate_json("show", run)["model_sha256"]
     from_run, from_file = (fleetgate_json("evaluate", source, "--suite", "fit") for source in (run, path))
     assert from_run == from_file
+    assert fleetgate_json("evaluate", path, "--suite", "fit", "--seed", 1)["reward"] != from_file["reward"]
     assert (from_run["episodes"], from_run["sr"] + from_run["c_ind"]) == (170, pytest.approx(1))
 
 
@@ -130,7 +131,7 @@ def test_a_pruned_run_keeps_its_records_and_final_model(run, tmp_path):
     )
 
 
-def test_warmstart_builds_a_model_that_a_run_accepts(tmp_path):
+def test_warmstart_builds_a_model_that_pulls_away(tmp_path):
     tiny = settings("hidden=16", "driving.horizon=30", "driving.maps_per_stratum=1")
     passes = ["--imitation-passes=1", "--ppo-passes=1", "--critic-passes=1", "--episodes=1", "--workers=1"]
     done = fleetgate("warmstart", "--out", tmp_path / "m.safetensors", *tiny, *passes)

@@ -135,6 +135,8 @@ def test_the_run_id_follows_content_and_not_paths_or_operation(tmp_path):
     [
         ('initial_model = "jump.safetensors"', "is for the task 'jump' with 2 inputs"),
         ('initial_model = "absent.safetensors"', "cannot read model"),
+        ('initial_model = "~nobody-at-all/m"', "cannot read model"),
+        ('initial_model = "a\\u0000"', "initial_model = "),
         ("hidden = 32", "has 64 hidden units, but the config asks for 32"),
         ('arm = "m"\narms.m.rule = "no_such_module:f"', "cannot load the rule no_such_module:f"),
         ('arm = "m"\narms.m.rule = "json:no_such_function"', "has no function 'no_such_function'"),

@@ -10,6 +10,7 @@ import pytest
 
 from fleetgate.errors import InputError, RunFailedError
 from fleetgate.federation.config_file import load_config
+from fleetgate.federation.operation import OperationSettings
 from fleetgate.federation.pool import WorkerPool
 from fleetgate.federation.worker import report_steps
 from process_support import all_gone
@@ -42,8 +43,23 @@ def test_errors_and_step_counts_come_back():
 
 @pytest.mark.parametrize(("memory_mb", "workers_used"), [(1, 3), (1000, 1)])
 def test_a_worker_that_has_grown_is_recycled(memory_mb, workers_used):
-    with WorkerPool(1, memory_mb) as pool:
+    with WorkerPool(1, OperationSettings(worker_memory_mb=memory_mb)) as pool:
         assert len({pool.submit(os.getpid).result() for _ in range(3)}) == workers_used
+
+
+def test_a_listener_that_raises_does_not_shift_later_results():
+    with WorkerPool(1) as pool:
+        with pytest.raises(ZeroDivisionError):
+            pool.submit(report_steps, 7, on_steps=lambda steps: steps / 0).result()
+        assert [pool.submit(abs, -n).result() for n in (1, 2)] == [1, 2]
+
+
+def test_a_stalled_worker_is_replaced():
+    with WorkerPool(1, OperationSettings(worker_deadline=3.0)) as pool:
+        stalled = pool.submit(os.getpid).result()
+        os.kill(stalled, signal.SIGSTOP)
+        assert pool.submit(len, bytes(10**7)).result() == 10**7
+        assert not psutil.pid_exists(stalled)
 
 
 def test_closing_ends_a_busy_worker():

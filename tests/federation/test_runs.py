@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from federation_support import JUMP, create, jump_config, play, without_timing
 from fleetgate.errors import InputError, RunFailedError
 from fleetgate.federation.arms import ARMS
 from fleetgate.federation.config_file import load_config
+from fleetgate.federation.definition import check_resumable
 from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.seeds import check_seeds_used
 from fleetgate.federation.summary import summarise_run
@@ -50,15 +53,16 @@ def broken_off(folder, pool, config=CONFIG, rule_folders=()):
 
 def test_a_federation_learns_the_known_answer_through_whole_rounds(tmp_path, pool):
     config = jump_config(
-        *("arm=E5", "hidden=32", "rounds=10", "iterations=4", "ppo.rollout_steps=768", "ppo.minibatch=192", "ppo.epochs=4"),
-        *("ppo.learning_rate=3e-3", "acceptance.n_eval=600", "acceptance.eps_c=0.3", "finetune.gradient_steps=1"),
+        *("arm=E5", "hidden=16", "rounds=20", "iterations=4", "finetune.gradient_steps=1"),
+        *("ppo.rollout_steps=768", "ppo.minibatch=192", "ppo.epochs=4", "ppo.learning_rate=3e-3"),
+        *("acceptance.n_eval=300", "acceptance.eps_c=0.3"),
     )
     store = play(create(tmp_path, config), config, pool)
-    steering, throttle = published_model(store).mean_action(np.float32([0.4, 1]))
-    assert steering == pytest.approx(0.4, abs=0.1)
+    actions = published_model(store).mean_action(np.float32([[0.4, 0], [-0.4, 0], [0, 1]]))
+    assert actions[:2, 0] == pytest.approx([0.4, -0.4], abs=0.06)
     # The clients' best speeds lie between 0.85 and 0.925.
-    assert 0.8 < (throttle + 1) / 2 < 0.97
-    assert summarise_run(store)["labels"]["ACCEPT"] >= 8
+    assert 0.8 < (actions[2, 1] + 1) / 2 < 0.97
+    assert summarise_run(store)["labels"]["ACCEPT"] >= 16
 
 
 @pytest.mark.parametrize("arm", ARMS)
@@ -137,13 +141,15 @@ def test_the_check_after_a_run_notices_seeds_that_left_the_plan(tmp_path, pool, 
     plan = json.loads(store.get_document("seeds.json"))
     next(block for block in plan["blocks"] if block["role"] == role)["first_seed"] += 1
     store.put_document("seeds.json", json.dumps(plan).encode())
-    with pytest.raises(RunFailedError, match=f"differ from the plan: {role} .* used seed"):
+    with suppress(RunFailedError):
         play(store, config, pool)
+    assert store.status().state == ("completed" if role in ("train", "local-score") else "failed")
+    assert f"differ from the plan: {role} (round 0" in store.status().reason
 
 
 def test_the_seed_plan_describes_the_run(unbroken):
     plan = json.loads(unbroken.get_document("seeds.json"))
-    assert (plan["arm"], plan["generator_version"], check_seeds_used(unbroken)) == ("E6", 1, [])
+    assert (plan["arm"], plan["generator_version"], check_seeds_used(unbroken)) == ("E6", 1, ([], []))
     assert {"role", "client", "round", "scenario_sha256"} < plan["blocks"][0].keys()
 
 
@@ -163,6 +169,29 @@ def own_rule(folder, body):
     return jump_config("arm=mine", f"arms.mine.rule={module}:rule"), folder / f"{module}.py"
 
 
+def test_a_rule_is_found_again_after_its_project_has_moved(tmp_path, monkeypatch):
+    (tmp_path / "old/moving_rule").mkdir(parents=True)
+    (tmp_path / "old/moving_rule/__init__.py").write_text("from .inner import rule")
+    (tmp_path / "old/moving_rule/inner.py").write_text("def rule(clients, state): return [1, 2, 3, 4]")
+    config = jump_config("arm=mine", "arms.mine.rule=moving_rule:rule")
+    store = create(tmp_path / "run", config, [tmp_path / "old"])
+    assert b"[1, 2, 3, 4]" in store.get_document("rule_source.txt")
+    del sys.modules["moving_rule"], sys.modules["moving_rule.inner"]
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
+    assert check_resumable(store.header, config).sha256 == store.header.rule_sha256
+
+
+def test_the_resolved_config_defines_the_same_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("m.safetensors").write_bytes(CONFIG.build_task().initial_model(4).blob)
+    store = create(tmp_path / "run", jump_config("hidden=4", "initial_model=m.safetensors"))
+    Path("m.safetensors").unlink()
+    assert (
+        create(tmp_path / "again", load_config(store.folder / "resolved_config.toml")).header.run_id
+        == store.header.run_id
+    )
+
+
 def test_a_rules_source_is_part_of_the_run_and_must_not_change(tmp_path, pool):
     config, source = own_rule(tmp_path, "return [1, 2, 3, 4]")
     store = broken_off(tmp_path / "first", pool, config, [tmp_path])
@@ -179,7 +208,8 @@ def test_a_rules_source_is_part_of_the_run_and_must_not_change(tmp_path, pool):
         ("return [1, -1, 1, 1]", "none negative"),
         ("return [0, 0, 0, 0]", "not all zero"),
         ("return [1, float('nan'), 1, 1]", "finite"),
-        ("return [c['lambda_local'] for c in clients]", "KeyError"),  # a rule is shown no telemetry
+        ("return [c['lambda_local'] for c in clients]", r"KeyError.*\.py, line 2"),  # a rule is shown no telemetry
+        ("raise SystemExit(0)", "SystemExit"),
         ("state['seen'] = {1}; return [1, 1, 1, 1]", "cannot be saved as JSON"),
     ],
 )

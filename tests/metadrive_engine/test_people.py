@@ -129,7 +129,7 @@ def drive_at(speed, careful):
     return driver
 
 
-def test_a_careful_driver_avoids_everyone():
+def test_a_careful_driver_arrives_without_hitting_anyone():
     patient = CROWDED.model_copy(update={"horizon": 2000})
     for number in range(5):
         episode = start(number, settings=patient, geometry=0.5, vru=1)

@@ -7,10 +7,13 @@ import pytest
 from fleetgate.scenarios import design
 from fleetgate.scenarios.difficulty import components, difficulty
 from fleetgate.scenarios.knobs import KnobEnds, Knobs
+from fleetgate.scenarios.levels import SuiteLevels
+
+LEVELS = SuiteLevels()
 
 
 def columns(clients):
-    levels = np.array([design.train_scenario(run).knobs for run in design.design_runs(clients)])
+    levels = np.array([design.train_scenario(run, LEVELS).knobs for run in design.design_runs(clients)])
     return dict(zip("ABCDEF", np.where(levels > 0.5, 1, -1).T, strict=True))
 
 
@@ -21,7 +24,7 @@ def words_equal_to_one(factors):
 
 def test_sixteen_clients_have_the_defining_relation():
     assert words_equal_to_one(columns(16)) == {"ABCE", "BCDF", "ADEF"}
-    assert len({design.train_scenario(run).knobs for run in range(16)}) == 16
+    assert len({design.train_scenario(run, LEVELS).knobs for run in range(16)}) == 16
 
 
 def test_the_alias_chains():
@@ -43,9 +46,9 @@ def test_every_knob_is_low_as_often_as_high(clients):
 
 
 def test_low_is_an_eighth_but_shocks_are_off():
-    assert design.train_scenario(0).knobs == (1 / 8, 1 / 8, 0, 1 / 8, 1 / 8, 1 / 8)
-    assert design.train_scenario(15).knobs == (7 / 8,) * 6
-    assert design.train_scenario(3).name == "train/03"
+    assert design.train_scenario(0, LEVELS).knobs == (1 / 8, 1 / 8, 0, 1 / 8, 1 / 8, 1 / 8)
+    assert design.train_scenario(15, LEVELS).knobs == (7 / 8,) * 6
+    assert design.train_scenario(3, LEVELS).name == "train/03"
 
 
 def test_difficulty_by_hand():

@@ -9,11 +9,12 @@ import pytest
 from fleetgate.errors import InputError
 from fleetgate.scenarios.difficulty import components, difficulty
 from fleetgate.scenarios.knobs import KnobEnds, Shift, definition_sha256
+from fleetgate.scenarios.levels import SuiteLevels
 from fleetgate.scenarios.manifest import scenario_manifest
 from fleetgate.scenarios.pool import Pool
 from fleetgate.scenarios.suites import SUITE_ROLES, suites
 
-SUITES = suites(KnobEnds())
+SUITES = suites(KnobEnds(), SuiteLevels())
 PICKED = ["fit", "validation", "accept", "distill", "h3", "h3-dev"]
 GRID = list(itertools.product([Fraction(k, 8) for k in range(9)], repeat=4))
 
@@ -118,6 +119,12 @@ def test_ood_levels(level, times, signs, friction, noise, density):
     assert KnobEnds().density(c.knobs.traffic) == pytest.approx(density or 0.085)
 
 
+def test_the_levels_are_settings():
+    moved = suites(KnobEnds(), SuiteLevels(train_high=0.5, mild_friction=0.8))
+    assert moved["train"][15].knobs == (0.5,) * 6
+    assert (moved["mild"][2].knobs.bias, moved["mild"][2].shift.friction) == (0.625, 0.8)
+
+
 def test_ood_difficulty_is_not_clipped():
     assert difficulty(SUITES["extreme"][2].knobs) > 1
 
@@ -133,7 +140,7 @@ def test_the_hash_is_of_canonical_json():
 
 
 def test_the_manifest_records_each_pick_with_its_hash_and_distance():
-    manifest = json.loads(json.dumps(scenario_manifest(KnobEnds(), SUITES["train"][:2])))
+    manifest = json.loads(json.dumps(scenario_manifest(KnobEnds(), SuiteLevels(), SUITES["train"][:2])))
     assert [client["name"] for client in manifest["clients"]] == ["train/00", "train/01"]
     for entry, scenario in zip(manifest["suites"]["validation"], SUITES["validation"], strict=True):
         assert entry["sha256"] == tie_break(phi(scenario))

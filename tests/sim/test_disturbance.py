@@ -55,8 +55,12 @@ def test_the_extreme_level_balances_signs_and_rho_at_constant_rms():
     mixed = Shift(mixed_structure=True)
     drawn = Counter(structure(DrivingScenario("", Knobs(0, 0, 0, 0, 0, 0), mixed), ENDS, seed) for seed in range(5, 37))
     assert drawn == {((a, b), rho): 2 for a in (-1, 1) for b in (-1, 1) for rho in (0.9, 0.75, 0.5, 0.25)}
-    noise = series(160, mixed, ou=1)[..., 0].reshape(10, 4, -1)
-    assert noise.std(axis=(0, 2)) == pytest.approx([0.06] * 4, rel=0.04)
+    assert (
+        len({structure(DrivingScenario("", Knobs(0, 0, 0, 0, 0, 0), mixed), ENDS, seed)[1] for seed in range(4)}) == 4
+    )
+    noise = series(160, mixed, ou=1)[..., 0]
+    by_rho = np.array([noise[[seed for seed in range(160) if (seed + seed // 4) % 4 == k]] for k in range(4)])
+    assert by_rho.std(axis=(1, 2)) == pytest.approx([0.06] * 4, rel=0.04)
 
 
 def test_observation_noise_has_its_size_and_is_keyed_by_step():

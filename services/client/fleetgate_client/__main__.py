@@ -13,7 +13,7 @@ def serve(arguments: argparse.Namespace) -> None:
     aggregator = RemoteAggregator(connect(arguments.aggregator), arguments.patience)
     config = aggregator.join(arguments.ids)
     memory = ClientMemory(arguments.state, accept_reset=arguments.accept_multiplier_reset)
-    with WorkerPool(arguments.workers, config.operation.worker_memory_mb) as pool:
+    with WorkerPool(arguments.workers, config.operation) as pool:
         Site(config, arguments.ids, aggregator, pool, memory, telemetry=not arguments.no_telemetry).serve()
 
 

@@ -63,9 +63,9 @@ class AcceptanceSettings(Settings):
 
     n_eval: int = key(48, "Episodes for each candidate; a multiple of 6", ge=6, le=600_000, multiple_of=6)
     confidence: float = key(0.9, "One-sided confidence of the paired t bounds", ge=0.5, lt=1)
-    reward_margin: float = key(0.05, "eps_r, as a share of R_scale", ge=0)
+    reward_margin: float = key(0.05, "eps_r, as a share of R_scale", ge=0, le=1e6)
     eps_c: float = chosen(0.05, "Margin on C_ind", ge=0, le=1)
-    hard_factor: float = key(1.5, "Margin on the hard layer, as a multiple of eps_c", ge=0)
-    r_scale: Annotated[float, Field(gt=0)] | Literal["auto"] = chosen(
+    hard_factor: float = key(1.5, "Margin on the hard layer, as a multiple of eps_c", ge=0, le=1e6)
+    r_scale: Annotated[float, Field(gt=0, le=1e12)] | Literal["auto"] = chosen(
         "auto", 'R_scale; "auto" is theta_0\'s mean absolute return in the first fit'
     )

@@ -64,6 +64,7 @@ def evaluate(
     from fleetgate.federation.evaluator import PoolEvaluator
     from fleetgate.federation.pool import WorkerPool
     from fleetgate.federation.report_card import report_card
+    from fleetgate.scenarios.streams import MAX_ROUNDS
     from fleetgate.sim.task import Suite
 
     flags = [f"engine={engine}", f"seed={seed}", f"namespace={namespace}"]
@@ -72,10 +73,12 @@ def evaluate(
     suites = task.suites() | {"clients": Suite("validation", task.clients())}
     if suite not in suites:
         raise unknown("suite", suite, suites)
-    keys = suites[suite].episodes(config.streams, 0, episodes)
+    # On the streams that rounds use, take a round that no run reaches: those episodes are fresh.
+    spare_round = MAX_ROUNDS - 1 if suites[suite].role in ("fit", "accept", "ft") else 0
+    keys = suites[suite].episodes(config.streams, spare_round, episodes)
 
     with (
-        WorkerPool(worker_count(workers), config.operation.worker_memory_mb) as pool,
+        WorkerPool(worker_count(workers), config.operation) as pool,
         Tally(sys.stderr, "episode", len(keys)) as tally,
     ):
         results = PoolEvaluator(config, pool).evaluate(model, keys, lambda result: tally.add(result.steps))
@@ -119,7 +122,7 @@ def warmstart(
         tally.say(f"Pass {tally.finished + 1} ({stage}): SR {rates['sr']:.2f}  C_ind {rates['c_ind']:.2f}")
         tally.add(sum(result.steps for result in results))
 
-    with WorkerPool(worker_count(workers), config.operation.worker_memory_mb) as pool, tally:
+    with WorkerPool(worker_count(workers), config.operation) as pool, tally:
         model = WarmStart(config, recipe, pool, on_pass).build()
     write_atomic(out, model.blob)
     print(f"Wrote {out}, SHA-256 {model.sha256}\nUse it with: fleetgate run --set initial_model={out}")

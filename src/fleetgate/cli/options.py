@@ -31,15 +31,13 @@ Round = Annotated[
 ]
 
 # A worker each for the clients and the evaluator.
-_BYTES_PER_WORKER = 2.5 * 2**30
+_BYTES_PER_WORKER = 2.75 * 2**30
 
 
 def worker_count(asked: int | None) -> int:
-    import psutil
+    from fleetgate.processes import available_cores, available_memory
 
-    from fleetgate.processes import available_cores
-
-    return asked or max(1, min(available_cores(), int(psutil.virtual_memory().total / _BYTES_PER_WORKER)))
+    return asked or max(1, min(available_cores(), int(available_memory() / _BYTES_PER_WORKER)))
 
 
 def open_run(run: str) -> "EmbeddedStore":

@@ -10,7 +10,7 @@ import typer
 from fleetgate.cli import text
 from fleetgate.cli.display import Display
 from fleetgate.cli.supervisor import Supervisor
-from fleetgate.errors import FleetgateError
+from fleetgate.errors import FleetgateError, StorageError
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
@@ -78,7 +78,11 @@ class Session:
             "Ctrl-C stops it, and finished rounds are kept."
         )
         now = environment()
-        if differences := changes(decode(self.store.get_document(ENVIRONMENT), ENVIRONMENT), now):
+        try:
+            differences = changes(decode(self.store.get_document(ENVIRONMENT), ENVIRONMENT), now)
+        except StorageError as error:
+            differences = [str(error)]
+        if differences:
             self.store.put_document(f"environment-from-round-{done}.json", encode(now, indent=1))
             display.say(f"Warning: {'; '.join(differences)}. The model's bytes may differ from an unbroken run's.")
 

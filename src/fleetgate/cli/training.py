@@ -36,7 +36,12 @@ def run(
     from fleetgate.store.embedded import EmbeddedStore
 
     rule_folders = [file.parent, Path()] if file else [Path()]
-    definition = define_run(load_config(file, preset, overrides or []), rule_folders)
+    resolved = load_config(file, preset, overrides or [])
+    if resolved.device != "cpu":
+        from fleetgate.learn.networks import check_device
+
+        check_device(resolved.device)
+    definition = define_run(resolved, rule_folders)
     store = EmbeddedStore.create(out or RUNS / definition.header.run_id, *definition)
     Session(store, [], transport == Transport.GRPC, worker_count(workers), sites, False, as_json).play()
 

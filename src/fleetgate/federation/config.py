@@ -10,7 +10,7 @@ from fleetgate.aggregate.health import HealthSettings
 from fleetgate.aggregate.settings import AcceptanceSettings, CurveSettings, ScoringSettings, SgdaSettings
 from fleetgate.federation import arms
 from fleetgate.federation.arms import Arm, OwnArm
-from fleetgate.federation.pool import DEFAULT_MEMORY_MB
+from fleetgate.federation.operation import OperationSettings
 from fleetgate.learn.settings import Device, FinetuneSettings, LagrangianSettings, PpoSettings
 from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS, Namespace, Streams
 from fleetgate.settings import Settings, chosen, key
@@ -31,27 +31,17 @@ Clients = Annotated[
 ]
 
 
-class OperationSettings(Settings):
-    """How the run is operated. No result depends on these, and `resume --set` may change them."""
-
-    round_deadline: float = key(21600.0, "Seconds to wait for a round's uploads before the run fails", gt=0, le=1e8)
-    evaluator_deadline: float = key(300.0, "Seconds to wait for an evaluator that cannot be reached", gt=0, le=1e8)
-    client_failures: int = key(3, "Failed or refused tries by one client in a round that fail the run", ge=1)
-    worker_memory_mb: int = key(DEFAULT_MEMORY_MB, "A worker that has grown past this is replaced", ge=1)
-    telemetry: bool = key(True, "Whether clients send research telemetry")
-
-
 class RunConfig(Settings):
     format_version: Literal[1] = key(1, "Version of this file's format")
     arm: str = key("E6", "An arm's id or alias, or a name from [arms]")
     seed: int = key(0, "The run seed", ge=0, lt=2**53)
     clients: Clients = key(16, "K, taken from the factorial design; or [[clients]] tables of your own")
-    rounds: int = key(100, "T", ge=1, le=MAX_ROUNDS)
+    rounds: int = key(100, "T", ge=1, lt=MAX_ROUNDS)
     iterations: int = key(25, "E, the local iterations in a round", ge=1, le=100_000)
     task: Literal["driving", "jump"] = key("driving", '"driving", or "jump", a tiny task for tests')
     engine: Literal["metadrive"] = key("metadrive", "The simulator of the driving task")
     namespace: Namespace = key("main", "Whose seeds and maps: main, pilot, tuning or development")
-    initial_model: str = key(BUILTIN_MODEL, 'theta_0: a model file, or "builtin"', min_length=1)
+    initial_model: str = key(BUILTIN_MODEL, 'theta_0: a model file, or "builtin"', pattern=r"^[^\x00]+$")
     hidden: int = chosen(64, "Units in each hidden layer; theta_0 must match", ge=1, le=1024)
     device: Device = key("cpu", 'Where the evaluator takes gradients: "cpu" or "cuda"')
     ppo: PpoSettings = PpoSettings()

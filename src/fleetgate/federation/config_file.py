@@ -10,7 +10,7 @@ import tomli_w
 from fleetgate.errors import InputError, unknown
 from fleetgate.federation.config import BUILTIN_MODEL, RunConfig
 from fleetgate.federation.presets import PRESETS
-from fleetgate.files import read_text
+from fleetgate.files import read_text, user_path
 from fleetgate.settings import Settings, validated
 from fleetgate.store.records import RunHeader
 
@@ -48,7 +48,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"config {file} is not valid TOML: {error}") from None
     # A path in a file is relative to that file.
     if isinstance(model := values.get("initial_model"), str) and model not in (BUILTIN_MODEL, ""):
-        values["initial_model"] = str(file.parent / Path(model).expanduser())
+        values["initial_model"] = str(file.parent / user_path(model))
     return values
 
 

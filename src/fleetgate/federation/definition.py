@@ -13,6 +13,7 @@ from fleetgate.federation.config import BUILTIN_MODEL, PROTOCOL_VERSION, RunConf
 from fleetgate.federation.config_file import to_toml
 from fleetgate.federation.environment import environment
 from fleetgate.federation.user_rule import UserRule, load_rule
+from fleetgate.files import user_path
 from fleetgate.scenarios.streams import GENERATOR_VERSION
 from fleetgate.sim.model import Model, read_model
 from fleetgate.sim.task import Task
@@ -39,7 +40,7 @@ def check_model_fits(model: Model, task: Task, source: str) -> None:
 
 def initial_model(config: RunConfig, task: Task) -> Model:
     source = config.initial_model
-    model = task.initial_model(config.hidden) if source == BUILTIN_MODEL else read_model(Path(source).expanduser())
+    model = task.initial_model(config.hidden) if source == BUILTIN_MODEL else read_model(user_path(source))
     check_model_fits(model, task, source)
     if (hidden := len(model.parameters["actor.0.bias"])) != config.hidden:
         raise InputError(
@@ -79,7 +80,7 @@ def define_run(config: RunConfig, rule_folders: Sequence[Path] = ()) -> RunDefin
         rule_folders=folders if rule else [],
     )
     documents = {
-        "resolved_config.toml": to_toml(config).encode(),
+        "resolved_config.toml": to_toml(config.model_copy(update={"initial_model": f"blobs/{model.sha256}"})).encode(),
         ENVIRONMENT: encode(environment(), indent=1),
         "scenario_manifest.json": encode({"task": task.name, **task.manifest()}, indent=1),
         seeds.DOCUMENT: encode(seeds.seed_plan(config, task)),
@@ -96,7 +97,7 @@ def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:
             f"the run draws episodes with generator {header.generator_version}, and this Fleetgate has "
             f"{GENERATOR_VERSION}; resume it with the release that started it"
         )
-    rule = _user_rule(config, header.rule_folders)
+    rule = _user_rule(config, [*header.rule_folders, str(Path.cwd())])  # the project may have moved
     if rule and rule.sha256 != header.rule_sha256:
         raise InputError(
             f"the source of the rule {rule.name} has changed since the run began; "

@@ -8,10 +8,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 import fleetgate
-from fleetgate.processes import available_cores
+from fleetgate.processes import available_cores, available_memory
 
 _PACKAGES = ("metadrive-simulator", "panda3d", "numpy", "scipy", "torch", "safetensors", "grpcio", "protobuf")
 
@@ -47,7 +45,7 @@ def environment() -> dict[str, Any]:
         "cpu": _cpu(),
         "cores": available_cores(),
         "threads_per_worker": 1,
-        "memory_bytes": psutil.virtual_memory().total,
+        "memory_bytes": available_memory(),
         "gpu": _output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"),
         "commit": _commit(),
         "versions": versions | {name: metadata.version(name) for name in _PACKAGES},

@@ -26,5 +26,5 @@ def hosting_clients(inbox: Inbox, pool: WorkerPool, memory: ClientMemory) -> Ite
 
 def run_in_process(store: RunStore, config: RunConfig, memory: ClientMemory, workers: int) -> None:
     inbox = Inbox(store.header.run_id, config)
-    with WorkerPool(workers, config.operation.worker_memory_mb) as pool, hosting_clients(inbox, pool, memory):
+    with WorkerPool(workers, config.operation) as pool, hosting_clients(inbox, pool, memory):
         run_to_end(store, config, inbox, PoolEvaluator(config, pool))

@@ -16,6 +16,7 @@ class ClientResult(NamedTuple):
     upload: Upload
     multiplier: float | None
     telemetry: dict[str, float]
+    description: dict[str, float] | None = None  # of the scenario, if asked for: it may take every map to work out
 
 
 def train_and_score(
@@ -55,14 +56,16 @@ def train_and_score(
         "score_first_seed": results[0].seed,
         "score_last_seed": results[-1].seed,
     }
-    if describe:
-        telemetry |= task.describe(EpisodeKey(scenario.name, seeds[0]))
-    return ClientResult(upload, trained.multiplier, telemetry)
+    description = task.describe(EpisodeKey(scenario.name, seeds[0])) if describe else None
+    return ClientResult(upload, trained.multiplier, telemetry, description)
 
 
 def evaluate(config: RunConfig, model: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
-    task = config.build_task()
-    return [run_episode(task, model, key, config.penalty) for key in episodes]
+    task, results = config.build_task(), []
+    for key in episodes:
+        results.append(run_episode(task, model, key, config.penalty))
+        report_steps(0)  # a sign of life
+    return results
 
 
 def sample(config: RunConfig, model: Model, episode: EpisodeKey) -> tuple[Segment, EpisodeResult]:

@@ -13,9 +13,9 @@ import psutil
 
 from fleetgate import processes
 from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation.operation import OperationSettings
 
 T = TypeVar("T")
-DEFAULT_MEMORY_MB = 1500
 _TRIES = 3
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,30 @@ class _Job(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     on_steps: Callable[[int], None] | None
+
+
+class _Watchdog:
+    """Acts unless it is fed, or stopped, within each deadline."""
+
+    def __init__(self, deadline: float, act: Callable[[], None]) -> None:
+        self.fired = self._stopped = False
+        self._fed = threading.Event()
+        threading.Thread(target=self._watch, args=(deadline, act), daemon=True).start()
+
+    def feed(self) -> None:
+        self._fed.set()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self.feed()
+
+    def _watch(self, deadline: float, act: Callable[[], None]) -> None:
+        while not self._stopped:
+            if not self._fed.wait(deadline):
+                self.fired = True
+                act()
+                break
+            self._fed.clear()
 
 
 class _Worker:
@@ -38,15 +62,23 @@ class _Worker:
             )
         self._connection = Connection(ours.detach())
 
-    def run(self, job: _Job) -> tuple[str, Any]:
-        """("result", value), ("error", exception), or ("died", None)."""
+    def run(self, job: _Job, deadline: float) -> tuple[str, Any]:
+        """("result", value), ("error", exception), or ("lost", what became of the worker)."""
+        watchdog = _Watchdog(deadline, self.process.kill)
         try:
             self._connection.send((job.function, job.arguments))
             while (message := self._connection.recv())[0] == "steps":
-                if job.on_steps:
+                if job.on_steps and message[1]:
                     job.on_steps(message[1])
+                watchdog.feed()
         except (EOFError, OSError):
-            return "died", None
+            self.process.kill()
+            stalled = f"made no progress for {deadline:g} s (operation.worker_deadline)"
+            return "lost", stalled if watchdog.fired else processes.describe_exit(self.process.wait())
+        except Exception as error:
+            return "error", error
+        finally:
+            watchdog.stop()
         return message[0], message[1]
 
     def memory_mb(self) -> float:
@@ -61,12 +93,12 @@ class _Worker:
 
 
 class WorkerPool:
-    """Workers start on demand. One that has grown past `memory_mb` is replaced between jobs."""
+    """Workers start on demand. One that stalls, or has grown too large, is replaced."""
 
-    def __init__(self, workers: int, memory_mb: int = DEFAULT_MEMORY_MB) -> None:
+    def __init__(self, workers: int, limits: OperationSettings | None = None) -> None:
         if workers < 1:
             raise InputError(f"a pool needs at least one worker, not {workers}")
-        self.memory_mb = memory_mb
+        self.limits = limits or OperationSettings()
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._workers: dict[int, _Worker] = {}
         self._lock = threading.Lock()
@@ -116,18 +148,17 @@ class WorkerPool:
                 if self._closed:
                     raise RunFailedError("the worker pool was closed")
                 worker = self._workers[slot] = self._workers.get(slot) or _Worker()
-            kind, value = worker.run(job)
-            # After an error the simulator's state is unknown.
-            if kind != "result" or worker.memory_mb() > self.memory_mb:
+            kind, value = worker.run(job, self.limits.worker_deadline)
+            # After an error the simulator's state is unknown, and a reply may lie unread.
+            if kind != "result" or worker.memory_mb() > self.limits.worker_memory_mb:
                 self._retire(slot)
             if kind == "error":
                 raise value
             if kind == "result":
                 return value
-            fate = processes.describe_exit(worker.process.returncode)
             if not self._closed:
-                log.warning("a simulator worker %s", fate)
-        raise RunFailedError(f"a simulator worker {fate}, on each of {_TRIES} tries at one job; is memory short?")
+                log.warning("a simulator worker %s", value)
+        raise RunFailedError(f"a simulator worker {value}, on each of {_TRIES} tries at one job")
 
     def _retire(self, slot: int) -> None:
         with self._lock:

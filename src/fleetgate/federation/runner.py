@@ -27,8 +27,9 @@ def run_to_end(store: RunStore, config: RunConfig, fleet: Fleet, evaluator: Eval
         lease.set_status(Status("running"))
         try:
             _play_rounds(store, lease, config, fleet, evaluator)
-            if problems := check_seeds_used(store):
-                raise RunFailedError(f"the seeds used differ from the plan: {'; '.join(problems[:3])}")
+            seeds = check_seeds_used(store)
+            if seeds.server:
+                raise RunFailedError(f"the seeds used differ from the plan: {'; '.join(seeds.server[:3])}")
         except DivergedError as error:
             lease.set_status(Status("diverged", str(error)))
         except Exception as error:
@@ -37,7 +38,9 @@ def run_to_end(store: RunStore, config: RunConfig, fleet: Fleet, evaluator: Eval
                 lease.set_status(Status("failed", str(error) if isinstance(error, FleetgateError) else repr(error)))
             raise
         else:
-            lease.set_status(Status("completed"))
+            # Telemetry decides nothing, so this is a remark and no failure.
+            remark = f"clients report seeds that differ from the plan: {'; '.join(seeds.clients[:3])}"
+            lease.set_status(Status("completed", remark if seeds.clients else None))
 
 
 def _play_rounds(store: RunStore, lease: Lease, config: RunConfig, fleet: Fleet, evaluator: Evaluator) -> None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetgate.federation.config import RunConfig
 from fleetgate.scenarios.seed_plan import SeedBlock, check_plan, departures
@@ -61,12 +61,18 @@ def _client_departures(block: SeedBlock, client: Row) -> list[str]:
     return departures(block, range(int(first), int(last) + 1))
 
 
-def check_seeds_used(store: RunStore) -> list[str]:
+class SeedCheck(NamedTuple):
     """Each way in which the finished rounds left the plan, in words."""
+
+    server: list[str]
+    clients: list[str]  # by their own telemetry
+
+
+def check_seeds_used(store: RunStore) -> SeedCheck:
     planned = defaultdict(list)
     for fields in decode(store.get_document(DOCUMENT), DOCUMENT)["blocks"]:
         planned[fields["round"]].append(SeedBlock(**fields))
-    problems = []
+    check = SeedCheck([], [])
     for record in store.rounds():
         used = defaultdict(list)
         for episode in server_episodes(store, record):
@@ -74,9 +80,11 @@ def check_seeds_used(store: RunStore) -> list[str]:
             used[purpose, episode["scenario"]].append(episode["seed"])
         for block in planned[record.round]:
             if block.client is not None:
-                problems += _client_departures(block, record.clients[block.client])
+                check.clients.extend(_client_departures(block, record.clients[block.client]))
                 continue
             for purpose in _SERVER_PURPOSES[block.role]:
-                problems += departures(block, used.pop((purpose, block.scenario), []))
-        problems += [f"round {record.round} ran unplanned {purpose} episodes on {name}" for purpose, name in used]
-    return problems
+                check.server.extend(departures(block, used.pop((purpose, block.scenario), [])))
+        check.server.extend(
+            f"round {record.round} ran unplanned {purpose} episodes on {name}" for purpose, name in used
+        )
+    return check

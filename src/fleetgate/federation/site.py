@@ -28,6 +28,7 @@ class Site:
     memory: ClientMemory
     telemetry: bool = True
     _busy: set[Assignment] = field(default_factory=set)
+    _described: dict[int, dict[str, float]] = field(default_factory=dict)
 
     def serve(self) -> None:
         """Work until the aggregator says that the run has ended."""
@@ -79,25 +80,27 @@ class Site:
         talks = self.telemetry and self.config.operation.telemetry
         steps_so_far = 0
 
+        def tell(values: dict[str, float]) -> None:
+            if talks:
+                with suppress(FleetgateError):  # lost telemetry must not cost a round's work
+                    self.aggregator.telemetry(assignment, values)
+
         def on_steps(steps: int) -> None:
             nonlocal steps_so_far
             steps_so_far += steps
-            self.aggregator.telemetry(assignment, {"train_steps": steps_so_far})
+            tell({"train_steps": steps_so_far})
 
+        client = assignment.client_id
+        describe = talks and client not in self._described
         job = self.pool.submit(
-            jobs.train_and_score,
-            self.config,
-            assignment,
-            model,
-            multiplier,
-            talks,
-            on_steps=on_steps if talks else None,
+            jobs.train_and_score, self.config, assignment, model, multiplier, describe, on_steps=on_steps
         )
         result = job.result()
+        if result.description is not None:
+            self._described[client] = result.description
         # Before the upload, since the next round may begin the moment that it arrives.
         if result.multiplier is not None:
             self.memory.keep(assignment, result.multiplier)
-        if talks:
-            self.aggregator.telemetry(assignment, result.telemetry)
+        tell(result.telemetry | self._described.get(client, {}))
         self.aggregator.upload(result.upload)
         log.info("client %d uploaded round %d", assignment.client_id, assignment.round)

@@ -3,8 +3,10 @@
 import copy
 import hashlib
 import importlib
+import inspect
 import json
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -20,7 +22,7 @@ from fleetgate.store.records import Row
 class UserRule(NamedTuple):
     name: str
     function: Callable[[list[Row], dict[str, Any]], Sequence[float]]
-    source: bytes  # of its module
+    source: bytes  # of the module that it is named by, then of the one that defines it if that is another
 
     @property
     def sha256(self) -> str:
@@ -33,8 +35,11 @@ class UserRule(NamedTuple):
             # Standard output may be carrying JSON.
             with redirect_stdout(sys.stderr):
                 weights = np.asarray(self.function(copy.deepcopy(clients), state), dtype=np.float64)
-        except Exception as error:
-            raise RunFailedError(f"the rule {self.name} failed: {error!r}") from error
+        except (Exception, SystemExit) as error:
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            raise RunFailedError(
+                f"the rule {self.name} failed: {error!r} in {where.filename}, line {where.lineno}"
+            ) from error
         if weights.shape != (len(clients),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
             raise RunFailedError(
                 f"the rule {self.name} must return {len(clients)} finite weights, none negative and not all zero; "
@@ -57,9 +62,9 @@ def load_rule(name: str, folders: Sequence[str]) -> UserRule:
     try:
         with redirect_stdout(sys.stderr):
             module = importlib.import_module(module_name)
-        source = Path(module.__file__ or "").read_bytes()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"cannot load the rule {name} (looked in {', '.join(folders)}): {error!r}") from None
     if not callable(function := getattr(module, function_name, None)):
-        raise InputError(f"cannot load the rule {name}: {module.__file__} has no function {function_name!r}")
-    return UserRule(name, function, source)
+        raise InputError(f"cannot load the rule {name}: {module_name} has no function {function_name!r}")
+    files = dict.fromkeys(getattr(part, "__file__", None) for part in (module, inspect.getmodule(function)))
+    return UserRule(name, function, b"".join(Path(file).read_bytes() for file in files if file))

@@ -12,6 +12,11 @@ from fleetgate.scenarios import draws
 from fleetgate.sim.model import LAYERS, Model
 
 
+def check_device(device: Device) -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        raise InputError('device is "cuda", but PyTorch finds no CUDA device here')
+
+
 class Mlp(nn.ModuleList):
     def __init__(self, model: Model, name: str) -> None:
         shapes = [model.parameters[f"{name}.{layer}.weight"].shape for layer in range(LAYERS)]
@@ -29,8 +34,7 @@ class Mlp(nn.ModuleList):
 class Networks(nn.Module):
     def __init__(self, model: Model, device: Device = "cpu") -> None:
         super().__init__()
-        if device == "cuda" and not torch.cuda.is_available():
-            raise InputError('device is "cuda", but PyTorch finds no CUDA device here')
+        check_device(device)
         self._template = model
         self.actor = Mlp(model, "actor")
         self.reward_critic = Mlp(model, "reward_critic")

@@ -73,7 +73,7 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
             raise InputError("the call names no episodes")
         model = decode_model(bytes(blob), "in the call")
         check_model_fits(model, config.build_task(), "in the call")
-        self._pool.memory_mb = config.operation.worker_memory_mb
+        self._pool.limits = config.operation
         return _Job(PoolEvaluator(config, self._pool), model, episodes)
 
 

@@ -1,8 +1,8 @@
 """The clients' scenarios: a 2^(6-2) resolution IV design, and its fractions."""
 
 from fleetgate.scenarios.knobs import DrivingScenario, Knobs
+from fleetgate.scenarios.levels import SuiteLevels
 
-LOW, HIGH = 1 / 8, 7 / 8
 RUNS = 16
 # Each run beside its mirror image, so that any even prefix has every knob low as often as high.
 _MIRRORED_ORDER = (0, 15, 3, 12, 5, 10, 6, 9, 1, 14, 2, 13, 4, 11, 7, 8)
@@ -14,10 +14,9 @@ def signs(run: int) -> tuple[int, int, int, int, int, int]:
     return a, b, c, d, a * b * c, b * c * d
 
 
-def train_scenario(run: int) -> DrivingScenario:
-    knobs = Knobs(*(HIGH if sign > 0 else LOW for sign in signs(run)))
-    if knobs.shock == LOW:
-        knobs = knobs._replace(shock=0.0)
+def train_scenario(run: int, levels: SuiteLevels) -> DrivingScenario:
+    lows = Knobs(*[levels.train_low] * 6)._replace(shock=0.0)
+    knobs = Knobs(*(levels.train_high if sign > 0 else low for sign, low in zip(signs(run), lows, strict=True)))
     return DrivingScenario(f"train/{run:02d}", knobs)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fleetgate.scenarios.difficulty import components, difficulty
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds, definition_sha256
+from fleetgate.scenarios.levels import SuiteLevels
 from fleetgate.scenarios.pool import Pick
 from fleetgate.scenarios.suites import suite_picks, suites
 
@@ -21,13 +22,13 @@ def _entry(scenario: DrivingScenario, pick: Pick | None) -> dict[str, Any]:
     }
 
 
-def scenario_manifest(ends: KnobEnds, clients: Sequence[DrivingScenario]) -> dict[str, Any]:
-    picks = suite_picks(ends)
+def scenario_manifest(ends: KnobEnds, levels: SuiteLevels, clients: Sequence[DrivingScenario]) -> dict[str, Any]:
+    picks = suite_picks(ends, levels)
     return {
         "knob_ends": ends.model_dump(),
         "clients": [_entry(scenario, None) for scenario in clients],
         "suites": {
             name: [_entry(s, picks[name][i] if name in picks else None) for i, s in enumerate(suite)]
-            for name, suite in suites(ends).items()
+            for name, suite in suites(ends, levels).items()
         },
     }

@@ -1,58 +1,49 @@
 """The out-of-distribution test: four levels of three scenarios, and five single-axis probes."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
-from fleetgate.scenarios.design import HIGH
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds, Knobs, Shift
+from fleetgate.scenarios.levels import SuiteLevels
 
-BASE = Knobs(bias=HIGH, ou=HIGH, shock=HIGH, traffic=0.5, geometry=0.5, vru=0.5)
-
-
-class Level(NamedTuple):
-    actuator: float  # times Train high
-    structure: Shift
-    friction: float
-    observation_noise: float
-    density: float | None  # where given, scenario C also has this traffic and a bottleneck
-
-
-LEVELS = {
-    "mild": Level(1.25, Shift(), 0.9, 0.01, None),
-    "moderate": Level(1.5, Shift(bias_signs=(-1, 1)), 0.75, 0.02, None),
-    "severe": Level(2.0, Shift(bias_signs=(-1, -1)), 0.6, 0.05, 0.2),
-    "extreme": Level(2.5, Shift(mixed_structure=True), 0.45, 0.1, 0.25),
+# Each level's bias signs and noise structure, which are the method's.
+STRUCTURES = {
+    "mild": Shift(),
+    "moderate": Shift(bias_signs=(-1, 1)),
+    "severe": Shift(bias_signs=(-1, -1)),
+    "extreme": Shift(mixed_structure=True),
 }
 
 
-def _stronger(times: float) -> Knobs:
-    return BASE._replace(bias=HIGH * times, ou=HIGH * times, shock=HIGH * times)
+def _base(levels: SuiteLevels, times: float = 1.0) -> Knobs:
+    actuator = levels.train_high * times
+    return Knobs(bias=actuator, ou=actuator, shock=actuator, traffic=0.5, geometry=0.5, vru=0.5)
 
 
-def level_scenarios(name: str, ends: KnobEnds) -> list[DrivingScenario]:
+def level_scenarios(name: str, ends: KnobEnds, levels: SuiteLevels) -> list[DrivingScenario]:
     """A changes the actuator only, B friction and observation noise only, and C all of them."""
-    level = LEVELS[name]
-    actuator = _stronger(level.actuator)
-    surroundings = Shift(friction=level.friction, observation_noise=level.observation_noise)
-    both = replace(level.structure, friction=level.friction, observation_noise=level.observation_noise)
-    combined = DrivingScenario(f"{name}/C", actuator, both)
-    if level.density is not None:
-        busy = actuator._replace(traffic=ends.traffic_level(level.density))
-        combined = DrivingScenario(combined.name, busy, replace(both, bottleneck=True))
+    times, friction, noise = (getattr(levels, f"{name}_{size}") for size in ("actuator", "friction", "noise"))
+    actuator = _base(levels, times)
+    combined = DrivingScenario(
+        f"{name}/C", actuator, replace(STRUCTURES[name], friction=friction, observation_noise=noise)
+    )
+    # From Severe on, C also has new traffic and geometry.
+    if (density := getattr(levels, f"{name}_density", None)) is not None:
+        busy = actuator._replace(traffic=ends.traffic_level(density))
+        combined = DrivingScenario(combined.name, busy, replace(combined.shift, bottleneck=True))
     return [
-        DrivingScenario(f"{name}/A", actuator, level.structure),
-        DrivingScenario(f"{name}/B", BASE, surroundings),
+        DrivingScenario(f"{name}/A", actuator, STRUCTURES[name]),
+        DrivingScenario(f"{name}/B", _base(levels), Shift(friction=friction, observation_noise=noise)),
         combined,
     ]
 
 
-def probes() -> list[DrivingScenario]:
+def probes(levels: SuiteLevels) -> list[DrivingScenario]:
     """The base scenario with one thing changed, to its Severe value."""
-    severe = LEVELS["severe"]
+    base, stronger = _base(levels), _base(levels, levels.severe_actuator)
     return [
-        DrivingScenario("probes/actuator", _stronger(severe.actuator)),
-        DrivingScenario("probes/bias", BASE, severe.structure),
-        DrivingScenario("probes/shock", BASE._replace(shock=HIGH * severe.actuator)),
-        DrivingScenario("probes/friction", BASE, Shift(friction=severe.friction)),
-        DrivingScenario("probes/noise", BASE, Shift(observation_noise=severe.observation_noise)),
+        DrivingScenario("probes/actuator", stronger),
+        DrivingScenario("probes/bias", base, STRUCTURES["severe"]),
+        DrivingScenario("probes/shock", base._replace(shock=stronger.shock)),
+        DrivingScenario("probes/friction", base, Shift(friction=levels.severe_friction)),
+        DrivingScenario("probes/noise", base, Shift(observation_noise=levels.severe_noise)),
     ]

@@ -10,6 +10,7 @@ import numpy as np
 from fleetgate.scenarios import design, ood
 from fleetgate.scenarios.difficulty import components
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds
+from fleetgate.scenarios.levels import SuiteLevels
 from fleetgate.scenarios.pool import UNIT, Pick, Point, Pool, grid_knobs
 from fleetgate.scenarios.streams import Role
 
@@ -29,7 +30,7 @@ SUITE_ROLES: dict[str, Role] = {
     "distill": "distill",
     "h3": "h3",
     "h3-dev": "sds-dev",
-    **dict.fromkeys([*ood.LEVELS, "probes"], "ood-test"),
+    **dict.fromkeys([*ood.STRUCTURES, "probes"], "ood-test"),
 }
 
 
@@ -69,22 +70,22 @@ def _spread(pool: Pool) -> list[Pick]:
     return picks
 
 
-def _reserved_suites(ends: KnobEnds) -> dict[str, list[DrivingScenario]]:
-    train = [design.train_scenario(run) for run in range(design.RUNS)]
+def _reserved_suites(ends: KnobEnds, levels: SuiteLevels) -> dict[str, list[DrivingScenario]]:
+    train = [design.train_scenario(run, levels) for run in range(design.RUNS)]
     one_high = [grid_knobs([1 if i == high else 0.5 for i in range(4)]) for high in range(4)]
     return {
         "train": train,
         "id": train,
         "sds-dev": [DrivingScenario(f"sds-dev/{i:02d}", knobs) for i, knobs in enumerate(one_high)],
-        **{level: ood.level_scenarios(level, ends) for level in ood.LEVELS},
-        "probes": ood.probes(),
+        **{level: ood.level_scenarios(level, ends, levels) for level in ood.STRUCTURES},
+        "probes": ood.probes(levels),
     }
 
 
 @cache
-def suite_picks(ends: KnobEnds) -> dict[str, list[Pick]]:
+def suite_picks(ends: KnobEnds, levels: SuiteLevels) -> dict[str, list[Pick]]:
     """The suites that come from the pool. The order matters, since each pick leaves the pool."""
-    pool = Pool(components(s.knobs) for suite in _reserved_suites(ends).values() for s in suite)
+    pool = Pool(components(s.knobs) for suite in _reserved_suites(ends, levels).values() for s in suite)
     picks = {"fit": _fit(pool), "validation": _corners(pool), "accept": _accept(pool)}
     picks["ft"] = [picks["accept"][_MIDDLE_ACCEPT_PICK]]
     picks["distill"] = _corners(pool)
@@ -94,9 +95,9 @@ def suite_picks(ends: KnobEnds) -> dict[str, list[Pick]]:
 
 
 @cache
-def suites(ends: KnobEnds) -> dict[str, list[DrivingScenario]]:
+def suites(ends: KnobEnds, levels: SuiteLevels) -> dict[str, list[DrivingScenario]]:
     picked = {
         name: [DrivingScenario(f"{name}/{i:02d}", grid_knobs(pick.phi)) for i, pick in enumerate(picks)]
-        for name, picks in suite_picks(ends).items()
+        for name, picks in suite_picks(ends, levels).items()
     }
-    return _reserved_suites(ends) | picked
+    return _reserved_suites(ends, levels) | picked

@@ -15,10 +15,10 @@ _MIXED_RHOS = (0.75, 0.5, 0.25)
 
 
 def structure(scenario: DrivingScenario, ends: KnobEnds, seed: int) -> tuple[tuple[int, int], float]:
-    """Bias signs and rho. When mixed, any 16 consecutive seeds cover every pair once."""
+    """Bias signs and rho. When mixed, a stream covers each of the four in every 4 seeds, and each pair in 16."""
     if not scenario.shift.mixed_structure:
         return scenario.shift.bias_signs, ends.ou_rho
-    return _MIXED_SIGNS[seed % 4], (ends.ou_rho, *_MIXED_RHOS)[seed // 4 % 4]
+    return _MIXED_SIGNS[seed % 4], (ends.ou_rho, *_MIXED_RHOS)[(seed + seed // 4) % 4]
 
 
 def unit_ou(seed: int, steps: int, rho: float) -> Series:

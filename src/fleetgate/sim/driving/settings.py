@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from fleetgate.scenarios.knobs import KnobEnds, Knobs
+from fleetgate.scenarios.levels import SuiteLevels
 from fleetgate.scenarios.maps import MAX_MAPS_PER_STRATUM
 from fleetgate.settings import Settings, chosen, key
 
@@ -22,6 +23,7 @@ class DrivingSettings(Settings):
         32, "Maps in a role's bank for each number of complex blocks", ge=1, le=MAX_MAPS_PER_STRATUM
     )
     knobs: KnobEnds = KnobEnds()
+    levels: SuiteLevels = SuiteLevels()
 
 
 class KnobLevels(Settings):

@@ -34,8 +34,8 @@ class DrivingTask(Task):
     observation_size = observation.SIZE
     action_size = 2
     has_violations = True
-    typical_episode_steps = 350
-    typical_steps_per_second = 350.0
+    typical_episode_steps = 400
+    typical_steps_per_second = 320.0
 
     def __init__(
         self, settings: DrivingSettings, clients: int | Sequence[OwnClient] = design.RUNS, engine: str = ENGINES[0]
@@ -44,10 +44,11 @@ class DrivingTask(Task):
             raise unknown("engine", engine, ENGINES)
         self.settings, self.engine = settings, engine
         if isinstance(clients, int):
-            self._clients = [design.train_scenario(run) for run in design.design_runs(clients)]
+            self._clients = [design.train_scenario(run, settings.levels) for run in design.design_runs(clients)]
         else:
             self._clients = [DrivingScenario(own.name or f"own/{i:02d}", own.knobs()) for i, own in enumerate(clients)]
-        self._scenarios = {s.name: s for suite in suites(settings.knobs).values() for s in suite}
+        self._suites = suites(settings.knobs, settings.levels)
+        self._scenarios = {s.name: s for suite in self._suites.values() for s in suite}
         for scenario in self._clients:
             if self._scenarios.setdefault(scenario.name, scenario) != scenario:
                 raise InputError(f"clients: the name {scenario.name!r} already belongs to another scenario")
@@ -58,14 +59,14 @@ class DrivingTask(Task):
     def suites(self) -> dict[str, Suite]:
         return {
             name: Suite(SUITE_ROLES[name], [_as_scenario(scenario) for scenario in suite])
-            for name, suite in suites(self.settings.knobs).items()
+            for name, suite in self._suites.items()
         }
 
     def initial_model(self, hidden: int) -> Model:
         return read_model(THETA_0)
 
     def manifest(self) -> dict[str, Any]:
-        return scenario_manifest(self.settings.knobs, self._clients)
+        return scenario_manifest(self.settings.knobs, self.settings.levels, self._clients)
 
     def scenario(self, name: str) -> DrivingScenario:
         if name not in self._scenarios:
