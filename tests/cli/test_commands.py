@@ -31,7 +31,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def output(home):
-    done = fleetgate(*RUN, "--set=acceptance.reward_margin=0.001", cwd=home)
+    done = fleetgate(*RUN, "--set=acceptance.reward_margin=0.00001", cwd=home)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 

@@ -47,14 +47,13 @@ def test_the_traffic_and_people_knobs_raise_counts_and_exposure():
     assert heavy[1] > no_people[1] + 100
 
 
-def test_less_friction_turns_the_car_less():
+def test_less_friction_reaches_all_four_wheels_and_turns_the_car_less():
     def turn(friction):
         episode = start(shift=Shift(friction=friction))
-        assert [wheel.getFrictionSlip() for wheel in shared_engine().ego.body.wheels] == pytest.approx(
-            [0.9 * friction] * 4
-        )
-        for action in [[0, 0.4]] * 70 + [[0.5, 0]] * 6:
+        for action in [[0, 1]] * 40 + [[0.4, 0]] * 6:
             episode.step(np.array(action))
+        wheels = shared_engine().ego.body.system.getWheels()
+        assert [wheel.getFrictionSlip() for wheel in wheels] == pytest.approx([0.9 * friction] * 4)
         return math.atan2(episode.frame.ego.vy, episode.frame.ego.vx)
 
     assert 0 < turn(0.45) < 0.8 * turn(1.0)

@@ -4,7 +4,6 @@ import shutil
 from pathlib import Path
 
 from federation_support import play
-
 from fleetgate.federation.config_file import load_config, stored_config
 from fleetgate.federation.summary import summarise_run
 from fleetgate.store.contents import published_model

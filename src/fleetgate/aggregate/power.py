@@ -39,3 +39,8 @@ def power(standard_errors: Sequence[float], episodes: int, margin: float, settin
 
     least = bisect.bisect_left(_N_EVAL_CHOICES, TARGET, key=chance)
     return Power(chance(settings.n_eval), _N_EVAL_CHOICES[least] if least < len(_N_EVAL_CHOICES) else None)
+
+
+def is_weak(estimate: Power, episodes: int, margin: float) -> bool:
+    """Where no episode differed, up to 3 / n of them still may: the rule of three."""
+    return episodes * abs(margin) < 3 if estimate.chance is None else estimate.chance < WEAK_BELOW

@@ -53,7 +53,7 @@ def _health(health: Data) -> str:
 
 def _weak_power(power: Data) -> str:
     lines = [
-        f"PASS is weak at n_eval = {power['n_eval']}, so REVERT says little about the candidates.",
+        f"PASS is weak at n_eval = {power['n_eval']}, so its labels say little about the candidates.",
         "By the measured standard errors, a candidate exactly as good as the previous model meets",
     ]
     for test, condition in power["conditions"].items():

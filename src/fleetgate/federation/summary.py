@@ -6,7 +6,7 @@ from typing import Any
 
 from fleetgate.aggregate.acceptance import CONDITIONS
 from fleetgate.aggregate.health import health
-from fleetgate.aggregate.power import WEAK_BELOW, power
+from fleetgate.aggregate.power import is_weak, power
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
 from fleetgate.store.interface import RunStore
@@ -24,16 +24,15 @@ def pass_power(rounds: Sequence[Row], config: RunConfig) -> dict[str, Any] | Non
     tested = [(row, name) for row in rounds[-_POWER_ROUNDS:] for name in ("agg", "avg") if f"{name}_passed" in row]
     if not tested:
         return None
-    settings, conditions = config.acceptance, {}
+    settings, conditions, weak = config.acceptance, {}, False
     for test in CONDITIONS:
         standard_errors = [row[f"{name}_{test}_se"] for row, name in tested]
         episodes, margin = rounds[-1][f"{test}_episodes"], rounds[-1][f"{test}_margin"]
         conditions[test] = power(standard_errors, episodes, margin, settings)
+        weak |= is_weak(conditions[test], episodes, margin)
     return {
         "n_eval": settings.n_eval,
-        "weak": any(
-            condition.chance is not None and condition.chance < WEAK_BELOW for condition in conditions.values()
-        ),
+        "weak": weak,
         "conditions": {test: condition._asdict() for test, condition in conditions.items()},
     }
 

@@ -15,8 +15,8 @@ def spawn_vehicle(core: Any, vehicle: Vehicle, friction: float = 1.0) -> Any:
     config = {"spawn_lane_index": vehicle.slot.lane, "spawn_longitude": vehicle.slot.longitude}
     body = core.spawn_object(vehicle_type[vehicle.kind.name], vehicle_config=config, random_seed=0)
     body.config["max_engine_force"], body.config["max_brake_force"] = (vehicle.engine_force, vehicle.brake_force)
-    # MetaDrive refuses wheel_friction in a config.
-    for wheel in body.wheels:
+    # MetaDrive refuses wheel_friction in a config, and the front two of its own `wheels` point to freed memory.
+    for wheel in body.system.getWheels():
         wheel.setFrictionSlip(body.config["wheel_friction"] * friction)
     return body
 
