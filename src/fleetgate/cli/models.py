@@ -81,7 +81,9 @@ def evaluate(
         WorkerPool(worker_count(workers), config.operation) as pool,
         Tally(sys.stderr, "episode", len(keys)) as tally,
     ):
-        results = PoolEvaluator(config, pool).evaluate(model, keys, lambda result: tally.add(result.steps))
+        results = PoolEvaluator(config, pool).evaluate(
+            model, keys, config.engine, lambda result: tally.add(result.steps)
+        )
     card: dict[str, Any] = {"model_sha256": model.sha256, "suite": suite, "engine": task.engine}
     card |= {"namespace": config.namespace, "seed": config.seed} | report_card(results, suites[suite])
     print(json.dumps(card, indent=2) if as_json else text.evaluation_report(card))
@@ -105,9 +107,12 @@ def warmstart(
     from fleetgate.federation.pool import WorkerPool
     from fleetgate.federation.warmstart import Recipe, WarmStart
     from fleetgate.files import check_writable, write_atomic
+    from fleetgate.sim.driving.settings import DrivingSettings
     from fleetgate.sim.episode import count
 
-    config = load_config(file, overrides=overrides or [])
+    config = load_config(
+        file, "quick", [f"driving.maps_per_stratum={DrivingSettings().maps_per_stratum}", *(overrides or [])]
+    )
     if config.task != "driving":
         raise InputError(f"warmstart builds a driver; the task {config.task!r} starts from random parameters")
     if out.exists():

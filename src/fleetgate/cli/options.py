@@ -15,7 +15,9 @@ RUNS = Path("runs")
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help=f"A run's folder, or its id if it lies in {RUNS}/.")]
 ConfigFile = Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="A TOML file, laid over the preset.")]
-Preset = Annotated[str, typer.Option(help="protocol (every constant of the method) or smoke (tiny).")]
+Preset = Annotated[
+    str, typer.Option(help="protocol (every constant of the method), quick (the twin, minutes) or smoke (tiny).")
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a config key. Repeatable.")
 ]

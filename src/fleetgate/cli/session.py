@@ -65,17 +65,17 @@ class Session:
 
     def _introduce(self, config: RunConfig, display: Display) -> None:
         task, arm, done = config.build_task(), config.find_arm(), self.store.rounds_done()
-        steps = work_from(done, config, task)
-        rate = task.typical_steps_per_second * min(self.workers, available_cores())
+        seconds = work_from(done, config) / min(self.workers, available_cores())
+        engines = text.engines(task.engine, config.build_task(config.acceptance_engine).engine)
         display.say(f"Run {self.store.header.run_id}, in {self.store.folder}")
         display.say(
             f"Arm {config.arm} ({arm.alias}): {text.counted(config.client_count, 'client')}, "
-            f"{text.counted(config.rounds - done, 'round')} to go, engine {task.engine}, "
+            f"{text.counted(config.rounds - done, 'round')} to go, {engines}, "
             f"{text.counted(self.workers, 'worker')}, {'over gRPC' if self.over_grpc else 'in-process'}"
         )
         display.say(
-            f"Estimate: {text.duration(steps / rate)}, for about {steps:,} steps at a typical {rate:,.0f} steps/s. "
-            "Ctrl-C stops it, and finished rounds are kept."
+            f"Estimate: {text.duration(seconds)} on typical cores. A machine's first run also compiles and builds "
+            "maps, for a few minutes.\nCtrl-C stops it, and finished rounds are kept."
         )
         now = environment()
         try:

@@ -23,6 +23,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
 
 
+def engines(training: str, acceptance: str) -> str:
+    return f"engine {training}" + f" (acceptance in {acceptance})" * (acceptance != training)
+
+
 def round_line(row: Data) -> str:
     if row["label"]:
         decided, rates = row["label"], f"SR {row['sr']:.2f}  CR {row['cr']:.2f}  C_ind {row['c_ind']:.2f}"
@@ -91,7 +95,7 @@ def run_report(summary: Data) -> str:
     ]
     about = [
         f"Run {summary['run_id']}, created {summary['created']}",
-        f"Arm {summary['arm']}, K = {summary['clients']}, task {summary['task']}, engine {summary['engine']}",
+        f"Arm {summary['arm']}, K = {summary['clients']}, task {summary['task']}, {engines(summary['engine'], summary['accept_engine'])}",
         textwrap.fill(
             f"Departures from the protocol: {', '.join(departures) or 'none'}", _WIDTH, subsequent_indent="  "
         ),

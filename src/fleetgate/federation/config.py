@@ -14,7 +14,7 @@ from fleetgate.federation.operation import OperationSettings
 from fleetgate.learn.settings import Device, FinetuneSettings, LagrangianSettings, PpoSettings
 from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS, Namespace, Streams
 from fleetgate.settings import Settings, chosen, key
-from fleetgate.sim.driving.settings import DrivingSettings, OwnClient
+from fleetgate.sim.driving.settings import DrivingSettings, EngineName, OwnClient
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import Penalty
 from fleetgate.sim.jump import JumpTask
@@ -23,6 +23,7 @@ from fleetgate.sim.task import Task
 # The version of the method as implemented, which is part of each run id.
 PROTOCOL_VERSION = 1
 BUILTIN_MODEL = "builtin"
+TWIN_N_EVAL = 768
 
 Clients = Annotated[
     Annotated[int, Field(ge=1, le=MAX_SLOTS), Tag("count")]
@@ -39,7 +40,9 @@ class RunConfig(Settings):
     rounds: int = key(100, "T", ge=1, lt=MAX_ROUNDS)
     iterations: int = key(25, "E, the local iterations in a round", ge=1, le=100_000)
     task: Literal["driving", "jump"] = key("driving", '"driving", or "jump", a tiny task for tests')
-    engine: Literal["metadrive"] = key("metadrive", "The simulator of the driving task")
+    engine: EngineName = key("metadrive", 'Where training, scoring and the fit grid run: "metadrive" or "twin"')
+    accept_engine: Literal[EngineName, "same"] = key("same", 'Where candidates are tested; "same" follows engine')
+    test_engine: EngineName = key("metadrive", "Where `evaluate` tests the run's models")
     namespace: Namespace = key("main", "Whose seeds and maps: main, pilot, tuning or development")
     initial_model: str = key(BUILTIN_MODEL, 'theta_0: a model file, or "builtin"', pattern=r"^[^\x00]+$")
     hidden: int = chosen(64, "Units in each hidden layer; theta_0 must match", ge=1, le=1024)
@@ -74,6 +77,9 @@ class RunConfig(Settings):
             return data
         if data.get("task") == "jump" and isinstance(data.get("clients"), list):
             raise ValueError("clients must be a number for the jump task, which has no knobs")
+        tested_on = data.get("engine") if data.get("accept_engine", "same") == "same" else data["accept_engine"]
+        if tested_on == "twin" and isinstance(acceptance := data.get("acceptance", {}), Mapping):
+            data = {**data, "acceptance": {"n_eval": TWIN_N_EVAL, **acceptance}}
         if isinstance(data.get("arm"), str) and isinstance(own := data.get("arms", {}), Mapping):
             return {**data, "arm": arms.arm_id(data["arm"], own)}
         return data
@@ -89,10 +95,15 @@ class RunConfig(Settings):
     def find_arm(self) -> Arm:
         return arms.find_arm(self.arm, self.arms)
 
-    def build_task(self) -> Task:
+    @property
+    def acceptance_engine(self) -> EngineName:
+        return self.engine if self.accept_engine == "same" else self.accept_engine
+
+    def build_task(self, engine: str | None = None) -> Task:
+        """On the engine that the run trains on, unless another is named."""
         if self.task == "jump":
             return JumpTask(self.client_count)
-        return DrivingTask(self.driving, self.clients, self.engine)
+        return DrivingTask(self.driving, self.clients, engine or self.engine)
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)

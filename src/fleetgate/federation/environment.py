@@ -11,7 +11,7 @@ from typing import Any
 import fleetgate
 from fleetgate.processes import available_cores, available_memory
 
-_PACKAGES = ("metadrive-simulator", "panda3d", "numpy", "scipy", "torch", "safetensors", "grpcio", "protobuf")
+_PACKAGES = ("metadrive-simulator", "panda3d", "numba", "numpy", "scipy", "torch", "safetensors", "grpcio", "protobuf")
 
 
 def _output(*command: str) -> str | None:

@@ -14,7 +14,7 @@ from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 from fleetgate.sim.model import Model
 
 T = TypeVar("T")
-_SECONDS_PER_JOB = 0.25
+_SECONDS_PER_JOB = 0.1
 
 
 def in_order(futures: Sequence[Future[T]]) -> Generator[T, None, None]:
@@ -30,16 +30,20 @@ def in_order(futures: Sequence[Future[T]]) -> Generator[T, None, None]:
 class PoolEvaluator:
     def __init__(self, config: RunConfig, pool: WorkerPool) -> None:
         self._config, self._pool = config, pool
-        task = config.build_task()
-        self._batch = math.ceil(_SECONDS_PER_JOB * task.typical_steps_per_second / task.typical_episode_steps)
 
-    def batches(self, model: Model, episodes: Sequence[EpisodeKey]) -> Generator[list[EpisodeResult], None, None]:
-        shards = [episodes[start : start + self._batch] for start in range(0, len(episodes), self._batch)]
-        return in_order([self._pool.submit(jobs.evaluate, self._config, model, shard) for shard in shards])
+    def batches(
+        self, model: Model, episodes: Sequence[EpisodeKey], engine: str
+    ) -> Generator[list[EpisodeResult], None, None]:
+        task = self._config.build_task(engine)
+        size = math.ceil(_SECONDS_PER_JOB * task.typical_steps_per_second / task.typical_episode_steps)
+        shards = [episodes[start : start + size] for start in range(0, len(episodes), size)]
+        return in_order([self._pool.submit(jobs.evaluate, self._config, model, shard, engine) for shard in shards])
 
-    def evaluate(self, model: Model, episodes: Sequence[EpisodeKey], on_episode: OnEpisode) -> list[EpisodeResult]:
+    def evaluate(
+        self, model: Model, episodes: Sequence[EpisodeKey], engine: str, on_episode: OnEpisode
+    ) -> list[EpisodeResult]:
         results = []
-        with closing(self.batches(model, episodes)) as batches:
+        with closing(self.batches(model, episodes, engine)) as batches:
             for batch in batches:
                 results += batch
                 for result in batch:

@@ -31,7 +31,9 @@ class Fleet(Protocol):
 
 
 class Evaluator(Protocol):
-    def evaluate(self, model: Model, episodes: Sequence[EpisodeKey], on_episode: OnEpisode) -> list[EpisodeResult]:
+    def evaluate(
+        self, model: Model, episodes: Sequence[EpisodeKey], engine: str, on_episode: OnEpisode
+    ) -> list[EpisodeResult]:
         """Fresh mean-action rollouts, in the order asked for."""
 
     def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[Model, list[EpisodeResult]]:

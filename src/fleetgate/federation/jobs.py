@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.messages import Assignment, Upload
-from fleetgate.federation.worker import report_steps
+from fleetgate.federation.worker import report_life, report_steps
 from fleetgate.learn.experience import Segment, sample_episode
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult, count
 from fleetgate.sim.model import Model, encode_tensors, first_non_finite
@@ -23,7 +23,7 @@ def train_and_score(
     config: RunConfig, assignment: Assignment, model: Model, multiplier: float | None, describe: bool
 ) -> ClientResult:
     """A client's round. With a multiplier it trains LPPO-Lag, and without one PPO-penalty."""
-    # PyTorch loads in workers only.
+    # Compiled code loads in workers only.
     from fleetgate.learn.local import Constraint, train_locally
 
     task, (_, round_, client) = config.build_task(), assignment
@@ -46,7 +46,7 @@ def train_and_score(
         return ClientResult(Upload(assignment, parameters, 0, 0, None, scenario.difficulty), None, {})
 
     score_seeds = config.streams.seeds("local-score", round_, client, config.scoring.episodes)
-    results = evaluate(config, trained.model, [EpisodeKey(scenario.name, seed) for seed in score_seeds])
+    results = evaluate(config, trained.model, [EpisodeKey(scenario.name, seed) for seed in score_seeds], config.engine)
     rates = count(results).rates()
     violations = rates["v"] if task.has_violations else None
     upload = Upload(assignment, parameters, rates["sr"], rates["cr"], violations, scenario.difficulty)
@@ -60,16 +60,20 @@ def train_and_score(
     return ClientResult(upload, trained.multiplier, telemetry, description)
 
 
-def evaluate(config: RunConfig, model: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
-    task, results = config.build_task(), []
+def evaluate(config: RunConfig, model: Model, episodes: Sequence[EpisodeKey], engine: str) -> list[EpisodeResult]:
+    from fleetgate.sim.policy import Policy
+
+    task, policy, results = config.build_task(engine), Policy.of(model), []
     for key in episodes:
-        results.append(run_episode(task, model, key, config.penalty))
-        report_steps(0)  # a sign of life
+        results.append(run_episode(task, policy, key, config.penalty))
+        report_life()
     return results
 
 
 def sample(config: RunConfig, model: Model, episode: EpisodeKey) -> tuple[Segment, EpisodeResult]:
-    return sample_episode(config.build_task(), model, episode, config.penalty)
+    from fleetgate.sim.policy import Policy
+
+    return sample_episode(config.build_task(), Policy.of(model), episode, config.penalty)
 
 
 def take_finetune_steps(config: RunConfig, model: Model, episodes: Sequence[Segment], seed: int) -> Model:

@@ -4,6 +4,14 @@ from typing import Any
 
 PRESETS: dict[str, dict[str, Any]] = {
     "protocol": {},
+    # The twin, for a few minutes: enough to see a federation learn.
+    "quick": {
+        "engine": "twin",
+        "namespace": "development",
+        "rounds": 24,
+        "iterations": 8,
+        "driving": {"maps_per_stratum": 8},
+    },
     # Every step of the round on MetaDrive, far too small to learn anything.
     "smoke": {
         "namespace": "development",

@@ -7,45 +7,56 @@ from typing import Any
 
 from fleetgate.federation.config import RunConfig
 from fleetgate.sim.episode import EpisodeResult
-from fleetgate.sim.task import Task
 
 _PUBLISH_SECONDS = 0.25
 # agg, avg, prev and the fine-tuned model.
 _EVALUATIONS = 4
+_SECONDS_PER_ROW_AND_EPOCH = {"compiled": 3e-6, "torch": 4e-5}
 
 
-def client_work(config: RunConfig, task: Task) -> int:
-    return config.iterations * config.ppo.rollout_steps + config.scoring.episodes * task.typical_episode_steps
+# Work is counted in seconds of one typical core, with every episode of typical length.
+def _episode_work(config: RunConfig, engine: str) -> float:
+    task = config.build_task(engine)
+    return task.typical_episode_steps / task.typical_steps_per_second
 
 
-def work_from(first_round: int, config: RunConfig, task: Task) -> int:
-    """The simulator steps of all rounds from this one on, were every episode of typical length."""
-    rounds = range(first_round, config.rounds)
-    refits = sum(config.curves.refits(round_) for round_ in rounds)
-    episodes = refits * config.scoring.episodes * len(task.suites()["fit"].scenarios)
+def _training_step_work(config: RunConfig) -> float:
+    learning = config.ppo.epochs * _SECONDS_PER_ROW_AND_EPOCH[config.ppo.backend]
+    return 1 / config.build_task().typical_steps_per_second + learning
+
+
+def _client_work(config: RunConfig) -> float:
+    training = config.iterations * config.ppo.rollout_steps * _training_step_work(config)
+    return training + config.scoring.episodes * _episode_work(config, config.engine)
+
+
+def work_from(first_round: int, config: RunConfig) -> float:
+    """Of all rounds from this one on."""
+    rounds, episode = range(first_round, config.rounds), _episode_work(config, config.engine)
+    fit = config.scoring.episodes * len(config.build_task().suites()["fit"].scenarios) * episode
+    each = config.client_count * _client_work(config)
     if config.find_arm().server_ops:
-        episodes += len(rounds) * (_EVALUATIONS * config.acceptance.n_eval + config.finetune.episodes)
-    return episodes * task.typical_episode_steps + len(rounds) * config.client_count * client_work(config, task)
+        each += _EVALUATIONS * config.acceptance.n_eval * _episode_work(config, config.acceptance_engine)
+        each += config.finetune.episodes * episode
+    return fit * sum(config.curves.refits(round_) for round_ in rounds) + each * len(rounds)
 
 
 class Progress:
     """Steps and work since this process took up the run."""
 
-    def __init__(
-        self, config: RunConfig, task: Task, first_round: int, publish: Callable[[dict[str, Any]], None]
-    ) -> None:
-        self._publish, self._episode_work = publish, task.typical_episode_steps
-        self._client_work, self._total = client_work(config, task), work_from(first_round, config, task)
+    def __init__(self, config: RunConfig, first_round: int, publish: Callable[[dict[str, Any]], None]) -> None:
+        self._config, self._publish, self._total = config, publish, work_from(first_round, config)
+        self._client_work, self._step_work = _client_work(config), _training_step_work(config)
         self._lock = threading.Lock()
         self._started, self._published = time.monotonic(), 0.0
-        self._round, self._phase = first_round, "starting"
         self._steps = self._work = 0.0
         self._clients: dict[int, tuple[float, float]] = {}
-        self._add(0, 0, now=True)
+        self.begin(first_round, "starting")
 
-    def begin(self, round_: int, phase: str) -> None:
+    def begin(self, round_: int, phase: str, engine: str | None = None) -> None:
         with self._lock:
             self._round, self._phase, self._clients = round_, phase, {}
+            self._episode_work = _episode_work(self._config, engine or self._config.engine)
             self._add(0, 0, now=True)
 
     def episode(self, result: EpisodeResult) -> None:
@@ -55,7 +66,7 @@ class Progress:
     def client(self, client_id: int, steps: float, done: bool) -> None:
         with self._lock:
             old_steps, old_work = self._clients.get(client_id, (0, 0))
-            work = self._client_work if done else min(steps, self._client_work)
+            work = self._client_work if done else min(steps * self._step_work, self._client_work)
             self._clients[client_id] = (steps, work)
             self._add(steps - old_steps, work - old_work)
 

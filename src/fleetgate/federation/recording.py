@@ -12,18 +12,22 @@ from fleetgate.store.interface import Lease, RunStore
 from fleetgate.store.records import RoundRecord, Row, encode
 
 
-def commit(store: RunStore, lease: Lease, played: PlayedRound, identity: Row, operation: Row) -> None:
+def commit(
+    store: RunStore, lease: Lease, played: PlayedRound, identity: Row, accept_engine: str, operation: Row
+) -> None:
     """`identity` heads every row. `operation` holds what may differ between two plays of one round."""
     models = {name: store.put_blob(model.blob) for name, model in played.release.models.items()}
     models["published"] = models[played.release.published]
+    engines = dict.fromkeys(("fit", "ft_sample"), identity["engine"])
     episodes = [
-        {"purpose": purpose, **vars(result), "measures": dict(sorted(result.measures.items()))}
+        {"purpose": purpose, "engine": engines.get(purpose, accept_engine), **vars(result)}
+        | {"measures": dict(sorted(result.measures.items()))}
         for purpose, results in played.episodes.items()
         for result in results
     ]
     record = RoundRecord(
         round=played.round,
-        summary=identity | _summary(played) | _acceptance(played) | operation,
+        summary=identity | {"accept_engine": accept_engine} | _summary(played) | _acceptance(played) | operation,
         clients=[identity | row for row in _clients(played)],
         models=models,
         episodes_sha256=store.put_blob(encode({"episodes": episodes})),

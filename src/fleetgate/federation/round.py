@@ -76,7 +76,7 @@ class Federation:
         fit, r_scale, refitting = state.fit, state.r_scale, config.curves.refits(t)
         if refitting or fit is None:
             grid = task.suites()["fit"].episodes(config.streams, t, config.scoring.episodes)
-            results = server.evaluate("fit", previous, grid)
+            results = server.evaluate("fit", previous, grid, config.engine)
             fit = refit(results, fit, config, task)
             r_scale = reward_scale(results, config) if t == 0 else r_scale
 

@@ -48,12 +48,15 @@ def _play_rounds(store: RunStore, lease: Lease, config: RunConfig, fleet: Fleet,
     first, state = (last.round + 1, ServerState.from_json(last.state)) if last else (0, ServerState())
     if first == config.rounds:
         return
-    progress = Progress(config, task, first, store.set_progress)
+    progress = Progress(config, first, store.set_progress)
     federation = Federation(config, task, fleet, evaluator, progress, check_resumable(store.header, config))
     identity = {"run_id": store.header.run_id, "arm": config.arm, "seed": config.seed, "engine": task.engine}
+    accept_engine = config.build_task(config.acceptance_engine).engine
     for t in range(first, config.rounds):
         attempts, started = lease.count_attempt(t), time.monotonic()
         played = federation.play_round(t, model, state)
-        recording.commit(store, lease, played, identity, {"attempts": attempts, "seconds": time.monotonic() - started})
+        recording.commit(
+            store, lease, played, identity, accept_engine, {"attempts": attempts, "seconds": time.monotonic() - started}
+        )
         model, state = played.model, played.state
         log.info("round %d: %s %s, model %s", t, played.release.label, played.flags, model.sha256)

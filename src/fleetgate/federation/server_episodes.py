@@ -14,9 +14,9 @@ class ServerEpisodes:
         self._evaluator, self._progress, self._round = evaluator, progress, round_
         self.results: dict[str, list[EpisodeResult]] = {}  # by purpose
 
-    def evaluate(self, purpose: str, model: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
-        self._progress.begin(self._round, "fitting curves" if purpose == "fit" else f"testing {purpose}")
-        return self._keep(purpose, episodes, self._evaluator.evaluate(model, episodes, self._progress.episode))
+    def evaluate(self, purpose: str, model: Model, episodes: Sequence[EpisodeKey], engine: str) -> list[EpisodeResult]:
+        self._progress.begin(self._round, "fitting curves" if purpose == "fit" else f"testing {purpose}", engine)
+        return self._keep(purpose, episodes, self._evaluator.evaluate(model, episodes, engine, self._progress.episode))
 
     def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> Model:
         self._progress.begin(self._round, "fine-tuning")

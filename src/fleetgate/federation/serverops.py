@@ -35,7 +35,7 @@ def server_ops(
     hard = np.array([episode.scenario in hard_layer for episode in episodes])
 
     def roll_out(purpose: str, model: Model) -> Rollouts:
-        results = server.evaluate(purpose, model, episodes)
+        results = server.evaluate(purpose, model, episodes, config.acceptance_engine)
         return Rollouts(np.array([r.reward for r in results]), np.array([float(r.unsafe) for r in results]), hard)
 
     def test(name: str, model: Model) -> Verdict:

@@ -59,6 +59,7 @@ def summarise_run(store: RunStore) -> dict[str, Any]:
         "clients": config.client_count,
         "task": config.task,
         "engine": config.build_task().engine,
+        "accept_engine": config.build_task(config.acceptance_engine).engine,
         "departures": departures(config),
         "labels": dict(Counter(row["label"] for row in rounds if row["label"])),
         "flags": dict(Counter(flag for row in rounds for flag in row["flags"])),

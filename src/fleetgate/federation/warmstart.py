@@ -11,12 +11,11 @@ from fleetgate.federation import jobs
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.evaluator import in_order
 from fleetgate.federation.pool import WorkerPool
-from fleetgate.learn.advantages import make_batch
 from fleetgate.learn.experience import Segment
 from fleetgate.scenarios.streams import Streams
 from fleetgate.sim.driving import observation
 from fleetgate.sim.driving.task import DrivingTask
-from fleetgate.sim.episode import EpisodeKey, EpisodeResult, Step
+from fleetgate.sim.episode import EpisodeKey, EpisodeResult, Step, Trace
 from fleetgate.sim.model import NETWORKS, Array, Model, random_model
 from fleetgate.sim.rollout import summarise
 
@@ -33,7 +32,7 @@ class Recipe(NamedTuple):
     imitation_passes: int = 10
     ppo_passes: int = 30
     critic_passes: int = 4  # before PPO, and again after it
-    episodes: int = 2  # of each scenario in a pass
+    episodes: int = 4  # of each scenario in a pass
 
     @property
     def passes(self) -> int:
@@ -47,16 +46,17 @@ class Demonstration(NamedTuple):
 
 def demonstrate(config: RunConfig, pupil: Model | None, key: EpisodeKey) -> tuple[Demonstration, EpisodeResult]:
     """The teacher says what it would do on each step. The pupil, once there is one, does the driving."""
-    from fleetgate.sim.metadrive.engine import shared_engine
+    from fleetgate.sim.policy import Policy
 
-    episode = DrivingTask(config.driving).start(key)
+    episode, policy = DrivingTask(config.driving, engine=config.engine).start(key), pupil and Policy.of(pupil)
     observations, advice = [], []
     steps: list[Step] = []
     while not steps or steps[-1].outcome is None:
         observations.append(episode.observation)
-        advice.append(np.clip(shared_engine().autopilot(), -1, 1).astype(np.float32))
-        steps.append(episode.step(pupil.mean_action(episode.observation) if pupil else advice[-1]))
-    return Demonstration(np.stack(observations), np.stack(advice)), summarise(key, episode, steps, config.penalty)
+        advice.append(np.clip(episode.autopilot(), -1, 1).astype(np.float32))
+        steps.append(episode.step(policy.act(episode.observation) if policy else advice[-1]))
+    result = summarise(key, episode, [Trace.of(steps)], config.penalty)
+    return Demonstration(np.stack(observations), np.stack(advice)), result
 
 
 def fit_to_teacher(model: Model, lessons: Sequence[Demonstration], seed: int) -> Model:
@@ -68,16 +68,17 @@ def fit_to_teacher(model: Model, lessons: Sequence[Demonstration], seed: int) ->
 
 def improve(config: RunConfig, model: Model, episodes: Sequence[Segment], networks: Sequence[str], seed: int) -> Model:
     """One PPO update, of which only these networks keep the result. So sigma stays as it was."""
-    from fleetgate.learn.networks import minibatches
-    from fleetgate.learn.ppo import Ppo
+    from fleetgate.learn.advantages import make_batch
+    from fleetgate.learn.minibatches import epochs
+    from fleetgate.learn.ppo import start_ppo
 
     batch = make_batch(episodes, model, config.penalty, config.ppo)
     rate = _PPO_RATE if "actor" in networks else _CRITIC_RATE
-    learner = Ppo(model, config.ppo.model_copy(update={"learning_rate": rate}))
+    learner = start_ppo(model, config.ppo.model_copy(update={"learning_rate": rate}))
     rows = len(batch.actions)
-    order = islice(minibatches(seed, rows, _MINIBATCH), config.ppo.epochs * max(rows // _MINIBATCH, 1))
+    order = epochs(seed, rows, _MINIBATCH, config.ppo.epochs * max(rows // _MINIBATCH, 1))
     learner.update(batch, batch.reward_advantages, order)
-    trained = {name: x for name, x in learner.networks.model().parameters.items() if name.split(".")[0] in networks}
+    trained = {name: x for name, x in learner.model().parameters.items() if name.split(".")[0] in networks}
     return model.with_parameters(model.parameters | trained)
 
 

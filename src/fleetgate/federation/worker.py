@@ -1,19 +1,30 @@
 """The main loop of a pool's worker process."""
 
 import sys
+import time
 import traceback
 from multiprocessing.connection import Connection
 
 from fleetgate import processes
 from fleetgate.errors import FleetgateError, RunFailedError
 
+_QUIET_SECONDS = 0.1
 _connection: Connection | None = None
+_last_sign = 0.0
 
 
 def report_steps(steps: int) -> None:
     """Tell the pool of simulator steps taken since the last report. Outside a worker it does nothing."""
     if _connection:
         _connection.send(("steps", steps))
+
+
+def report_life() -> None:
+    """Cheap enough to call after every episode of the twin."""
+    global _last_sign
+    if time.monotonic() - _last_sign > _QUIET_SECONDS:
+        _last_sign = time.monotonic()
+        report_steps(0)
 
 
 def serve(descriptor: int) -> None:

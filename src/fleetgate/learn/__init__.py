@@ -1,1 +1,1 @@
-"""Networks, PPO, the Lagrangian and fine-tuning. Only the modules that take gradients load PyTorch."""
+"""Networks, PPO, the Lagrangian and fine-tuning. The default learner is compiled, and loads no PyTorch."""

@@ -8,15 +8,18 @@ from numpy.typing import NDArray
 
 from fleetgate.learn.experience import Segment
 from fleetgate.learn.settings import PpoSettings
+from fleetgate.sim.compiled import mlp
+from fleetgate.sim.compiled.jit import kernel
 from fleetgate.sim.episode import Penalty
-from fleetgate.sim.model import Array, Model
+from fleetgate.sim.model import NETWORKS, Array, Model
 
 Vector = NDArray[np.float64]
 NO_PENALTY = Penalty(lambda2=0.0, lambda3=0.0)
 
 
 class Batch(NamedTuple):
-    inputs: Array  # scaled observations
+    observations: Array
+    inputs: mlp.SparseInputs  # the same, scaled
     actions: Array
     reward_advantages: Vector
     reward_targets: Vector
@@ -25,49 +28,51 @@ class Batch(NamedTuple):
     cost_live: NDArray[np.bool_]  # up to and including the episode's first unsafe step
 
 
-def gae(rewards: Sequence[float], values: Vector, bootstrap: bool, gamma: float, decay: float) -> Vector:
+@kernel
+def gae(rewards: Vector, values: Vector, following: float, gamma: float, decay: float, advantages: Vector) -> None:
     """A_t = sum_k (gamma decay)^k delta_(t+k), where delta_t = r_t + gamma V_(t+1) - V_t.
 
-    `values` includes the state after the last step, which counts as 0 unless `bootstrap`.
+    `following` is the value of the state after the last step.
     """
-    advantages = np.zeros(len(rewards))
-    following, running = values[len(rewards)] if bootstrap else 0.0, 0.0
-    for t in reversed(range(len(rewards))):
+    running = 0.0
+    for t in range(len(rewards) - 1, -1, -1):
         running = rewards[t] + gamma * following - values[t] + gamma * decay * running
         advantages[t], following = running, values[t]
-    return advantages
-
-
-def _segment_batch(segment: Segment, model: Model, penalty: Penalty, ppo: PpoSettings) -> Batch:
-    values, risks = (
-        model.forward(critic, segment.observations)[:, 0].astype(np.float64)
-        for critic in ("reward_critic", "cost_critic")
-    )
-    length, outcome = len(segment.steps), segment.steps[-1].outcome
-    rewards = [penalty.reward(step) for step in segment.steps]
-    reward_advantages = gae(rewards, values, outcome in (None, "timeout"), ppo.gamma, ppo.gae_lambda)
-
-    # The first unsafe event ends the cost stream, and so does the horizon. Only a rollout's cut does not.
-    costs = [] if segment.already_unsafe else [float(step.unsafe) for step in segment.steps]
-    if 1.0 in costs:
-        costs = costs[: costs.index(1.0) + 1]
-    cost_advantages = np.zeros(length)
-    cut = outcome is None and 1.0 not in costs
-    cost_advantages[: len(costs)] = gae(costs, risks, cut, ppo.gamma_cost, ppo.gae_lambda)
-    return Batch(
-        inputs=model.inputs(segment.observations[:-1]),
-        actions=segment.actions,
-        reward_advantages=reward_advantages,
-        reward_targets=reward_advantages + values[:-1],
-        cost_advantages=cost_advantages,
-        cost_targets=cost_advantages + risks[:-1],
-        cost_live=np.arange(length) < len(costs),
-    )
 
 
 def make_batch(segments: Sequence[Segment], model: Model, penalty: Penalty, ppo: PpoSettings) -> Batch:
-    batches = [_segment_batch(segment, model, penalty, ppo) for segment in segments]
-    return Batch(*(np.concatenate(column) for column in zip(*batches, strict=True)))
+    traces = [segment.trace for segment in segments]
+    # Each step's observation, then each segment's last.
+    observations = np.concatenate([t.observations[:-1] for t in traces] + [t.observations[-1:] for t in traces])
+    inputs, steps = mlp.sparse_inputs(model, observations), len(observations) - len(traces)
+    values, risks = (mlp.predict(mlp.pack(model, name), inputs)[:, 0].astype(np.float64) for name in NETWORKS[1:])
+    reward_advantages, cost_advantages, live = np.zeros(steps), np.zeros(steps), np.zeros(steps, np.bool_)
+    start = 0
+    for last, (trace, already_unsafe) in enumerate(segments, steps):
+        following = values[last] if trace.outcome in (None, "timeout") else 0.0
+        gae(penalty.rewards(trace), values[start:], following, ppo.gamma, ppo.gae_lambda, reward_advantages[start:])
+        if not already_unsafe:
+            # The first unsafe event ends the cost stream, and so does the horizon. Only a rollout's cut does not.
+            costs = trace.unsafe.astype(np.float64)
+            costs = costs[: costs.argmax() + 1] if costs.any() else costs
+            following = 0.0 if trace.outcome or costs[-1] else risks[last]
+            gae(costs, risks[start:], following, ppo.gamma_cost, ppo.gae_lambda, cost_advantages[start:])
+            live[start : start + len(costs)] = True
+        start += len(trace.rewards)
+    return Batch(
+        observations=observations[:steps],
+        inputs=inputs._replace(starts=inputs.starts[: steps + 1]),
+        actions=np.concatenate([trace.actions for trace in traces]),
+        reward_advantages=reward_advantages,
+        reward_targets=reward_advantages + values[:steps],
+        cost_advantages=cost_advantages,
+        cost_targets=cost_advantages + risks[:steps],
+        cost_live=live,
+    )
+
+
+def explained_variance(batch: Batch) -> float:
+    return float(1 - batch.reward_advantages.var() / (batch.reward_targets.var() + 1e-12))
 
 
 def standardised(advantages: Vector) -> Vector:

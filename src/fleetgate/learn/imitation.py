@@ -1,10 +1,9 @@
 """Fitting the actor to a teacher's actions."""
 
-from itertools import islice
-
 import torch
 
-from fleetgate.learn.networks import Networks, minibatches
+from fleetgate.learn.minibatches import epochs
+from fleetgate.learn.networks import Networks
 from fleetgate.sim.model import Array, Model
 
 _MINIBATCH = 256
@@ -19,7 +18,9 @@ def imitate(model: Model, observations: Array, actions: Array, gradient_steps: i
     inputs, targets, weights = map(networks.tensor, (model.inputs(observations), actions, _CHANNEL_WEIGHTS))
     adam = torch.optim.AdamW(networks.actor.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(adam, gradient_steps)
-    for rows in islice(minibatches(seed, len(inputs), _MINIBATCH), gradient_steps):
+    for rows in (
+        rows for epoch in epochs(seed, len(inputs), _MINIBATCH, gradient_steps) for rows in torch.tensor(epoch)
+    ):
         loss = (weights * (networks.actor(inputs[rows]) - targets[rows]).square()).mean()
         adam.zero_grad()
         loss.backward()

@@ -1,20 +1,20 @@
 """A client's local training for one round: PPO-penalty, or LPPO-Lag when given a constraint."""
 
 from collections.abc import Callable
-from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from fleetgate.learn.advantages import NO_PENALTY, make_batch
+from fleetgate.learn.advantages import NO_PENALTY, explained_variance, make_batch
 from fleetgate.learn.experience import Sampler
 from fleetgate.learn.lagrangian import combined_advantages, next_multiplier
-from fleetgate.learn.networks import minibatches
-from fleetgate.learn.ppo import Ppo
+from fleetgate.learn.minibatches import epochs
+from fleetgate.learn.ppo import start_ppo
 from fleetgate.learn.settings import LagrangianSettings, PpoSettings
 from fleetgate.sim.episode import EpisodeKey, Penalty, count
 from fleetgate.sim.model import Model, first_non_finite
+from fleetgate.sim.policy import Policy
 from fleetgate.sim.task import Task
 
 
@@ -40,27 +40,28 @@ def train_locally(
     ppo: PpoSettings,
     penalty: Penalty,
     constraint: Constraint | None = None,
+    proximal: float = 0.0,
     on_steps: Callable[[int], None] = lambda steps: None,
 ) -> Trained:
-    learner = Ppo(model, ppo)
+    learner = start_ppo(model, ppo, proximal=proximal)
     sampler = Sampler(task, (EpisodeKey(scenario, seed) for seed in seeds), penalty)
     multiplier = constraint.multiplier if constraint else 0.0
     diagnostics, steps = [], 0
     for iteration in range(iterations):
         finished_before = len(sampler.finished)
-        segments = sampler.rollout(model, ppo.rollout_steps)
+        segments = sampler.rollout(Policy.of(model), ppo.rollout_steps)
         batch = make_batch(segments, model, NO_PENALTY if constraint else penalty, ppo)
-        advantages, saturation = batch.reward_advantages, {}
+        advantages, notes = batch.reward_advantages, {"explained_variance": explained_variance(batch)}
         if constraint:
             unsafe = [result.unsafe for result in sampler.finished[finished_before:]]
             multiplier = next_multiplier(multiplier, unsafe, constraint.settings)
             advantages = combined_advantages(batch, multiplier, constraint.settings)
-            saturation = {"lambda_saturation": float(multiplier == constraint.settings.lambda_max)}
+            notes["lambda_saturation"] = float(multiplier == constraint.settings.lambda_max)
 
-        order = minibatches(seeds[0], ppo.rollout_steps, ppo.minibatch, first_epoch=iteration * ppo.epochs)
         gradient_steps = ppo.epochs * ppo.rollout_steps // ppo.minibatch
-        diagnostics.append(learner.update(batch, advantages, islice(order, gradient_steps)) | saturation)
-        model = learner.networks.model()
+        order = epochs(seeds[0], ppo.rollout_steps, ppo.minibatch, gradient_steps, first_epoch=iteration * ppo.epochs)
+        diagnostics.append(learner.update(batch, advantages, order) | notes)
+        model = learner.model()
         steps += len(batch.actions)
         on_steps(len(batch.actions))
         if first_non_finite(model.parameters):

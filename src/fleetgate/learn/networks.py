@@ -1,14 +1,10 @@
 """The actor and the two critics in PyTorch. Parameter names match the model file's."""
 
-import itertools
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor, nn
 
 from fleetgate.errors import InputError
 from fleetgate.learn.settings import Device
-from fleetgate.scenarios import draws
 from fleetgate.sim.model import LAYERS, Model
 
 
@@ -54,11 +50,3 @@ class Networks(nn.Module):
 
     def model(self) -> Model:
         return self._template.with_parameters({name: x.cpu().numpy().copy() for name, x in self.state_dict().items()})
-
-
-def minibatches(seed: int, rows: int, size: int, first_epoch: int = 0) -> Iterator[Tensor]:
-    """Row numbers, reshuffled for each epoch, without end. An epoch's leftover rows are skipped."""
-    size = min(size, rows)
-    for epoch in itertools.count(first_epoch):
-        order = draws.permutation(seed, draws.Component.MINIBATCH, rows, entity=epoch)
-        yield from torch.split(torch.tensor(order[: rows - rows % size]), size)

@@ -1,75 +1,26 @@
-"""The PPO update of all three networks."""
+"""The PPO update of all three networks, on either backend."""
 
 from collections.abc import Iterable
+from typing import Protocol
 
-import torch
-from torch import Tensor
-
-from fleetgate.learn.advantages import Batch, Vector, standardised
-from fleetgate.learn.networks import Networks
+from fleetgate.learn.advantages import Batch, Vector
+from fleetgate.learn.compiled_ppo import CompiledPpo
+from fleetgate.learn.minibatches import Epoch
 from fleetgate.learn.settings import Device, PpoSettings
 from fleetgate.sim.model import Model
 
 
-def clipped_policy_loss(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """-mean(min(r A, clip(r, 1 - eps, 1 + eps) A))."""
-    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages).mean()
-
-
-def critic_loss(predictions: Tensor, targets: Tensor, live: Tensor) -> Tensor:
-    """Half the mean squared error over the live steps."""
-    return 0.5 * (live * (predictions[:, 0] - targets).square()).sum() / live.sum().clamp(min=1)
-
-
-class Ppo:
-    """Networks with a fresh Adam, whose state lasts as long as this object."""
-
-    def __init__(self, model: Model, settings: PpoSettings, device: Device = "cpu") -> None:
-        self.networks = Networks(model, device)
-        self._clip = settings.clip
-        self._adam = torch.optim.Adam(self.networks.parameters(), lr=settings.learning_rate, fused=True)
-
-    def update(self, batch: Batch, advantages: Vector, minibatches: Iterable[Tensor]) -> dict[str, float]:
+class Ppo(Protocol):
+    def update(self, batch: Batch, advantages: Vector, epochs: Iterable[Epoch]) -> dict[str, float]:
         """One gradient step a minibatch. Returns diagnostics over the whole batch, after the last."""
-        networks = self.networks
-        inputs, actions, scores, reward_targets, cost_targets, live = map(
-            networks.tensor,
-            (
-                batch.inputs,
-                batch.actions,
-                standardised(advantages),
-                batch.reward_targets,
-                batch.cost_targets,
-                batch.cost_live,
-            ),
-        )
-        always = torch.ones_like(live)
-        with torch.no_grad():
-            before = networks.log_probability(inputs, actions)
 
-        def losses(rows: Tensor | slice) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-            x = inputs[rows]
-            ratio = torch.exp(networks.log_probability(x, actions[rows]) - before[rows])
-            return (
-                ratio,
-                clipped_policy_loss(ratio, scores[rows], self._clip),
-                critic_loss(networks.reward_critic(x), reward_targets[rows], always[rows]),
-                critic_loss(networks.cost_critic(x), cost_targets[rows], live[rows]),
-            )
+    def model(self) -> Model: ...
 
-        for rows in minibatches:
-            _, policy_loss, reward_loss, cost_loss = losses(rows)
-            self._adam.zero_grad()
-            torch.autograd.backward(policy_loss + reward_loss + cost_loss)
-            self._adam.step()
 
-        with torch.no_grad():
-            ratio, policy_loss, reward_loss, cost_loss = losses(slice(None))
-        return {
-            "policy_loss": policy_loss.item(),
-            "reward_critic_loss": reward_loss.item(),
-            "cost_critic_loss": cost_loss.item(),
-            "approx_kl": (ratio - 1 - ratio.log()).mean().item(),
-            "clip_fraction": ((ratio - 1).abs() > self._clip).float().mean().item(),
-            "explained_variance": float(1 - batch.reward_advantages.var() / (batch.reward_targets.var() + 1e-12)),
-        }
+def start_ppo(model: Model, settings: PpoSettings, device: Device = "cpu", proximal: float = 0.0) -> Ppo:
+    """With a fresh Adam. `proximal` is FedProx's mu: the loss gains mu / 2d |theta - model|^2, for d parameters."""
+    if device == "cpu" and settings.backend == "compiled":
+        return CompiledPpo(model, settings, proximal)
+    from fleetgate.learn.torch_ppo import TorchPpo
+
+    return TorchPpo(model, settings, device, proximal)

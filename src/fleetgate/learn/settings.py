@@ -21,6 +21,7 @@ class PpoSettings(Settings):
     gamma: float = key(0.99, "Discount of the reward", ge=0, le=1)
     gamma_cost: float = key(1.0, "Discount of the cost", ge=0, le=1)
     gae_lambda: float = key(0.95, "Decay of generalised advantage estimation", ge=0, le=1)
+    backend: Literal["compiled", "torch"] = key("compiled", 'What takes gradients on a CPU: "compiled" or "torch"')
 
     @model_validator(mode="after")
     def _whole_minibatches(self) -> Self:

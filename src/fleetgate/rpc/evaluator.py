@@ -28,6 +28,7 @@ class _Job(NamedTuple):
     evaluator: PoolEvaluator
     model: Model
     episodes: list[EpisodeKey]
+    engine: str
 
 
 class EvaluatorServicer(stubs.EvaluatorServiceServicer):
@@ -42,7 +43,7 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
     ) -> Iterator[pb.EvaluateResponse]:
         with answering(context):
             job = self._read((request.part for request in request_iterator), context)
-            with closing(job.evaluator.batches(job.model, job.episodes)) as batches:
+            with closing(job.evaluator.batches(job.model, job.episodes, job.engine)) as batches:
                 for batch in batches:
                     yield pb.EvaluateResponse(results=map(codecs.encode_result, batch))
 
@@ -74,7 +75,7 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
         model = decode_model(bytes(blob), "in the call")
         check_model_fits(model, config.build_task(), "in the call")
         self._pool.limits = config.operation
-        return _Job(PoolEvaluator(config, self._pool), model, episodes)
+        return _Job(PoolEvaluator(config, self._pool), model, episodes, first.engine or config.engine)
 
 
 class RemoteEvaluator:
@@ -84,7 +85,9 @@ class RemoteEvaluator:
         self._config = config
         self._replicas = [stubs.EvaluatorServiceStub(channel) for channel in channels]
 
-    def evaluate(self, model: Model, episodes: Sequence[EpisodeKey], on_episode: OnEpisode) -> list[EpisodeResult]:
+    def evaluate(
+        self, model: Model, episodes: Sequence[EpisodeKey], engine: str, on_episode: OnEpisode
+    ) -> list[EpisodeResult]:
         count = len(self._replicas)
 
         def run_shard(replica: int) -> list[EpisodeResult]:
@@ -93,7 +96,7 @@ class RemoteEvaluator:
 
             def fetch_rest() -> None:
                 if rest := shard[len(results) :]:
-                    requests = (pb.EvaluateRequest(part=part) for part in self._parts(model, rest))
+                    requests = (pb.EvaluateRequest(part=part) for part in self._parts(model, rest, engine))
                     for response in self._replicas[replica].Evaluate(requests):
                         for result in map(codecs.decode_result, response.results):
                             results.append(result)
@@ -118,8 +121,8 @@ class RemoteEvaluator:
         results = [codecs.decode_result(result) for response in responses for result in response.results]
         return model.with_parameters(parameters), results
 
-    def _parts(self, model: Model, episodes: Sequence[EpisodeKey]) -> Iterator[pb.JobPart]:
-        yield pb.JobPart(wire_version=WIRE_VERSION, config_json=codecs.encode_config(self._config))
+    def _parts(self, model: Model, episodes: Sequence[EpisodeKey], engine: str = "") -> Iterator[pb.JobPart]:
+        yield pb.JobPart(wire_version=WIRE_VERSION, config_json=codecs.encode_config(self._config), engine=engine)
         for chunk in codecs.pieces(model.blob, codecs.CHUNK_BYTES):
             yield pb.JobPart(model_chunk=chunk)
         for keys in codecs.pieces(episodes, codecs.EPISODES_PER_MESSAGE):

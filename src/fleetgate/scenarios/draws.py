@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _MASK = 2**64 - 1
-_GOLDEN = 0x9E3779B97F4A7C15
+GOLDEN = 0x9E3779B97F4A7C15
+MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
 
 class Component(IntEnum):
@@ -29,23 +30,25 @@ class Component(IntEnum):
     BLOCKS = 11
     PARAMETERS = 12
     TASK = 13
+    DRIVER = 14
+    MANOEUVRE = 15
 
 
 def _mix(bits: Any) -> Any:
     """SplitMix64's finaliser, on an int or on an array of uint64."""
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9 & _MASK
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB & _MASK
+    bits = (bits ^ (bits >> 30)) * MULTIPLIERS[0] & _MASK
+    bits = (bits ^ (bits >> 27)) * MULTIPLIERS[1] & _MASK
     return bits ^ (bits >> 31)
 
 
 def splitmix64(state: int, count: int) -> NDArray[np.uint64]:
-    bits: NDArray[np.uint64] = _mix(np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN + state)
+    bits: NDArray[np.uint64] = _mix(np.arange(1, count + 1, dtype=np.uint64) * GOLDEN + state)
     return bits
 
 
 def uniform(seed: int, component: Component, count: int, entity: int = 0) -> NDArray[np.float64]:
     """`count` numbers in [0, 1). Asking for more leaves the first ones as they are."""
-    state = _mix(_mix((seed + _GOLDEN) & _MASK) ^ (component << 48 | entity))
+    state = _mix(_mix((seed + GOLDEN) & _MASK) ^ (component << 48 | entity))
     return (splitmix64(state, count) >> 11).astype(np.float64) * 2.0**-53
 
 

@@ -1,13 +1,17 @@
 """The episode contract. An episode is a pure function of its scenario, its seed and the actions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fleetgate.settings import Settings, key
+
+if TYPE_CHECKING:
+    from fleetgate.sim.policy import Policy
 
 Observation = NDArray[np.float32]
 Action = NDArray[np.float32] | NDArray[np.float64]
@@ -30,14 +34,61 @@ class Step(NamedTuple):
         return self.accident or self.proximity
 
 
-class Episode(Protocol):
+class Noise(NamedTuple):
+    """Which draws a sampled action takes."""
+
+    seed: int
+    step: int
+
+
+class Trace(NamedTuple):
+    """Consecutive steps of one episode. Observations and actions are kept only where actions were sampled."""
+
+    observations: NDArray[np.float32]  # one more than there are steps
+    actions: NDArray[np.float32]  # not clipped
+    rewards: NDArray[np.float64]  # without safety penalties
+    proximity: NDArray[np.bool_]
+    outcome: Outcome | None  # if the last of them ended the episode
+
+    @classmethod
+    def of(
+        cls, steps: Sequence[Step], observations: Sequence[Observation] = (), actions: Sequence[Action] = ()
+    ) -> Self:
+        rewards, proximity = np.array([s.reward for s in steps], np.float64), np.array([s.proximity for s in steps])
+        kept = np.array(observations, np.float32), np.array(actions, np.float32)
+        return cls(*kept, rewards, proximity, steps[-1].outcome)
+
+    @property
+    def accidents(self) -> NDArray[np.bool_]:
+        accidents = np.zeros(len(self.rewards), np.bool_)
+        accidents[-1] = self.outcome in _ACCIDENTS
+        return accidents
+
+    @property
+    def unsafe(self) -> NDArray[np.bool_]:
+        return self.accidents | self.proximity
+
+
+class Episode(ABC):
     observation: Observation
 
+    @abstractmethod
     def step(self, action: Action) -> Step:
         """Advance one step. The action is clipped to [-1, 1]."""
 
+    @abstractmethod
     def measures(self) -> dict[str, float]:
         """Whatever else the task records of an episode. A measure that never applied is left out."""
+
+    def play(self, policy: "Policy", limit: int | None = None, noise: Noise | None = None) -> Trace:
+        """Go on to the end, or for `limit` steps. Actions are sampled if there is `noise`, from its step on."""
+        observations, actions = [self.observation], []
+        steps: list[Step] = []
+        while len(steps) != limit and not (steps and steps[-1].outcome):
+            actions.append(policy.act(self.observation, noise and Noise(noise.seed, noise.step + len(steps))))
+            steps.append(self.step(actions[-1]))
+            observations.append(self.observation)
+        return Trace.of(steps, observations, actions) if noise else Trace.of(steps)
 
 
 class Penalty(Settings):
@@ -48,6 +99,9 @@ class Penalty(Settings):
 
     def reward(self, step: Step) -> float:
         return step.reward - self.lambda2 * step.accident - self.lambda3 * step.proximity
+
+    def rewards(self, trace: Trace) -> NDArray[np.float64]:
+        return trace.rewards - self.lambda2 * trace.accidents - self.lambda3 * trace.proximity
 
 
 class EpisodeKey(NamedTuple):

@@ -1,6 +1,5 @@
 """`fleetgate/Drive-v0`: the driving task as a Gymnasium env."""
 
-import math
 import warnings
 import weakref
 from collections.abc import Mapping
@@ -21,7 +20,7 @@ from fleetgate.sim.episode import Action, EpisodeKey, Observation, Penalty
 class DriveEnv(gymnasium.Env[Observation, Action]):
     """`scenario` is a name from the manifest, such as "train/03", or a dict of the six knob levels."""
 
-    _engine_user: ClassVar["weakref.ref[DrivingEpisode] | None"] = None
+    _metadrive_user: ClassVar["weakref.ref[DrivingEpisode] | None"] = None
 
     def __init__(
         self, engine: str = "metadrive", scenario: str | Mapping[str, float] = "train/00", render_mode: None = None
@@ -55,7 +54,8 @@ class DriveEnv(gymnasium.Env[Observation, Action]):
     def step(self, action: Action) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if self._episode is None:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset() first")
-        if DriveEnv._engine_user is None or DriveEnv._engine_user() is not self._episode:
+        displaced = DriveEnv._metadrive_user is None or DriveEnv._metadrive_user() is not self._episode
+        if displaced and self._task.engine == "metadrive":
             warnings.warn(
                 "MetaDrive holds one world per process, so this episode is replayed after another env's. "
                 "That is exact but slow: give each env its own process, as AsyncVectorEnv does.",
@@ -73,12 +73,12 @@ class DriveEnv(gymnasium.Env[Observation, Action]):
 
     def _replay(self) -> DrivingEpisode:
         episode = self._task.start(self._key)
-        DriveEnv._engine_user = weakref.ref(episode)
+        if self._task.engine == "metadrive":
+            DriveEnv._metadrive_user = weakref.ref(episode)
         for action in self._actions:
             episode.step(action)
         return episode
 
     @staticmethod
     def _info(episode: DrivingEpisode, cost: float, proximity: bool) -> dict[str, Any]:
-        speed = math.hypot(episode.frame.ego.vx, episode.frame.ego.vy)
-        return {"cost": cost, "proximity": proximity, "speed": speed, "vru_count": len(episode.people)}
+        return {"cost": cost, "proximity": proximity, "speed": episode.speed, "vru_count": episode.people}

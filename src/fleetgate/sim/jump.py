@@ -12,7 +12,7 @@ import numpy as np
 from fleetgate.errors import unknown
 from fleetgate.scenarios import draws
 from fleetgate.scenarios.knobs import definition_sha256
-from fleetgate.sim.episode import Action, EpisodeKey, Observation, Step
+from fleetgate.sim.episode import Action, Episode, EpisodeKey, Observation, Step
 from fleetgate.sim.model import Model, random_model
 from fleetgate.sim.task import Scenario, Suite, Task
 
@@ -21,7 +21,7 @@ _STEERING_PENALTY = 5.0
 _JUMP_REWARD = 10.0
 
 
-class JumpEpisode:
+class JumpEpisode(Episode):
     def __init__(self, difficulty: float, seed: int) -> None:
         self._hazard = (1 + difficulty) / 2
         self._luck, *targets = draws.uniform(seed, draws.Component.TASK, STEPS + 2).tolist()

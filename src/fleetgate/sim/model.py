@@ -59,18 +59,13 @@ class Model:
         return (observations - self.offset) * self.scale
 
     def forward(self, network: str, observations: Array) -> Array:
+        """In plain NumPy. Episodes use `Policy`, which is compiled."""
         x = self.inputs(observations)
         for layer in range(LAYERS):
             x = x @ self.parameters[f"{network}.{layer}.weight"].T + self.parameters[f"{network}.{layer}.bias"]
             if layer < LAYERS - 1:
                 x = np.tanh(x)
         return x
-
-    def mean_action(self, observation: Array) -> Array:
-        action = self.forward("actor", observation)
-        # A network that overflows commands nothing, so that a diverging model can still be scored.
-        action[np.isnan(action)] = 0
-        return action
 
     @cached_property
     def blob(self) -> bytes:

@@ -1,29 +1,33 @@
-"""Evaluation: whole episodes under a model's mean action."""
+"""Evaluation: whole episodes under a policy's mean action."""
 
+import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from fleetgate.sim.episode import Episode, EpisodeKey, EpisodeResult, Penalty, Step
-from fleetgate.sim.model import Model
+import numpy as np
+
+from fleetgate.sim.episode import Episode, EpisodeKey, EpisodeResult, Penalty, Trace
 from fleetgate.sim.task import Task
 
+if TYPE_CHECKING:
+    from fleetgate.sim.policy import Policy
 
-def summarise(key: EpisodeKey, episode: Episode, steps: Sequence[Step], penalty: Penalty) -> EpisodeResult:
-    outcome = steps[-1].outcome
+
+def summarise(key: EpisodeKey, episode: Episode, traces: Sequence[Trace], penalty: Penalty) -> EpisodeResult:
+    outcome = traces[-1].outcome
     assert outcome is not None, "the episode has not ended"
+    rewards = np.concatenate([penalty.rewards(trace) for trace in traces])
     return EpisodeResult(
         scenario=key.scenario,
         seed=key.seed,
         outcome=outcome,
-        proximity=any(step.proximity for step in steps),
-        reward=sum(penalty.reward(step) for step in steps),
-        steps=len(steps),
+        proximity=any(trace.proximity.any() for trace in traces),
+        reward=math.fsum(rewards.tolist()),
+        steps=len(rewards),
         measures=episode.measures(),
     )
 
 
-def run_episode(task: Task, model: Model, key: EpisodeKey, penalty: Penalty) -> EpisodeResult:
+def run_episode(task: Task, policy: "Policy", key: EpisodeKey, penalty: Penalty) -> EpisodeResult:
     episode = task.start(key)
-    steps: list[Step] = []
-    while not steps or steps[-1].outcome is None:
-        steps.append(episode.step(model.mean_action(episode.observation)))
-    return summarise(key, episode, steps, penalty)
+    return summarise(key, episode, [episode.play(policy)], penalty)

@@ -20,7 +20,8 @@ CLIENT_COLUMNS = (
 )
 
 ROUND_COLUMNS = (
-    *("run_id", "arm", "seed", "round", "refit", "label", "flags", "entropy", "k_eff", "model_sha256", "engine"),
+    *("run_id", "arm", "seed", "round", "refit", "label", "flags", "entropy", "k_eff", "model_sha256"),
+    *("engine", "accept_engine"),
     *("beta_sched", "beta_work", "gate_entropy", "score_entropy", "q", "c_hard", "c_max", "r_scale"),
     *("r2_s", "r2_c", "r2_v", "clients_sr", "clients_cr", "clients_v", "sr", "cr", "c_ind", "reward"),
     *(f"{name}_{what}" for name in ("prev", *CANDIDATES) for what in ("sha256", "sr", "cr", "c_ind", "reward")),

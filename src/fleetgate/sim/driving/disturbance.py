@@ -1,15 +1,17 @@
-"""What is added to the commanded action on each step: a bias, correlated noise and shocks."""
+"""What is added to each action (a bias, correlated noise and shocks), and to each observation."""
 
 import math
 
-import numpy as np
-from numpy.typing import NDArray
-
-from fleetgate.scenarios import draws
 from fleetgate.scenarios.draws import Component
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds
+from fleetgate.sim.compiled import draws
+from fleetgate.sim.compiled.jit import kernel
+from fleetgate.sim.driving.observation import LIDAR, LIDAR_BEAMS, SPEED
+from fleetgate.sim.episode import Observation
+from fleetgate.sim.records import Record
 
-Series = NDArray[np.float64]  # (steps, 2): steering and throttle
+_OU, _SHOCK, _SENSOR = int(Component.OU), int(Component.SHOCK), int(Component.OBSERVATION_NOISE)
+_FIRST_BEAM = LIDAR.start
 _MIXED_SIGNS = ((1, 1), (-1, 1), (1, -1), (-1, -1))
 _MIXED_RHOS = (0.75, 0.5, 0.25)
 
@@ -21,34 +23,33 @@ def structure(scenario: DrivingScenario, ends: KnobEnds, seed: int) -> tuple[tup
     return _MIXED_SIGNS[seed % 4], (ends.ou_rho, *_MIXED_RHOS)[(seed + seed // 4) % 4]
 
 
-def unit_ou(seed: int, steps: int, rho: float) -> Series:
-    """x' = rho x + sqrt(1 - rho^2) e, started stationary, on each channel independently."""
-    series = draws.normal(seed, Component.OU, 2 * steps).reshape(steps, 2)
-    series[1:] *= math.sqrt(1 - rho**2)
-    for step in range(1, steps):
-        series[step] += rho * series[step - 1]
-    return series
+@kernel
+def next_disturbance(rules: Record, state: Record) -> tuple[float, float]:
+    """b + x_t + s_t, for steering and throttle. Call once a step."""
+    seed, step = state.seed, state.steps
+    if rules.noise[0] or rules.noise[1]:
+        # x' = rho x + sqrt(1 - rho^2) e, started stationary, on each channel independently.
+        fresh = math.sqrt(1 - rules.rho * rules.rho) if step else 1.0
+        for channel in range(2):
+            drawn = draws.normal(seed, _OU, 0, 2 * step + channel)
+            state.noise[channel] = rules.rho * state.noise[channel] + fresh * drawn
+    # A shock may start on any step that none covers. It hits both channels, each with its own sign.
+    if step >= state.shock_ends:
+        state.shock[0] = state.shock[1] = 0.0
+        if draws.uniform(seed, _SHOCK, 0, 3 * step) < rules.shock_chance:
+            state.shock_ends = step + rules.shock_steps
+            for channel in range(2):
+                state.shock[channel] = -1.0 if draws.uniform(seed, _SHOCK, 0, 3 * step + 1 + channel) < 0.5 else 1.0
+    return (
+        rules.bias[0] + rules.noise[0] * state.noise[0] + rules.shock[0] * state.shock[0],
+        rules.bias[1] + rules.noise[1] * state.noise[1] + rules.shock[1] * state.shock[1],
+    )
 
 
-def unit_shocks(seed: int, steps: int, length: int, chance: float) -> Series:
-    """A shock may start on any step that none covers. It hits both channels, each with its own sign."""
-    draw = draws.uniform(seed, Component.SHOCK, 3 * steps).reshape(steps, 3)
-    onsets, signs = draw[:, 0] < chance, np.where(draw[:, 1:] < 0.5, -1.0, 1.0)
-    series = np.zeros((steps, 2))
-    free_from = 0
-    for step in np.flatnonzero(onsets).tolist():
-        if step >= free_from:
-            free_from = step + length
-            series[step:free_from] = signs[step]
-    return series
-
-
-def disturbance(scenario: DrivingScenario, ends: KnobEnds, seed: int, steps: int) -> Series:
-    """b + x_t + s_t for a whole episode."""
-    knobs = scenario.knobs
-    signs, rho = structure(scenario, ends, seed)
-    bias = knobs.bias * np.array([ends.bias_steer, ends.bias_throttle]) * signs
-    noise = knobs.ou * np.array([ends.ou_steer, ends.ou_throttle]) * unit_ou(seed, steps, rho)
-    shocks = unit_shocks(seed, steps, ends.shock_steps, ends.shock_chance)
-    total: Series = bias + noise + knobs.shock * np.array([ends.shock_steer, ends.shock_throttle]) * shocks
-    return total
+@kernel
+def add_sensor_noise(observation: Observation, sd: float, seed: int, step: int) -> None:
+    """Independent Gaussian noise on the speed and on each lidar beam, clipped to the value's range."""
+    if sd:
+        for draw in range(1 + LIDAR_BEAMS):
+            i = _FIRST_BEAM + draw - 1 if draw else SPEED
+            observation[i] = min(max(observation[i] + sd * draws.normal(seed, _SENSOR, step, draw), 0.0), 1.0)

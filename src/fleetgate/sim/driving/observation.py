@@ -1,8 +1,7 @@
-"""The layout of MetaDrive's observation vector, the noise on it, and the policy's fixed scaling."""
+"""The layout of MetaDrive's observation vector, and the policy's fixed scaling."""
 
 import numpy as np
 
-from fleetgate.scenarios import draws
 from fleetgate.sim.episode import Observation
 
 NEAREST_ACTORS = 4
@@ -15,17 +14,6 @@ NAVIGATION = slice(9, 19)
 ACTORS = slice(19, 19 + 4 * NEAREST_ACTORS)
 LIDAR = slice(ACTORS.stop, ACTORS.stop + LIDAR_BEAMS)
 SIZE = LIDAR.stop
-
-
-def with_noise(observation: Observation, sd: float, seed: int, step: int) -> Observation:
-    """Independent Gaussian noise on the speed and on each lidar beam, clipped to the value's range."""
-    if sd == 0:
-        return observation
-    noise = sd * draws.normal(seed, draws.Component.OBSERVATION_NOISE, 1 + LIDAR_BEAMS, entity=step)
-    noisy = observation.copy()
-    noisy[SPEED] += noise[0]
-    noisy[LIDAR] += noise[1:]
-    return np.clip(noisy, 0, 1)
 
 
 def scaling() -> tuple[Observation, Observation]:

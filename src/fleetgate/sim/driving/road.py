@@ -5,25 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fleetgate.sim.records import Records, record
+
 Points = NDArray[np.float64]  # (n, 2)
 _FULL_CURVATURE = 1 / 25  # per metre: MetaDrive's tightest ordinary bend
 _FULL_SIGHT = 50  # metres: the lidar's range
 _SIGHT_STRIDE = 5
 
 
-class Slot(NamedTuple):
-    """A place where a vehicle can start."""
-
-    lane: tuple[str, str, int]
-    longitude: float
-    x: float
-    y: float
-    heading: float
-
-
-class BlockSlots(NamedTuple):
-    slots: list[Slot]
-    capacity: int  # the number of vehicles at density 1
+# A place where a vehicle can start. Lanes are numbered in the order of MetaDrive's road graph.
+SLOT = record("longitude x y heading", ints="lane")
+# A block's run of slots, and its number of vehicles at density 1.
+BLOCK = record(ints="first_slot slots capacity")
 
 
 class Route(NamedTuple):
@@ -38,8 +31,9 @@ class Route(NamedTuple):
 
 class Road(NamedTuple):
     route: Route
-    ego_slots: list[Slot]
-    traffic_slots: list[BlockSlots]
+    ego_slots: Records
+    slots: Records
+    blocks: Records
 
 
 def curvature_score(route: Route) -> float:

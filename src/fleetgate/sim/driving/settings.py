@@ -1,5 +1,7 @@
 """Config keys of the driving task."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from fleetgate.scenarios.knobs import KnobEnds, Knobs
@@ -8,6 +10,7 @@ from fleetgate.scenarios.maps import MAX_MAPS_PER_STRATUM
 from fleetgate.settings import Settings, chosen, key
 
 STEP_SECONDS = 0.1
+EngineName = Literal["metadrive", "twin"]
 
 
 class DrivingSettings(Settings):

@@ -3,25 +3,28 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from fleetgate.errors import InputError, unknown
 from fleetgate.scenarios import design, difficulty
 from fleetgate.scenarios.knobs import DrivingScenario, definition_sha256
 from fleetgate.scenarios.manifest import scenario_manifest
-from fleetgate.scenarios.maps import map_chances
+from fleetgate.scenarios.maps import episode_map, map_chances
 from fleetgate.scenarios.suites import HARD_LAYER_ABOVE, SUITE_ROLES, suites
 from fleetgate.sim.driving import observation
-from fleetgate.sim.driving.engine import Engine
-from fleetgate.sim.driving.episode import DrivingEpisode
 from fleetgate.sim.driving.road import blindness_score, curvature_score
-from fleetgate.sim.driving.settings import DrivingSettings, OwnClient
+from fleetgate.sim.driving.settings import DrivingSettings, EngineName, OwnClient
 from fleetgate.sim.episode import EpisodeKey
 from fleetgate.sim.model import Model, read_model
 from fleetgate.sim.task import Scenario, Suite, Task
 
+if TYPE_CHECKING:
+    from fleetgate.sim.driving.engine import Engine
+    from fleetgate.sim.driving.episode import DrivingEpisode
+
 THETA_0 = Path(__file__).with_name("theta_0.safetensors")
-ENGINES = ("metadrive",)
+ENGINES: tuple[str, ...] = get_args(EngineName)
+_STEPS_PER_SECOND = {"metadrive": 400.0, "twin": 200_000.0}
 
 
 def _as_scenario(scenario: DrivingScenario) -> Scenario:
@@ -35,14 +38,13 @@ class DrivingTask(Task):
     action_size = 2
     has_violations = True
     typical_episode_steps = 400
-    typical_steps_per_second = 320.0
 
     def __init__(
         self, settings: DrivingSettings, clients: int | Sequence[OwnClient] = design.RUNS, engine: str = ENGINES[0]
     ) -> None:
         if engine not in ENGINES:
             raise unknown("engine", engine, ENGINES)
-        self.settings, self.engine = settings, engine
+        self.settings, self.engine, self.typical_steps_per_second = settings, engine, _STEPS_PER_SECOND[engine]
         if isinstance(clients, int):
             self._clients = [design.train_scenario(run, settings.levels) for run in design.design_runs(clients)]
         else:
@@ -73,8 +75,14 @@ class DrivingTask(Task):
             raise unknown("scenario", name, self._scenarios)
         return self._scenarios[name]
 
-    def start(self, key: EpisodeKey) -> DrivingEpisode:
-        return DrivingEpisode(self.load_engine(), self.settings, self.scenario(key.scenario), key.seed)
+    def start(self, key: EpisodeKey) -> "DrivingEpisode":
+        return self.start_scenario(self.scenario(key.scenario), key.seed)
+
+    def start_scenario(self, scenario: DrivingScenario, seed: int) -> "DrivingEpisode":
+        from fleetgate.sim.driving.staging import stage
+
+        engine, map_id = self.load_engine(), episode_map(scenario, seed, self.settings.maps_per_stratum)
+        return engine.start(map_id, stage(engine.road(map_id), self.settings, scenario, seed))
 
     def describe(self, key: EpisodeKey) -> dict[str, float]:
         scenario = self.scenario(key.scenario)
@@ -85,8 +93,12 @@ class DrivingTask(Task):
         d6 = difficulty.six_component_difficulty(scenario.knobs, d_kin, d_perc)
         return difficulty.components(scenario.knobs)._asdict() | {"d_kin": d_kin, "d_perc": d_perc, "d6": d6}
 
-    def load_engine(self) -> Engine:
+    def load_engine(self) -> "Engine":
         # Imported late, since the aggregator and the command line run no episodes.
+        if self.engine == "twin":
+            from fleetgate.sim.twin.engine import shared_twin
+
+            return shared_twin()
         from fleetgate.sim.metadrive.engine import shared_engine
 
         return shared_engine()

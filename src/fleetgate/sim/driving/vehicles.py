@@ -3,75 +3,83 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from fleetgate.scenarios import draws
 from fleetgate.scenarios.draws import Component
-from fleetgate.sim.driving.footprints import Footprint, Shape, within
-from fleetgate.sim.driving.road import Road, Slot
-
-START_CLEARANCE = 1.0  # metres between any two actors as they appear
+from fleetgate.sim.compiled import draws
+from fleetgate.sim.compiled.jit import helper, kernel
+from fleetgate.sim.driving.footprints import Shape, footprint
+from fleetgate.sim.driving.road import Road
+from fleetgate.sim.driving.scene import START_CLEARANCE, bring_on, is_clear
+from fleetgate.sim.records import Record, Records
 
 
 class VehicleKind(NamedTuple):
-    name: str  # MetaDrive's
     shape: Shape
     engine_force: tuple[float, float]
     brake_force: tuple[float, float]
 
 
-EGO = VehicleKind("default", Shape(4.515 / 2, 1.852 / 2), (750, 850), (80, 180))
-TRAFFIC = (
-    VehicleKind("s", Shape(4.3 / 2, 1.7 / 2), (350, 550), (35, 80)),
-    VehicleKind("m", Shape(4.6 / 2, 1.85 / 2), (650, 850), (60, 150)),
-    VehicleKind("l", Shape(4.87 / 2, 2.046 / 2), (450, 650), (60, 120)),
-    VehicleKind("xl", Shape(5.74 / 2, 2.3 / 2), (500, 700), (50, 100)),
+EGO = 0
+KIND_NAMES = ("default", "s", "m", "l", "xl")  # MetaDrive's
+KINDS = (
+    VehicleKind(Shape(4.515 / 2, 1.852 / 2, 0.0), (750.0, 850.0), (80.0, 180.0)),
+    VehicleKind(Shape(4.3 / 2, 1.7 / 2, 0.0), (350.0, 550.0), (35.0, 80.0)),
+    VehicleKind(Shape(4.6 / 2, 1.85 / 2, 0.0), (650.0, 850.0), (60.0, 150.0)),
+    VehicleKind(Shape(4.87 / 2, 2.046 / 2, 0.0), (450.0, 650.0), (60.0, 120.0)),
+    VehicleKind(Shape(5.74 / 2, 2.3 / 2, 0.0), (500.0, 700.0), (50.0, 100.0)),
 )
-_CUMULATIVE_SHARES = np.cumsum((0.2, 0.3, 0.3))
+_EGO, _SLOTS, _TRAFFIC, _DRIVER = map(
+    int, (Component.EGO, Component.TRAFFIC_SLOTS, Component.TRAFFIC, Component.DRIVER)
+)
 
 
-class Vehicle(NamedTuple):
-    kind: VehicleKind
-    slot: Slot
-    engine_force: float
-    brake_force: float
-    driver_seed: int = 0
-
-    @property
-    def footprint(self) -> Footprint:
-        return Footprint(self.kind.shape, self.slot.x, self.slot.y, self.slot.heading)
-
-
-def _vehicle(kind: VehicleKind, slot: Slot, power: float, driver_seed: int = 0) -> Vehicle:
+@kernel
+def place_vehicle(actor: Record, vehicle: Record, kind: int, slot: Record, power: float) -> None:
+    shape, engine, brake = KINDS[kind]
+    bring_on(actor, shape)
+    actor.x, actor.y, actor.cos, actor.sin = slot.x, slot.y, math.cos(slot.heading), math.sin(slot.heading)
+    vehicle.kind, vehicle.lane, vehicle.longitude, vehicle.heading = kind, slot.lane, slot.longitude, slot.heading
     # As in MetaDrive, one draw sets both forces.
-    engine, brake = (low + power * (high - low) for low, high in (kind.engine_force, kind.brake_force))
-    return Vehicle(kind, slot, engine, brake, driver_seed)
+    vehicle.engine_force = engine[0] + power * (engine[1] - engine[0])
+    vehicle.brake_force = brake[0] + power * (brake[1] - brake[0])
 
 
-def plan_ego(road: Road, seed: int) -> Vehicle:
-    lane, power = draws.uniform(seed, Component.EGO, 2).tolist()
-    return _vehicle(EGO, road.ego_slots[int(lane * len(road.ego_slots))], power)
+@helper
+def _next_slot(seed: int, block: int, slots: int, above: float) -> tuple[int, float]:
+    """A block's slots are shuffled by a draw each. This is the one with the least draw above the given one."""
+    best, least = -1, math.inf
+    for slot in range(slots):
+        draw = draws.uniform(seed, _SLOTS, block, slot)
+        if above < draw < least:
+            best, least = slot, draw
+    return best, least
 
 
-def plan_traffic(road: Road, density: float, seed: int) -> list[list[Vehicle]]:
-    """Each block's vehicles: floor(capacity x density) of them, in random slots.
+@kernel
+def plan_vehicles(road: Road, density: float, seed: int, actors: Records, vehicles: Records) -> int:
+    """The ego, then floor(capacity x density) vehicles for each block, in random slots. Returns how many in all.
 
     Where lanes overlap so can their slots. A slot that is too near a placed vehicle is passed over.
     """
-    blocks: list[list[Vehicle]] = []
-    placed: list[Footprint] = []
-    first_entity = 0
-    for block, (slots, capacity) in enumerate(road.traffic_slots):
-        vehicles: list[Vehicle] = []
-        for index in draws.permutation(seed, Component.TRAFFIC_SLOTS, len(slots), block).tolist():
-            if len(vehicles) == math.floor(capacity * density):
+    start = road.ego_slots[int(draws.uniform(seed, _EGO, 0, 0) * len(road.ego_slots))]
+    place_vehicle(actors[0], vehicles[0], int(EGO), start, draws.uniform(seed, _EGO, 0, 1))
+    count = 1
+    for block in range(len(road.blocks)):
+        wanted, rank = count + math.floor(road.blocks[block].capacity * density), -1.0
+        while count < wanted:
+            slot, rank = _next_slot(seed, block, road.blocks[block].slots, rank)
+            if slot < 0:
                 break
-            size, power, driver = draws.uniform(seed, Component.TRAFFIC, 3, first_entity + index).tolist()
-            kind = TRAFFIC[int(np.searchsorted(_CUMULATIVE_SHARES, size, side="right"))]
-            vehicle = _vehicle(kind, slots[index], power, int(driver * 2**31))
-            if not any(within(vehicle.footprint, other, START_CLEARANCE) for other in placed):
-                vehicles.append(vehicle)
-                placed.append(vehicle.footprint)
-        blocks.append(vehicles)
-        first_entity += len(slots)
-    return blocks
+            slot += road.blocks[block].first_slot
+            size, power = draws.uniform(seed, _TRAFFIC, slot, 0), draws.uniform(seed, _TRAFFIC, slot, 1)
+            kind = 1 + (size >= 0.2) + (size >= 0.5) + (size >= 0.8)
+            place_vehicle(actors[count], vehicles[count], kind, road.slots[slot], power)
+            vehicles[count].block = block
+            vehicles[count].driver_seed = int(draws.uniform(seed, _TRAFFIC, slot, 2) * 2**31)
+            count += is_clear(footprint(actors[count]), actors[1:count], START_CLEARANCE)
+    return count
+
+
+@kernel
+def overtake_timer(driver_seed: int, step: int, limit: int) -> int:
+    """What an IDM driver's timer is set to on this step, if it is set."""
+    return int(draws.uniform(driver_seed, _DRIVER, step, 0) * limit)

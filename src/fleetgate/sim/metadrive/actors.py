@@ -1,4 +1,4 @@
-"""MetaDrive bodies for the cast's vehicles and people."""
+"""MetaDrive bodies for a scene's vehicles and people."""
 
 import math
 from typing import Any
@@ -7,41 +7,44 @@ from metadrive.component.traffic_participants.cyclist import Cyclist
 from metadrive.component.traffic_participants.pedestrian import Pedestrian
 from metadrive.component.vehicle.vehicle_type import vehicle_type
 
-from fleetgate.sim.driving.footprints import CYCLIST, Footprint, Shape
-from fleetgate.sim.driving.vehicles import Vehicle
+from fleetgate.sim.driving.vehicles import KIND_NAMES
+from fleetgate.sim.records import Record
 
 
-def spawn_vehicle(core: Any, vehicle: Vehicle, friction: float = 1.0) -> Any:
-    config = {"spawn_lane_index": vehicle.slot.lane, "spawn_longitude": vehicle.slot.longitude}
-    body = core.spawn_object(vehicle_type[vehicle.kind.name], vehicle_config=config, random_seed=0)
-    body.config["max_engine_force"], body.config["max_brake_force"] = (vehicle.engine_force, vehicle.brake_force)
+def spawn_vehicle(core: Any, vehicle: Record, lane: Any, friction: float = 1.0) -> Any:
+    config = {"spawn_lane_index": lane.index, "spawn_longitude": float(vehicle["longitude"])}
+    body = core.spawn_object(vehicle_type[KIND_NAMES[vehicle["kind"]]], vehicle_config=config, random_seed=0)
+    body.config["max_engine_force"] = float(vehicle["engine_force"])
+    body.config["max_brake_force"] = float(vehicle["brake_force"])
     # MetaDrive refuses wheel_friction in a config, and the front two of its own `wheels` point to freed memory.
     for wheel in body.system.getWheels():
         wheel.setFrictionSlip(body.config["wheel_friction"] * friction)
     return body
 
 
-def vehicle_footprint(body: Any, shape: Shape) -> Footprint:
+def pose(body: Any) -> tuple[float, ...]:
+    """x, y, the heading's cosine and sine, vx and vy."""
     x, y, _ = body.origin.getPos()
     vx, vy, _ = body.body.getLinearVelocity()
-    return Footprint(shape, x, y, float(body.heading_theta), vx, vy)
+    heading = body.heading_theta
+    return x, y, math.cos(heading), math.sin(heading), vx, vy
 
 
-def spawn_person(core: Any, footprint: Footprint) -> Any:
-    kind = Cyclist if footprint.shape == CYCLIST else Pedestrian
-    person = core.spawn_object(kind, position=(footprint.x, footprint.y), heading_theta=0.0, random_seed=0)
+def spawn_person(core: Any, actor: Record) -> Any:
+    kind = Pedestrian if actor["radius"] else Cyclist
+    person = core.spawn_object(kind, position=(actor["x"], actor["y"]), heading_theta=0.0, random_seed=0)
     # Placed by script: a simulated body does not repeat exactly. Contacts are reported, and push nothing.
     world = core.physics_world.dynamic_world
     world.remove(person.body)
     person.body.setMass(0)
     person.body.setKinematic(True)
     person.body.setCollisionResponse(False)
-    place_person(person, footprint)
+    place_person(person, actor)
     world.attach(person.body)
     return person
 
 
-def place_person(person: Any, footprint: Footprint) -> None:
+def place_person(person: Any, actor: Record) -> None:
     # A cyclist's box is built across its heading, so turn the body a quarter.
-    turn = math.degrees(footprint.heading) - 90
-    person.origin.setPosHpr(footprint.x, footprint.y, person.HEIGHT / 2, turn, 0, 0)
+    turn = math.degrees(math.atan2(actor["sin"], actor["cos"])) - 90
+    person.origin.setPosHpr(actor["x"], actor["y"], person.HEIGHT / 2, turn, 0, 0)

@@ -2,28 +2,28 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 from fleetgate.scenarios.maps import MapId
-from fleetgate.sim.driving.engine import Cast, Frame
-from fleetgate.sim.driving.footprints import Footprint
+from fleetgate.sim.driving.episode import DrivingEpisode
 from fleetgate.sim.driving.road import Road
+from fleetgate.sim.driving.scene import Scene
 from fleetgate.sim.metadrive import maps
-from fleetgate.sim.metadrive.actors import place_person, spawn_person, spawn_vehicle
+from fleetgate.sim.metadrive.actors import place_person, pose, spawn_person, spawn_vehicle
 from fleetgate.sim.metadrive.host import renew_physics, start_host
 from fleetgate.sim.metadrive.sensors import Sensors
-from fleetgate.sim.metadrive.traffic import Actor, Driver, Traffic
+from fleetgate.sim.metadrive.traffic import Driver, Traffic
 
 # A client's two banks fit. A dropped map leaks, so workers are recycled rather than the limit lowered.
 MAX_CACHED_MAPS = 256
-_CREEP_SPEED = 0.5  # m/s
+_POSE = ["x", "y", "cos", "sin", "vx", "vy"]
 
 
 class MetaDriveEngine:
-    ego: Actor
+    ego: Any
     traffic: Traffic
+    _scene: Scene
 
     def __init__(self) -> None:
         self._rules = start_host()
@@ -31,68 +31,58 @@ class MetaDriveEngine:
         self._sensors = Sensors(self.core)
         self._maps: OrderedDict[MapId, maps.BuiltMap] = OrderedDict()
         self._roads: dict[MapId, Road] = {}
-        self._bodies: list[Any] = []
-        self._people: dict[Any, Footprint] = {}
-        self._autopilot: Driver | None = None
+        self._people: dict[int, Any] = {}
 
     def road(self, map_id: MapId) -> Road:
         return self._roads.get(map_id) or self._map(map_id).road
 
-    def reset(self, map_id: MapId, cast: Cast) -> Frame:
-        return self.reset_on(self._map(map_id), cast)
+    def start(self, map_id: MapId, scene: Scene) -> DrivingEpisode:
+        return self.start_on(self._map(map_id), scene)
 
-    def reset_on(self, built: maps.BuiltMap, cast: Cast) -> Frame:
-        core = self.core
+    def start_on(self, built: maps.BuiltMap, scene: Scene) -> DrivingEpisode:
+        core, ego = self.core, scene.vehicles[0]
         self.clear()
         renew_physics(core)
         # All that MetaDrive still draws from its global seed is the destination, which belongs to the map.
         core.global_random_seed = built.recipe.seed
         core.map_manager.load_map(built.native)
-        self.ego = Actor(spawn_vehicle(core, cast.ego, cast.friction), cast.ego.kind.shape)
-        self.traffic = Traffic(core, cast.traffic)
-        self._bodies = [spawn_person(core, footprint) for footprint in cast.people]
-        self._people = dict(zip(self._bodies, cast.people, strict=True))
-        self._autopilot = None
-        return self._frame()
+        self.ego = spawn_vehicle(core, ego, built.lanes[ego["lane"]], float(scene.rules[0]["friction"]))
+        self.traffic = Traffic(core, scene, built.lanes, self.ego)
+        people = range(len(scene.vehicles), len(scene.actors))
+        self._people = {number: spawn_person(core, scene.actors[number]) for number in people}
+        self._scene = scene
+        self._report()
+        autopilot = Driver(self.ego, scene, 0)
+        autopilot.LANE_CHANGE_SPEED_INCREASE = math.inf
+        return DrivingEpisode(scene, self._advance, lambda: autopilot.drive(list(self.traffic.bodies.values())))
 
-    def step(self, steering: float, throttle: float, people: Sequence[Footprint | None]) -> Frame:
-        self.ego.body.before_step((steering, throttle))
-        self.traffic.before_step(self.ego, list(self._people.values()))
-        for body, footprint in zip(self._bodies, people, strict=True):
-            if footprint is not None:
-                self._people[body] = footprint
-                place_person(body, footprint)
-            elif self._people.pop(body, None):
-                self.core.clear_objects([body.id])
+    def _advance(self) -> None:
+        actors = self._scene.actors
+        self.ego.before_step(self._scene.state[0]["applied"].tolist())
+        self.traffic.before_step()
+        for number in list(self._people):
+            if actors[number]["present"]:
+                place_person(self._people[number], actors[number])
+            else:
+                self.core.clear_objects([self._people.pop(number).id])
         for _ in range(self.core.global_config["decision_repeat"]):
             self.core.step_physics_world()
         self.traffic.after_step()
-        return self._frame()
+        self._report()
 
-    def autopilot(self) -> tuple[float, float]:
-        """What MetaDrive's IDM driver would do in the ego's seat, if it never overtook. Call once a step."""
-        if self._autopilot is None:
-            self._autopilot = Driver(self.ego.body, 0)
-            self._autopilot.LANE_CHANGE_SPEED_INCREASE = math.inf
-        return self._autopilot.drive(self.ego, self.traffic.actors, list(self._people.values()))
+    def _report(self) -> None:
+        ego, scene, vehicles = self.ego, self._scene, self.traffic.bodies
+        # What we read of MetaDrive's `after_step`.
+        ego.navigation.update_localization(ego)
+        ego._state_check()
+        ego.update_dist_to_left_right()
 
-    def _frame(self) -> Frame:
-        body = self.ego.body
-        body.after_step()
-        self.ego.refresh()
-        traffic = {actor.body: actor.footprint for actor in self.traffic.actors}
-        progress = float(body.navigation.travelled_length)
-        # A braked car creeps backwards, in time off the start of the road. That is no driver's fault.
-        crept_off = progress < 0 and body.speed < _CREEP_SPEED
-        return Frame(
-            observation=self._sensors.observe(body, traffic | self._people),
-            ego=self.ego.footprint,
-            traffic=list(traffic.values()),
-            progress=progress,
-            collided=body.crash_vehicle or body.crash_human or body.crash_object or body.crash_building,
-            arrived=bool(self._rules._is_arrive_destination(body)),
-            offroad=bool(self._rules._is_out_of_road(body)) and not crept_off,
-        )
+        scene.actors[_POSE][list(vehicles)] = [pose(body) for body in vehicles.values()]
+        state = scene.state[0]
+        state["progress"] = ego.navigation.travelled_length
+        state["collided"] = ego.crash_vehicle or ego.crash_human or ego.crash_object or ego.crash_building
+        state["arrived"], state["offroad"] = self._rules._is_arrive_destination(ego), self._rules._is_out_of_road(ego)
+        self._sensors.observe(scene, vehicles | self._people)
 
     def clear(self) -> None:
         """Empty the world, as it must be while a map is generated."""

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import deque
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import shapely
@@ -11,17 +12,21 @@ from metadrive.component.algorithm.BIG import BIG
 from metadrive.component.map.pg_map import PGMap
 from metadrive.component.navigation_module.node_network_navigation import NodeNetworkNavigation
 from metadrive.component.pgblock.first_block import FirstPGBlock
+from metadrive.component.pgblock.pg_block import PGBlock
 from metadrive.component.road_network.node_road_network import NodeRoadNetwork
 from metadrive.constants import PGLineType
 from metadrive.manager.traffic_manager import PGTrafficManager
 
 from fleetgate.errors import FleetgateError
 from fleetgate.scenarios.maps import MapId, Recipe, recipes
-from fleetgate.sim.driving.road import BlockSlots, Road, Route, Slot
+from fleetgate.sim.driving.road import BLOCK, SLOT, Road, Route
+from fleetgate.sim.metadrive.shortcuts import remember_coordinates
+from fleetgate.sim.records import Records, table
 
 MAX_GENERATOR_STEPS = 200
 _EGO_LONGITUDE = 5.0
 _SAMPLE_METRES = 2
+_LaneNumbers = dict[tuple[str, str, int], int]
 
 
 class ImpossibleMapError(FleetgateError):
@@ -57,7 +62,8 @@ class _BoundedMap(PGMap):
             random_seed=config["seed"],
         )
         search.block_num, search._block_sequence = (len(config["config"]) + 1, FirstPGBlock.ID + config["config"])
-        done = any(search.big_helper_func() for _ in range(MAX_GENERATOR_STEPS))
+        with mock.patch.object(PGBlock, "_construct_broken_line", lambda *_: None):  # touching one means nothing
+            done = any(search.big_helper_func() for _ in range(MAX_GENERATOR_STEPS))
         self.blocks = search.blocks
         search.destroy()
         if not done:
@@ -73,6 +79,7 @@ class _BoundedMap(PGMap):
 class BuiltMap(NamedTuple):
     recipe: Recipe
     native: Any
+    lanes: list[Any]  # by number
     road: Road
 
 
@@ -80,16 +87,16 @@ def generate(core: Any, recipe: Recipe) -> BuiltMap:
     config = core.global_config["map_config"].get_dict() | {"config": recipe.blocks, "seed": recipe.seed}
     native = _BoundedMap(map_config=config)
     first_lanes = native.road_network.graph[FirstPGBlock.NODE_1][FirstPGBlock.NODE_2]
-    roads = _route_roads(native, first_lanes[0], recipe.seed)
+    roads = route_roads(native, first_lanes[0], recipe.seed)
     if _is_barred(native, roads):
         native.destroy()
         raise ImpossibleMapError(f"MetaDrive lays a solid line across the route of {recipe.blocks}")
-    road = Road(
-        route=_route(roads),
-        ego_slots=[_slot(lane, _EGO_LONGITUDE) for lane in first_lanes],
-        traffic_slots=[_block_slots(block) for block in native.blocks[1:]],
-    )
-    return BuiltMap(recipe, native, road)
+    lanes = [lane for ends in native.road_network.graph.values() for road in ends.values() for lane in road]
+    for lane in lanes:
+        remember_coordinates(lane)
+    numbers = {lane.index: number for number, lane in enumerate(lanes)}
+    ego_slots = table(SLOT, [_slot(lane, _EGO_LONGITUDE, numbers) for lane in first_lanes])
+    return BuiltMap(recipe, native, lanes, Road(_route(roads), ego_slots, *_traffic_slots(native, numbers)))
 
 
 def build(core: Any, map_id: MapId) -> BuiltMap:
@@ -101,22 +108,29 @@ def build(core: Any, map_id: MapId) -> BuiltMap:
     raise ImpossibleMapError(f"MetaDrive can lay out no recipe for {map_id}")
 
 
-def _slot(lane: Any, longitude: float) -> Slot:
-    x, y = lane.position(longitude, 0)
-    return Slot(lane.index, longitude, float(x), float(y), float(lane.heading_theta_at(longitude)))
+def _slot(lane: Any, longitude: float, numbers: _LaneNumbers) -> dict[str, Any]:
+    (x, y), heading = lane.position(longitude, 0), lane.heading_theta_at(longitude)
+    return {"lane": numbers[lane.index], "longitude": longitude, "x": x, "y": y, "heading": heading}
 
 
-def _block_slots(block: Any) -> BlockSlots:
+def _traffic_slots(native: Any, numbers: _LaneNumbers) -> tuple[Records, Records]:
     spacing = PGTrafficManager.VEHICLE_GAP
-    lanes = [lane for road in block.get_intermediate_spawn_lanes() for lane in road]
-    slots = [_slot(lane, i * spacing) for lane in lanes for i in range(int(lane.length / spacing))]
-    return BlockSlots(slots, capacity=math.floor(sum(lane.length for lane in lanes) / spacing))
+    slots: list[dict[str, Any]] = []
+    blocks = []
+    for block in native.blocks[1:]:
+        lanes = [lane for road in block.get_intermediate_spawn_lanes() for lane in road]
+        own = [_slot(lane, i * spacing, numbers) for lane in lanes for i in range(int(lane.length / spacing))]
+        capacity = math.floor(sum(lane.length for lane in lanes) / spacing)
+        blocks.append({"first_slot": len(slots), "slots": len(own), "capacity": capacity})
+        slots += own
+    return table(SLOT, slots), table(BLOCK, blocks)
 
 
-def _route_roads(native: Any, first_lane: Any, seed: int) -> list[list[Any]]:
-    """The lanes of each road from the start to the destination."""
+def route_roads(native: Any, first_lane: Any, seed: int) -> list[list[Any]]:
+    """The lanes of each road that a vehicle follows from this lane to its destination."""
     goal = NodeNetworkNavigation.auto_assign_task(native, first_lane.index, None, seed)
     nodes = native.road_network.shortest_path(first_lane.index, goal)
+    nodes = nodes if len(nodes) > 2 else first_lane.index[:2]
     return [native.road_network.graph[start][end] for start, end in itertools.pairwise(nodes)]
 
 

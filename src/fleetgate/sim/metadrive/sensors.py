@@ -4,12 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from metadrive.obs.state_obs import StateObservation
 
 from fleetgate.sim.driving import observation
-from fleetgate.sim.driving.footprints import Footprint
-from fleetgate.sim.episode import Observation
+from fleetgate.sim.driving.scene import Scene
 
 
 class Sensors:
@@ -17,23 +15,21 @@ class Sensors:
         self._core = core
         self._state = StateObservation(core.global_config)
 
-    def observe(self, ego: Any, others: Mapping[Any, Footprint]) -> Observation:
-        """`others` maps each body to its footprint, in a fixed order that breaks ties."""
+    def observe(self, scene: Scene, bodies: Mapping[int, Any]) -> None:
+        """`bodies` are those present, by their number in the scene, whose order breaks ties."""
+        ego, values = bodies[0], scene.observation
         beams, in_range = self._core.get_sensor("lidar").perceive(
             ego, self._core.physics_world.dynamic_world, observation.LIDAR_BEAMS, observation.LIDAR_RANGE
         )
-        values = np.zeros(observation.SIZE, dtype=np.float32)
         values[: observation.NAVIGATION.stop] = self._state.observe(ego)
-        values[observation.LIDAR] = beams
+        values[observation.ACTORS], values[observation.LIDAR] = 0, beams
 
-        position, velocity = ego.position, ego.velocity_km_h
-        nearest = sorted(
-            (footprint for body, footprint in others.items() if body in in_range),
-            key=lambda other: math.hypot(other.x - position[0], other.y - position[1]),
-        )
-        slots = values[observation.ACTORS].reshape(observation.NEAREST_ACTORS, 4)
-        for slot, other in zip(slots, nearest, strict=False):
-            place = ego.convert_to_local_coordinates((other.x, other.y), position) / observation.LIDAR_RANGE
-            motion = ego.convert_to_local_coordinates((3.6 * other.vx, 3.6 * other.vy), velocity)
-            slot[:] = np.clip((np.append(place, motion / ego.max_speed_km_h) + 1) / 2, 0, 1)
-        return values
+        x, y, vx, vy = (scene.actors[name].tolist() for name in ("x", "y", "vx", "vy"))
+        offsets = {i: (x[i] - x[0], y[i] - y[0]) for i in bodies if bodies[i] in in_range}
+        slots, top_speed = [], ego.max_speed_km_h
+        for i in sorted(offsets, key=lambda i: math.hypot(*offsets[i]))[: observation.NEAREST_ACTORS]:
+            motion = 3.6 * vx[i] - 3.6 * vx[0], 3.6 * vy[i] - 3.6 * vy[0]
+            for vector, scale in ((offsets[i], observation.LIDAR_RANGE), (motion, top_speed)):
+                right, ahead, _ = ego.origin.getRelativeVector(self._core.origin, (*vector, 0))
+                slots += [min(max((value / scale + 1) / 2, 0), 1) for value in (ahead, -right)]
+        values[observation.ACTORS][: len(slots)] = slots

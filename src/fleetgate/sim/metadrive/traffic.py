@@ -9,28 +9,27 @@ import numpy as np
 from metadrive.policy.idm_policy import FrontBackObjects, IDMPolicy
 from numpy.typing import NDArray
 
-from fleetgate.sim.driving.footprints import Footprint, Shape
 from fleetgate.sim.driving.people import person_ahead
-from fleetgate.sim.driving.vehicles import Vehicle
-from fleetgate.sim.metadrive.actors import spawn_vehicle, vehicle_footprint
+from fleetgate.sim.driving.scene import Scene
+from fleetgate.sim.driving.vehicles import overtake_timer
+from fleetgate.sim.metadrive import shortcuts
+from fleetgate.sim.metadrive.actors import spawn_vehicle
 
 _NEIGHBOUR_RANGE = 50.0
-_PERSON_RANGE = 20.0
-
-
-class Actor:
-    """A vehicle's body, with its footprint as of the last step."""
-
-    def __init__(self, body: Any, shape: Shape) -> None:
-        self.body = body
-        self.footprint = vehicle_footprint(body, shape)
-
-    def refresh(self) -> None:
-        self.footprint = vehicle_footprint(self.body, self.footprint.shape)
 
 
 class _Obstacle(NamedTuple):
     velocity_km_h: NDArray[np.float64]
+
+
+class _Timers:
+    """Stands in for a driver's generator, whose next number would depend on how many lanes it had changed."""
+
+    def __init__(self, seed: int, scene: Scene) -> None:
+        self._seed, self._state = seed, scene.state[0]
+
+    def randint(self, low: int, high: int) -> int:
+        return overtake_timer(self._seed, int(self._state["steps"]), high)
 
 
 class Driver(IDMPolicy):
@@ -40,61 +39,74 @@ class Driver(IDMPolicy):
     visits them in an order that depends on memory addresses.
     """
 
-    def drive(self, me: Actor, vehicles: Sequence[Actor], people: Sequence[Footprint]) -> tuple[float, float]:
-        x, y = me.footprint.x, me.footprint.y
-        neighbours = [
-            other.body
-            for other in vehicles
-            if other is not me and math.hypot(other.footprint.x - x, other.footprint.y - y) < _NEIGHBOUR_RANGE
-        ]
-        leader, distance, lane = self._plan(neighbours)
+    def __init__(self, body: Any, scene: Scene, number: int) -> None:
+        super().__init__(body, 0)
+        self._scene, self._number = scene, number
+        self.np_random = _Timers(int(scene.vehicles[number]["driver_seed"]), scene)
+        self.overtake_timer = self.np_random.randint(0, self.LANE_CHANGE_FREQ)
+
+    def drive(self, vehicles: Sequence[Any]) -> tuple[float, float]:
+        me, scene = self.control_object, self._scene
+        leader, distance, lane = self._plan([vehicle for vehicle in vehicles if vehicle is not me])
         steering, throttle = self.steering_control(lane), self.acceleration(leader, distance)
-        if found := person_ahead(me.footprint, people, _PERSON_RANGE):
-            distance, person = found
-            obstacle = _Obstacle(3.6 * np.array([person.vx, person.vy]))
+        person, distance = person_ahead(scene.actors, self._number, len(scene.vehicles))
+        if person >= 0:
+            obstacle = _Obstacle(3.6 * np.array([scene.actors[person]["vx"], scene.actors[person]["vy"]]))
             throttle = min(throttle, self.acceleration(obstacle, distance))
         return steering, float(throttle)
 
-    def _plan(self, neighbours: list[Any]) -> tuple[Any, float, Any]:
+    def _plan(self, others: list[Any]) -> tuple[Any, float, Any]:
         """The leader, its distance, and the lane to steer for."""
         if self.move_to_next_road():
-            plan: tuple[Any, float, Any] = self.lane_change_policy(neighbours)
-            return plan
+            if self._may_change_lane():
+                plan: tuple[Any, float, Any] = self.lane_change_policy(self._near(others))
+                return plan
+            self.target_speed = self.NORMAL_SPEED
+            self.overtake_timer += 1
         lane, position = self.routing_target_lane, self.control_object.position
-        around = FrontBackObjects.get_find_front_back_objs(neighbours, lane, position, self.MAX_LONG_DIST)
+        in_lane = self._near([other for other in others if shortcuts.adjoins(lane, other.lane)])
+        around = FrontBackObjects.get_find_front_back_objs(in_lane, lane, position, self.MAX_LONG_DIST)
         return around.front_object(), around.front_min_distance(), lane
+
+    def _near(self, others: list[Any]) -> list[Any]:
+        place = self.control_object.position
+        return [other for other in others if math.dist(other.position, place) < _NEIGHBOUR_RANGE]
+
+    def _may_change_lane(self) -> bool:
+        """If not, `lane_change_policy` would search the lanes beside it only to keep its own."""
+        me, route = self.control_object, self.control_object.navigation
+        narrows = route.next_ref_lanes is not None and len(route.next_ref_lanes) < len(route.current_ref_lanes)
+        return bool(
+            narrows or (self.overtake_timer > self.LANE_CHANGE_FREQ and abs(me.speed_km_h - self.NORMAL_SPEED) > 3)
+        )
 
 
 class Traffic:
     """A block's vehicles stand still until the ego enters the road before that block."""
 
-    def __init__(self, core: Any, blocks: Sequence[Sequence[Vehicle]]) -> None:
-        self._core = core
-        self.actors: list[Actor] = []
-        self._waiting: deque[tuple[tuple[str, str], dict[Actor, Driver]]] = deque()
-        self._moving: dict[Actor, Driver] = {}
-        for block, vehicles in zip(core.current_map.blocks[1:], blocks, strict=True):
-            drivers = {}
-            for vehicle in vehicles:
-                actor = Actor(spawn_vehicle(core, vehicle), vehicle.kind.shape)
-                drivers[actor] = Driver(actor.body, vehicle.driver_seed)
-            trigger = block.pre_block_socket.positive_road
-            self._waiting.append(((trigger.start_node, trigger.end_node), drivers))
-            self.actors += drivers
+    def __init__(self, core: Any, scene: Scene, lanes: Sequence[Any], ego: Any) -> None:
+        self._core, self._scene = core, scene
+        self.bodies = {0: ego}  # by their number in the scene
+        triggers = (block.pre_block_socket.positive_road for block in core.current_map.blocks[1:])
+        self._waiting: deque[tuple[tuple[str, str], dict[int, Driver]]]
+        self._waiting = deque(((road.start_node, road.end_node), {}) for road in triggers)
+        self._moving: dict[int, Driver] = {}
+        for number, vehicle in enumerate(scene.vehicles[1:], 1):
+            self.bodies[number] = spawn_vehicle(core, vehicle, lanes[vehicle["lane"]])
+            self._waiting[vehicle["block"]][1][number] = Driver(self.bodies[number], scene, number)
 
-    def before_step(self, ego: Actor, people: Sequence[Footprint]) -> None:
-        if self._waiting and ego.body.lane_index[:2] == self._waiting[0][0]:
+    def before_step(self) -> None:
+        if self._waiting and self.bodies[0].lane_index[:2] == self._waiting[0][0]:
             self._moving |= self._waiting.popleft()[1]
-        vehicles = [ego, *self.actors]
-        for actor, driver in self._moving.items():
-            actor.body.before_step(driver.drive(actor, vehicles, people))
+        vehicles = list(self.bodies.values())
+        for driver in self._moving.values():
+            shortcuts.set_action(driver.control_object, *driver.drive(vehicles))
 
     def after_step(self) -> None:
-        for actor in list(self._moving):
-            actor.body.navigation.update_localization(actor.body)
-            if not actor.body.on_lane:
-                del self._moving[actor]
-                self.actors.remove(actor)
-                self._core.clear_objects([actor.body.id])
-        for actor in self.actors:
-            actor.refresh()
+        for number in list(self._moving):
+            body = self.bodies[number]
+            shortcuts.localise(body)
+            if not body.on_lane:
+                del self._moving[number], self.bodies[number]
+                self._scene.actors[number]["present"] = False
+                self._core.clear_objects([body.id])

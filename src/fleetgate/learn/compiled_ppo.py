@@ -1,0 +1,167 @@
+"""The PPO update as one compiled routine. `torch_ppo` defines the losses, and tests hold this to it.
+
+The three networks share no parameter, and Adam treats each parameter alone. So each network takes a whole
+epoch by itself, and stays in the CPU's cache meanwhile.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetgate.learn import backprop
+from fleetgate.learn.advantages import Batch, Vector, standardised
+from fleetgate.learn.backprop import Workspace
+from fleetgate.learn.minibatches import Epoch
+from fleetgate.learn.settings import PpoSettings
+from fleetgate.sim.compiled import mlp, simd
+from fleetgate.sim.compiled.jit import helper, inlined, kernel
+from fleetgate.sim.compiled.mlp import Mlp, SparseInputs
+from fleetgate.sim.model import NETWORKS, Array, Model
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8  # PyTorch's defaults
+_TINY = 1e-30  # a moment that decays past this is dropped, since the CPU slows down on smaller numbers
+
+
+class _Adam(NamedTuple):
+    first: Array
+    second: Array
+    anchor: Array  # FedProx pulls towards it
+    learning_rate: float
+    pull: float
+
+
+class _Objective(NamedTuple):
+    """The actor's has `actions`, and its `targets` are advantages. A critic's has none."""
+
+    targets: Array
+    live: Array
+    actions: Array
+    log_probabilities: Array  # before the update
+    clip: float
+
+
+@inlined
+def _log_probability(means: Array, actions: Array, log_std: Array, precision: Array) -> float:
+    total = 0.0
+    for i in range(len(actions)):
+        total -= 0.5 * (actions[i] - means[i]) ** 2 * precision[i] + log_std[i]
+    return total
+
+
+@helper
+def _policy_errors(actor: Mlp, objective: _Objective, count: int, work: Workspace) -> None:
+    """The clipped objective's slope in each mean, and in the log standard deviation."""
+    log_std, slope = actor.matrix[actor.rows.log_std], work.gradient[actor.rows.log_std]
+    for i in range(work.outputs.shape[1]):
+        slope[i], work.precision[i] = 0, math.exp(-2 * log_std[i])
+    for r in range(count):
+        row, means = work.rows[r], work.outputs[r]
+        now = _log_probability(means, objective.actions[row], log_std, work.precision)
+        ratio, advantage = math.exp(now - objective.log_probabilities[row]), objective.targets[row]
+        clipped = ratio > 1 + objective.clip if advantage > 0 else ratio < 1 - objective.clip
+        weight = 0.0 if clipped else -advantage * ratio / count
+        for i in range(len(means)):
+            surprise = objective.actions[row, i] - means[i]
+            work.errors[r, i] = weight * surprise * work.precision[i]
+            slope[i] += weight * (surprise * surprise * work.precision[i] - 1)
+
+
+@helper
+def _adam_step(matrix: Array, gradient: Array, adam: _Adam, step: int) -> None:
+    rate, unbias = adam.learning_rate / (1 - math.pow(_BETA_1, step)), 1 / math.sqrt(1 - math.pow(_BETA_2, step))
+    for row in range(matrix.shape[0]):
+        for column in range(0, matrix.shape[1], simd.LANES):
+            at = (row, column)
+            value, slope = simd.load(matrix, at), simd.load(gradient, at)
+            if adam.pull:
+                slope += adam.pull * (value - simd.load(adam.anchor, at))
+            first = simd.multiply_add(_BETA_1, simd.load(adam.first, at), (1 - _BETA_1) * slope)
+            second = simd.multiply_add(_BETA_2, simd.load(adam.second, at), (1 - _BETA_2) * slope * slope)
+            simd.store(adam.first, at, simd.if_less(simd.absolute(first), _TINY, 0.0, first))
+            simd.store(adam.second, at, second)
+            simd.store(matrix, at, value - rate * first / simd.multiply_add(simd.sqrt(second), unbias, _EPSILON))
+
+
+@kernel
+def _train(
+    network: Mlp,
+    adam: _Adam,
+    steps_before: int,
+    objective: _Objective,
+    inputs: SparseInputs,
+    epoch: Epoch,
+    work: Workspace,
+) -> None:
+    for step in range(len(epoch)):
+        count = 0
+        for row in epoch[step]:
+            work.rows[count] = row
+            count += objective.live[row] > 0
+        backprop.forward(network, inputs, count, work)
+        if len(objective.actions):
+            _policy_errors(network, objective, count, work)
+        else:
+            for r in range(count):
+                work.errors[r, 0] = (work.outputs[r, 0] - objective.targets[work.rows[r]]) / count
+        backprop.backward(network, inputs, count, work)
+        _adam_step(network.matrix, work.gradient, adam, steps_before + step + 1)
+
+
+class CompiledPpo:
+    """Networks with a fresh Adam, whose state lasts as long as this object."""
+
+    def __init__(self, model: Model, settings: PpoSettings, proximal: float = 0.0) -> None:
+        self._template, self._clip, self._steps = model, settings.clip, 0
+        self._networks = {name: mlp.pack(model, name) for name in NETWORKS}
+        pull = proximal / sum(array.size for array in model.parameters.values())
+        self._adams = {}
+        for name, (matrix, _) in self._networks.items():
+            moments = (simd.aligned_zeros(*matrix.shape) for _ in range(2))
+            self._adams[name] = _Adam(next(moments), next(moments), matrix.copy(), settings.learning_rate, pull)
+        self._work: dict[str, Workspace] = {}
+
+    def update(self, batch: Batch, advantages: Vector, epochs: Iterable[Epoch]) -> dict[str, float]:
+        scores, always = standardised(advantages).astype(np.float32), np.ones(len(advantages), np.float32)
+        before, none = self._log_probabilities(batch), (batch.actions[:0], always[:0], 0.0)
+        objectives = {
+            "actor": _Objective(scores, always, batch.actions, before, self._clip),
+            "reward_critic": _Objective(batch.reward_targets.astype(np.float32), always, *none),
+            "cost_critic": _Objective(batch.cost_targets.astype(np.float32), batch.cost_live * always, *none),
+        }
+        for epoch in epochs:
+            for name, network in self._networks.items():
+                if name not in self._work or len(self._work[name].rows) != epoch.shape[1]:
+                    self._work[name] = backprop.workspace(network, epoch.shape[1])
+                _train(network, self._adams[name], self._steps, objectives[name], batch.inputs, epoch, self._work[name])
+            self._steps += len(epoch)
+
+        change = self._log_probabilities(batch) - before
+        ratio, clip = np.exp(change), self._clip
+        losses = {"policy_loss": -np.minimum(ratio * scores, ratio.clip(1 - clip, 1 + clip) * scores).mean()}
+        for name in NETWORKS[1:]:
+            errors = mlp.predict(self._networks[name], batch.inputs)[:, 0] - objectives[name].targets
+            live = objectives[name].live
+            losses[f"{name}_loss"] = 0.5 * (live * np.square(errors)).sum() / max(live.sum(), 1)
+        losses |= {"approx_kl": (ratio - 1 - change).mean(), "clip_fraction": (np.abs(ratio - 1) > clip).mean()}
+        return {name: float(value) for name, value in losses.items()}
+
+    def model(self) -> Model:
+        return self._as_model({name: network.matrix for name, network in self._networks.items()})
+
+    def gradients(self) -> Model:
+        """Of the last minibatch's loss, without FedProx's term, shaped as a model."""
+        return self._as_model({name: work.gradient for name, work in self._work.items()})
+
+    def _as_model(self, matrices: dict[str, Array]) -> Model:
+        (hidden,), parameters = self._template.shapes["actor.0.bias"], {}
+        for name, matrix in matrices.items():
+            parameters |= mlp.unpack(self._networks[name]._replace(matrix=matrix), name, hidden)
+        return self._template.with_parameters(parameters)
+
+    def _log_probabilities(self, batch: Batch) -> Array:
+        actor = self._networks["actor"]
+        log_std = actor.matrix[actor.rows.log_std, : batch.actions.shape[1]]
+        z = (batch.actions - mlp.predict(actor, batch.inputs)) * np.exp(-log_std)
+        return np.asarray((-0.5 * np.square(z) - log_std).sum(axis=1), np.float32)

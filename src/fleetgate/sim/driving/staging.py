@@ -1,0 +1,52 @@
+"""Setting the scene for an episode: its rules, and everyone in it."""
+
+import math
+
+import numpy as np
+
+from fleetgate.scenarios.knobs import DrivingScenario
+from fleetgate.sim.driving import observation
+from fleetgate.sim.driving.disturbance import structure
+from fleetgate.sim.driving.people import PATH_POINTS, plan_people
+from fleetgate.sim.driving.road import Road
+from fleetgate.sim.driving.scene import ACTOR, PATH_POINT, PERSON, RULES, STATE, VEHICLE, Scene
+from fleetgate.sim.driving.settings import DrivingSettings
+from fleetgate.sim.driving.vehicles import plan_vehicles
+from fleetgate.sim.records import Records, table
+
+
+def episode_rules(settings: DrivingSettings, scenario: DrivingScenario, seed: int) -> Records:
+    ends, knobs = settings.knobs, scenario.knobs
+    signs, rho = structure(scenario, ends, seed)
+    shared = ("horizon", "d_prox", "t_ttc", "progress_reward", "arrival_reward", "comfort_penalty")
+    rules = {name: getattr(settings, name) for name in shared} | {
+        "bias": (knobs.bias * ends.bias_steer * signs[0], knobs.bias * ends.bias_throttle * signs[1]),
+        "noise": (knobs.ou * ends.ou_steer, knobs.ou * ends.ou_throttle),
+        "rho": rho,
+        "shock": (knobs.shock * ends.shock_steer, knobs.shock * ends.shock_throttle),
+        "shock_steps": ends.shock_steps,
+        "shock_chance": ends.shock_chance,
+        "friction": scenario.shift.friction,
+        "observation_noise": scenario.shift.observation_noise,
+    }
+    return table(RULES, [rules])
+
+
+def stage(road: Road, settings: DrivingSettings, scenario: DrivingScenario, seed: int) -> Scene:
+    density = float(settings.knobs.density(scenario.knobs.traffic))
+    per_100m = float(scenario.knobs.vru * settings.knobs.vru_per_100m)
+    most_vehicles, most_people = 1 + len(road.slots), 1 + math.floor(per_100m * road.route.length / 100)
+    # One spare, in which a slot can be tried.
+    actors, vehicles = np.zeros(most_vehicles + most_people + 1, ACTOR), np.zeros(most_vehicles + 1, VEHICLE)
+    people, paths = np.zeros(most_people, PERSON), np.zeros((most_people, PATH_POINTS), PATH_POINT)
+    driving = plan_vehicles(road, density, seed, actors, vehicles)
+    on_foot = plan_people(road.route, per_100m, seed, actors, driving, people, paths)
+    return Scene(
+        rules=episode_rules(settings, scenario, seed),
+        state=table(STATE, [{"seed": seed}]),
+        actors=actors[: driving + on_foot],
+        vehicles=vehicles[:driving],
+        people=people[:on_foot],
+        paths=paths[:on_foot],
+        observation=np.zeros(observation.SIZE, np.float32),
+    )
