@@ -1,6 +1,8 @@
 """Play 50 episodes with traffic, junctions and people 5 times each, and compare every bit.
 
 Each repeat is a fresh process with its own order of episodes and its own string hashing.
+
+python benchmarks/repeatability.py [metadrive|twin]
 """
 
 import hashlib
@@ -16,32 +18,35 @@ from fleetgate.scenarios.streams import Streams
 from fleetgate.sim.driving.settings import DrivingSettings, OwnClient
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import EpisodeKey
+from fleetgate.sim.policy import Policy
 
 EPISODES, REPEATS = 50, 5
 BUSY = OwnClient(name="busy", bias=0.25, ou=0.25, shock=0.25, traffic=1, geometry=1, vru=1)
 
 
-def play(order: int) -> dict[str, tuple[int, str]]:
-    task = DrivingTask(DrivingSettings(maps_per_stratum=16), [BUSY])
-    model = task.initial_model(64)
+def play(engine: str, order: int) -> dict[str, tuple[int, str]]:
+    task = DrivingTask(DrivingSettings(maps_per_stratum=16), [BUSY], engine)
+    policy = Policy.of(task.initial_model(64))
     seeds = list(Streams("development", 0).seeds("validation", 0, 0, EPISODES))
     random.Random(order).shuffle(seeds)
     played = {}
     for seed in seeds:
         episode, digest, steps, over = task.start(EpisodeKey("busy", seed)), hashlib.sha256(), 0, False
         while not over:
-            step = episode.step(model.mean_action(episode.observation))
+            step = episode.step(policy.act(episode.observation))
             digest.update(step.observation.tobytes())
-            digest.update(repr((step[1:], episode.frame[1:], episode.people)).encode())
+            digest.update(repr((step[1:], episode.scene.actors.tolist())).encode())
             steps, over = steps + 1, step.outcome is not None
         played[str(seed)] = (steps, digest.hexdigest())
     return played
 
 
-def main() -> None:
+def main(engine: str) -> None:
     def repeat(order: int) -> dict[str, list[int]]:
         environment = os.environ | {"PYTHONHASHSEED": str(order)}
-        return dict(json.loads(subprocess.check_output([sys.executable, __file__, str(order)], env=environment)))
+        return dict(
+            json.loads(subprocess.check_output([sys.executable, __file__, engine, str(order)], env=environment))
+        )
 
     with ThreadPoolExecutor(available_cores()) as threads:
         first, *others = threads.map(repeat, range(1, REPEATS + 1))
@@ -52,7 +57,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        print(json.dumps(play(int(sys.argv[1]))))
+    if len(sys.argv) > 2:
+        print(json.dumps(play(sys.argv[1], int(sys.argv[2]))))
     else:
-        main()
+        main(sys.argv[1] if len(sys.argv) > 1 else "metadrive")

@@ -42,7 +42,7 @@ class Script:
         self.calls = []
 
     def play(self, t=0, state=None):
-        progress = Progress(self.config, self.task, 0, lambda _: None)
+        progress = Progress(self.config, 0, lambda _: None)
         return Federation(self.config, self.task, self, self, progress).play_round(t, model(0), state or ServerState())
 
     def train(self, round_, previous, on_steps):
@@ -56,7 +56,7 @@ class Script:
             for i, (counts, s) in enumerate(zip(self.counts, self.task.clients(), strict=True))
         ]
 
-    def evaluate(self, model, episodes, on_episode):
+    def evaluate(self, model, episodes, engine, on_episode):
         self.calls.append((name(model), list(episodes)))
         return [self.result(model, key) for key in episodes]
 

@@ -58,7 +58,7 @@ def test_a_federation_learns_the_known_answer_through_whole_rounds(tmp_path, poo
         *("acceptance.n_eval=300", "acceptance.eps_c=0.3"),
     )
     store = play(create(tmp_path, config), config, pool)
-    actions = published_model(store).mean_action(np.float32([[0.4, 0], [-0.4, 0], [0, 1]]))
+    actions = published_model(store).forward("actor", np.float32([[0.4, 0], [-0.4, 0], [0, 1]]))
     assert actions[:2, 0] == pytest.approx([0.4, -0.4], abs=0.06)
     # The clients' best speeds lie between 0.85 and 0.925.
     assert 0.8 < (actions[2, 1] + 1) / 2 < 0.97

@@ -5,8 +5,9 @@ from fleetgate.learn.advantages import NO_PENALTY, gae, make_batch
 from fleetgate.learn.experience import Sampler, Segment
 from fleetgate.learn.lagrangian import combined_advantages, next_multiplier
 from fleetgate.learn.settings import LagrangianSettings, PpoSettings
-from fleetgate.sim.episode import EpisodeKey, Penalty, Step
+from fleetgate.sim.episode import EpisodeKey, Penalty, Step, Trace
 from fleetgate.sim.jump import JumpTask
+from fleetgate.sim.policy import Policy
 
 TASK = JumpTask(1)
 UNDISCOUNTED = PpoSettings(gamma=1.0, gae_lambda=1.0)
@@ -22,14 +23,15 @@ def constant_critics(value, risk):
 
 def batch(outcome, near=(False, False, False), already_unsafe=False, penalty=NO_PENALTY):
     steps = [Step(None, 1.0, flag, outcome if t == 2 else None) for t, flag in enumerate(near)]
-    segment = Segment(np.zeros((4, 2), np.float32), np.zeros((3, 2), np.float32), steps, already_unsafe)
+    segment = Segment(Trace.of(steps, np.zeros((4, 2)), np.zeros((3, 2))), already_unsafe)
     return make_batch([segment], constant_critics(10, 0.25), penalty, UNDISCOUNTED)
 
 
 def test_gae_by_hand():
     # The deltas are 1 + 0.5 x 2 - 1 = 1, and 2 + 0.5 x 4 - 2 = 2, or 0 without the bootstrap.
-    assert gae([1, 2], np.array([1.0, 2, 4]), True, 0.5, 0.5).tolist() == [1.5, 2]
-    assert gae([1, 2], np.array([1.0, 2, 4]), False, 0.5, 0.5).tolist() == [1, 0]
+    for following, expected in ((4.0, [1.5, 2]), (0.0, [1, 0])):
+        gae(np.array([1.0, 2]), np.array([1.0, 2]), following, 0.5, 0.5, advantages := np.zeros(2))
+        assert advantages.tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,7 @@ def test_penalties_enter_the_reward_only_when_given():
 
 def test_the_combined_advantage_by_hand():
     # A_r = (-7, -8, -9) and A_c = 0.75.
-    combined = combined_advantages(batch("collision"), 3.0, LagrangianSettings())
+    combined = combined_advantages(batch("collision"), 3.0, LagrangianSettings(r_unit=10.0))
     assert combined == pytest.approx([(-0.7 - 2.25) / 4, (-0.8 - 2.25) / 4, (-0.9 - 2.25) / 4])
 
 
@@ -63,7 +65,7 @@ def test_the_combined_advantage_by_hand():
     ("before", "unsafe", "after"), [(1, [True, False], 1.001), (1, [], 1), (0.001, [False], 0), (9.999, [True], 10)]
 )
 def test_the_multiplier_step(before, unsafe, after):
-    assert next_multiplier(before, unsafe, LagrangianSettings()) == pytest.approx(after)
+    assert next_multiplier(before, unsafe, LagrangianSettings(d_safe=0.4)) == pytest.approx(after)
 
 
 def sampler():
@@ -71,16 +73,16 @@ def sampler():
 
 
 def test_episodes_carry_over_between_rollouts_of_exact_length():
-    model, cut, whole = TASK.initial_model(4), sampler(), sampler()
+    model, cut, whole = Policy.of(TASK.initial_model(4)), sampler(), sampler()
     segments = cut.rollout(model, 4) + cut.rollout(model, 4)
-    assert [len(segment.steps) for segment in segments] == [3, 1, 2, 2]
+    assert [len(segment.trace.rewards) for segment in segments] == [3, 1, 2, 2]
     assert ([key.seed for key in cut.started], len(cut.finished)) == ([0, 1, 2], 2)
     uncut = whole.rollout(model, 8)
-    np.testing.assert_array_equal(*(np.concatenate([s.actions for s in part]) for part in (segments, uncut)))
+    np.testing.assert_array_equal(*(np.concatenate([s.trace.actions for s in part]) for part in (segments, uncut)))
 
 
 def test_actions_are_gaussian_and_stored_unclipped():
     model = constant_critics(0, 0)
     model.parameters["log_std"][:] = np.log([0.2, 2.0])
-    actions = np.concatenate([segment.actions for segment in sampler().rollout(model, 3000)])
+    actions = np.concatenate([segment.trace.actions for segment in sampler().rollout(Policy.of(model), 3000)])
     assert actions.std(axis=0) == pytest.approx([0.2, 2.0], rel=0.05)

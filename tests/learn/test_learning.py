@@ -1,7 +1,5 @@
 """The learners, on the jump task, whose answers are known."""
 
-from itertools import islice
-
 import numpy as np
 import pytest
 import torch
@@ -10,11 +8,13 @@ from fleetgate.errors import InputError
 from fleetgate.learn.experience import sample_episode
 from fleetgate.learn.finetune import finetune
 from fleetgate.learn.local import Constraint, train_locally
-from fleetgate.learn.networks import Networks, minibatches
-from fleetgate.learn.ppo import clipped_policy_loss, critic_loss
+from fleetgate.learn.minibatches import epochs
+from fleetgate.learn.networks import Networks
 from fleetgate.learn.settings import FinetuneSettings, LagrangianSettings, PpoSettings
+from fleetgate.learn.torch_ppo import clipped_policy_loss, critic_loss
 from fleetgate.sim.episode import EpisodeKey, Penalty, count
 from fleetgate.sim.jump import JumpTask
+from fleetgate.sim.policy import Policy
 from fleetgate.sim.rollout import run_episode
 
 TASK = JumpTask(2)
@@ -31,11 +31,12 @@ def train(iterations, constraint=None, ppo=PPO, seeds=range(10**6)):
 
 
 def speed(model):
-    return (model.mean_action(LAST_STEP)[1] + 1) / 2
+    return (model.forward("actor", LAST_STEP)[1] + 1) / 2
 
 
 def c_ind(model):
-    results = [run_episode(TASK, model, EpisodeKey(HARDEST, 10**7 + i), Penalty()) for i in range(3000)]
+    policy = Policy.of(model)
+    results = [run_episode(TASK, policy, EpisodeKey(HARDEST, 10**7 + i), Penalty()) for i in range(3000)]
     return count(results).rates()["c_ind"]
 
 
@@ -46,7 +47,7 @@ def plain():
 
 def test_ppo_finds_the_known_steering_and_speed(plain):
     for target in (-0.4, 0.0, 0.4):
-        assert plain.mean_action(np.float32([target, 0]))[0] == pytest.approx(target, abs=0.06)
+        assert plain.forward("actor", np.float32([target, 0]))[0] == pytest.approx(target, abs=0.06)
     assert speed(plain) == pytest.approx(1 - 3 / 20, abs=0.05)
 
 
@@ -57,7 +58,7 @@ def test_the_critics_learn_the_known_value_and_risk(plain):
 
 
 def test_the_lagrangian_holds_a_constraint_that_plain_ppo_breaks(plain):
-    trained = train(100, Constraint(LagrangianSettings(d_safe=0.3, eta=0.3), multiplier=1.0))
+    trained = train(200, Constraint(LagrangianSettings(d_safe=0.3, eta=0.1, r_unit=10.0), multiplier=1.0))
     assert c_ind(plain) > 0.75
     assert c_ind(trained.model) == pytest.approx(0.3, abs=0.05)
     # At the optimum the reward's slope over r_unit, 2 (1 - s), equals lambda times the cost's slope, 1.
@@ -72,7 +73,9 @@ def test_a_slack_constraint_lets_the_multiplier_fall_to_zero():
 def test_the_same_seeds_give_the_same_bytes_and_all_three_networks_train():
     first, again, other = train(1), train(1), train(1, seeds=range(5000, 10**6))
     assert first.model.sha256 == again.model.sha256 != other.model.sha256
-    assert all((first.model.parameters[name] != array).any() for name, array in START.parameters.items())
+    assert all(
+        (first.model.parameters[name] != array).any() == (name != "log_std") for name, array in START.parameters.items()
+    )
     assert (first.telemetry["train_steps"], first.telemetry["train_episodes"], first.multiplier) == (1536, 512, None)
 
 
@@ -95,20 +98,21 @@ def test_the_losses_by_hand():
 
 def test_pytorch_and_the_plain_arrays_are_the_same_policy(plain):
     networks, inputs, actions = Networks(plain), torch.rand(5, 2), torch.rand(5, 2)
-    mean = torch.tensor(plain.mean_action(inputs.numpy()))
+    mean = torch.tensor(plain.forward("actor", inputs.numpy()))
     expected = torch.distributions.Normal(mean, networks.log_std.exp()).log_prob(actions).sum(1) + np.log(2 * np.pi)
     torch.testing.assert_close(networks.log_probability(inputs, actions), expected, atol=1e-3, rtol=1e-4)
     assert networks.model().sha256 == plain.sha256
 
 
 def test_each_epoch_visits_every_row_once_in_a_new_order():
-    first, second = torch.stack(list(islice(minibatches(3, 12, 4), 6))).reshape(2, 12).tolist()
+    first, second = np.reshape(list(epochs(3, 12, 4, 6)), (2, 12)).tolist()
     assert sorted(first) == sorted(second) == list(range(12))
     assert first != second
+    assert [epoch.shape for epoch in epochs(3, 14, 4, 5)] == [(3, 4), (2, 4)]
 
 
 def test_fine_tuning_takes_its_number_of_fresh_adam_steps():
-    episodes = [sample_episode(TASK, START, EpisodeKey(HARDEST, seed), Penalty())[0] for seed in range(4)]
+    episodes = [sample_episode(TASK, Policy.of(START), EpisodeKey(HARDEST, seed), Penalty())[0] for seed in range(4)]
     tuned = finetune(START, episodes, 0, FinetuneSettings(), PpoSettings(learning_rate=1e-6), Penalty(), "cpu")
     # Under a steady gradient Adam moves each parameter by its learning rate a step.
     moved = tuned.parameters["reward_critic.2.bias"] - START.parameters["reward_critic.2.bias"]

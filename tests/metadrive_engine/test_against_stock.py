@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from metadrive.utils import get_np_random
 
+from driving_support import SETTINGS, scenario, scene_of
 from fleetgate.scenarios.maps import Recipe
-from fleetgate.sim.driving.engine import Cast
-from fleetgate.sim.driving.road import Slot
-from fleetgate.sim.driving.vehicles import EGO, TRAFFIC, Vehicle, plan_traffic
-from fleetgate.sim.metadrive import maps
+from fleetgate.sim.driving.staging import stage
+from fleetgate.sim.driving.vehicles import KIND_NAMES, KINDS
+from fleetgate.sim.metadrive import maps, traffic
 from fleetgate.sim.metadrive.engine import shared_engine
 
-KINDS = {kind.name: kind for kind in (EGO, *TRAFFIC)}
 DENSITY = 0.1
 
 
@@ -37,33 +37,39 @@ def built(recipe):
     return maps.generate(shared_engine().core, recipe)
 
 
-def vehicle(described):
-    slot = Slot(tuple(described["lane"]), described["longitude"], 0, 0, 0)
-    return Vehicle(KINDS[described["kind"]], slot, *described["forces"], described["driver_seed"])
+def slot(built, described):
+    slots = np.concatenate([built.road.ego_slots, built.road.slots])
+    place = (tuple(described["lane"]), described["longitude"])
+    return next(slot for slot in slots if (built.lanes[slot["lane"]].index, slot["longitude"]) == place)
 
 
-def test_the_same_cast_and_actions_give_the_stock_observations_and_ending(stock, built):
-    engine = shared_engine()
-    traffic = [[vehicle(described) for described in block] for block in stock["traffic"]]
-    frames = [engine.reset_on(built, Cast(vehicle(stock["ego"]), traffic, [], 1.0))]
-    frames += [engine.step(*action, []) for action in stock["actions"]]
+def test_the_same_cast_and_actions_give_the_stock_observations_and_ending(stock, built, monkeypatch):
+    monkeypatch.setattr(traffic, "_Timers", lambda seed, scene: get_np_random(seed))
+    cast = [(0, stock["ego"]), *((block, one) for block, several in enumerate(stock["traffic"]) for one in several)]
+    scene = scene_of([(KIND_NAMES.index(one["kind"]), slot(built, one), 0.0) for _, one in cast])
+    for vehicle, (block, one) in zip(scene.vehicles, cast, strict=True):
+        vehicle["engine_force"], vehicle["brake_force"] = one["forces"]
+        vehicle["block"], vehicle["driver_seed"] = block, one["driver_seed"]
+    episode = shared_engine().start_on(built, scene)
+    ours = [episode.observation, *(episode.step(np.array(action)).observation for action in stock["actions"])]
 
-    ours, theirs = np.array([frame.observation for frame in frames]), np.array(stock["observations"])
+    theirs = np.array(stock["observations"], np.float32)
     assert len(ours) > 50
     assert theirs[:, 35:].min() < 0.3, "the lidar never saw traffic"
-    np.testing.assert_allclose(ours, theirs, atol=1e-4)
-    assert [frames[-1].collided, frames[-1].arrived, frames[-1].offroad] == stock["ending"]
+    np.testing.assert_array_equal(ours, theirs)
+    assert list(episode.state[["collided", "arrived", "offroad"]].item()) == stock["ending"]
 
 
 def test_our_plan_has_the_stock_number_of_vehicles_in_the_stock_slots(stock, built):
-    assert [len(block) for block in plan_traffic(built.road, DENSITY, 1)] == [len(b) for b in stock["traffic"]]
-    for block, (slots, _) in zip(stock["traffic"], built.road.traffic_slots, strict=True):
-        assert {vehicle(described).slot[:2] for described in block} <= {slot[:2] for slot in slots}
+    scene = stage(built.road, SETTINGS, scenario(traffic=SETTINGS.knobs.traffic_level(DENSITY)), 1)
+    assert np.bincount(scene.vehicles["block"][1:]).tolist() == [len(block) for block in stock["traffic"]]
+    for block, (first, slots, _) in zip(stock["traffic"], built.road.blocks.tolist(), strict=True):
+        assert all(slot(built, described) in built.road.slots[first : first + slots] for described in block)
 
 
 def test_our_vehicle_figures_are_metadrives(stock):
     for described in [stock["ego"], *(described for block in stock["traffic"] for described in block)]:
-        kind = KINDS[described["kind"]]
+        kind = KINDS[KIND_NAMES.index(described["kind"])]
         assert described["size"] == [2 * kind.shape.half_length, 2 * kind.shape.half_width]
         ranges = zip(described["forces"], (kind.engine_force, kind.brake_force), strict=True)
         engine, brake = ((force - low) / (high - low) for force, (low, high) in ranges)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from driving_support import SEEDS, SETTINGS, autopilot, play, start
+from driving_support import SEEDS, SETTINGS, autopilot, play, start, traffic
 from fleetgate.errors import InputError
 from fleetgate.scenarios.knobs import DrivingScenario, Knobs, Shift
 from fleetgate.scenarios.maps import COMPLEX_BLOCKS, MapId, Recipe, episode_map, recipes
@@ -90,11 +90,11 @@ def test_the_geometry_knob_sets_the_blocks_that_metadrive_builds(geometry):
 
 def test_traffic_comes_from_the_episode_seed_and_not_from_the_map():
     one_map = DrivingSettings(maps_per_stratum=1)
-    first, first_map = start(0, settings=one_map, traffic=1).frame, shared_engine().core.current_map
-    second = start(1, settings=one_map, traffic=1).frame
+    first, first_map = start(0, settings=one_map, traffic=1), shared_engine().core.current_map
+    second = start(1, settings=one_map, traffic=1)
     assert shared_engine().core.current_map is first_map
-    assert len(first.traffic) == len(second.traffic)
-    assert first.traffic != second.traffic
+    assert len(traffic(first)) == len(traffic(second))
+    assert traffic(first) != traffic(second)
 
 
 def test_the_map_cache_is_bounded_and_a_rebuilt_map_is_the_same(monkeypatch):
@@ -121,11 +121,11 @@ def test_a_driver_who_merges_gets_through_the_bottleneck_maps():
 
 def test_the_route_is_the_one_that_metadrive_navigates():
     episode = start(geometry=1)
-    navigation = shared_engine().ego.body.navigation
+    navigation = shared_engine().ego.navigation
     route = shared_engine().road(episode_map(DrivingScenario("", Knobs(0, 0, 0, 0, 1, 0)), SEEDS[0], 3)).route
     assert route.length == pytest.approx(navigation.total_length)
     assert list(play(episode))[-1].outcome == "success"
-    assert route.length - 5 < episode.frame.progress < route.length
+    assert route.length - 5 < episode.state["progress"] < route.length
 
 
 def test_bends_raise_the_two_extra_difficulty_components():

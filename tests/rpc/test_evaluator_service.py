@@ -28,9 +28,9 @@ def remote(pool):
 
 def test_two_replicas_return_what_one_pool_does(remote, pool):
     local, heard = PoolEvaluator(CONFIG, pool), []
-    assert remote.evaluate(MODEL, EPISODES, heard.append) == local.evaluate(MODEL, EPISODES, ignore)
+    assert remote.evaluate(MODEL, EPISODES, "twin", heard.append) == local.evaluate(MODEL, EPISODES, "twin", ignore)
     assert len(heard) == len(EPISODES)
-    assert remote.evaluate(MODEL, EPISODES[:1], ignore) == local.evaluate(MODEL, EPISODES[:1], ignore)
+    assert remote.evaluate(MODEL, EPISODES[:1], "twin", ignore) == local.evaluate(MODEL, EPISODES[:1], "twin", ignore)
     (ours, our_results), (theirs, their_results) = (e.finetune(MODEL, EPISODES[:4]) for e in (remote, local))
     assert (ours.sha256, our_results) == (theirs.sha256, their_results)
     assert ours.sha256 != MODEL.sha256
@@ -38,11 +38,11 @@ def test_two_replicas_return_what_one_pool_does(remote, pool):
 
 def test_the_evaluators_reason_reaches_the_aggregator(remote):
     with pytest.raises(InputError, match="the evaluator says: unknown scenario 'nowhere'"):
-        remote.evaluate(MODEL, [EpisodeKey("nowhere", 0)], ignore)
+        remote.evaluate(MODEL, [EpisodeKey("nowhere", 0)], "twin", ignore)
 
 
 def test_an_evaluator_that_stays_away_fails_the_call_in_bounded_time(pool):
     with serving("127.0.0.1:0", EvaluatorServicer(pool).register, 1) as address:
         channel = connect(address)
     with channel, pytest.raises(RunFailedError, match="the evaluator could not be reached for 1 s"):
-        RemoteEvaluator(CONFIG, [channel]).evaluate(MODEL, EPISODES, ignore)
+        RemoteEvaluator(CONFIG, [channel]).evaluate(MODEL, EPISODES, "twin", ignore)

@@ -5,16 +5,38 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from driving_support import scenario
+from fleetgate.scenarios import draws
+from fleetgate.scenarios.draws import Component
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds, Knobs, Shift
+from fleetgate.sim.compiled import draws as compiled_draws
 from fleetgate.sim.driving import observation
-from fleetgate.sim.driving.disturbance import disturbance, structure, unit_shocks
+from fleetgate.sim.driving.disturbance import add_sensor_noise, next_disturbance, structure
+from fleetgate.sim.driving.scene import STATE
+from fleetgate.sim.driving.settings import DrivingSettings
+from fleetgate.sim.driving.staging import episode_rules
+from fleetgate.sim.records import table
 
 ENDS = KnobEnds()
 
 
+def disturbance(scenario, ends, seed, steps):
+    (rules,), (state,) = episode_rules(DrivingSettings(knobs=ends), scenario, seed), table(STATE, [{"seed": seed}])
+    for state["steps"] in range(steps):
+        yield next_disturbance(rules, state)
+
+
 def series(episodes=200, shift=None, **levels):
-    scenario = DrivingScenario("", Knobs(0, 0, 0, 0, 0, 0)._replace(**levels), shift or Shift())
-    return np.array([disturbance(scenario, ENDS, seed, 1000) for seed in range(episodes)])
+    return np.array([list(disturbance(scenario(shift, **levels), ENDS, seed, 1000)) for seed in range(episodes)])
+
+
+@pytest.mark.parametrize("seed", [0, 7, 2**53 - 1])
+def test_compiled_code_draws_the_numbers_that_python_does(seed):
+    component = int(Component.SHOCK)
+    uniform = [compiled_draws.uniform(seed, component, 5, i) for i in range(9)]
+    normal = [compiled_draws.normal(seed, component, 5, i) for i in range(9)]
+    assert uniform == draws.uniform(seed, Component.SHOCK, 9, entity=5).tolist()
+    assert normal == pytest.approx(draws.normal(seed, Component.SHOCK, 9, entity=5), abs=1e-12)
 
 
 def test_the_bias_is_constant_and_signed():
@@ -40,7 +62,8 @@ def test_shocks_have_their_amplitude_and_both_signs():
 
 @pytest.mark.parametrize(("chance", "length"), [(0.01, 5), (0.3, 4)])
 def test_the_active_share_is_p_eff_and_shocks_never_overlap(chance, length):
-    active = unit_shocks(1, 500_000, length, chance)[:, 0] != 0
+    ends = KnobEnds(shock_chance=chance, shock_steps=length)
+    active = np.array(list(disturbance(scenario(shock=1), ends, 1, 500_000)))[:, 0] != 0
     assert active.mean() == pytest.approx(chance * length / (1 + chance * (length - 1)), rel=0.04)
     starts, ends = np.flatnonzero(np.diff(active, prepend=False, append=False)).reshape(-1, 2)[:-1].T
     assert ((ends - starts) % length == 0).all()
@@ -64,8 +87,9 @@ def test_the_extreme_level_balances_signs_and_rho_at_constant_rms():
 
 
 def test_observation_noise_has_its_size_and_is_keyed_by_step():
-    clean = np.full(275, 0.5, dtype=np.float32)
-    noisy = np.array([observation.with_noise(clean, 0.05, 3, step) for step in range(400)])
+    noisy = np.full((401, 275), 0.5, dtype=np.float32)
+    for row, step in zip(noisy, [*range(400), 17], strict=True):
+        add_sensor_noise(row, 0.05, 3, step)
     assert noisy[:, observation.LIDAR].std(axis=0).mean() == pytest.approx(0.05, rel=0.02)
     assert noisy[:, observation.SPEED].std() == pytest.approx(0.05, rel=0.15)
-    np.testing.assert_array_equal(observation.with_noise(clean, 0.05, 3, 17), noisy[17])
+    np.testing.assert_array_equal(noisy[-1], noisy[17])

@@ -7,28 +7,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fleetgate.scenarios.knobs import DrivingScenario, Knobs
-from fleetgate.sim.driving.engine import Frame
-from fleetgate.sim.driving.episode import DrivingEpisode, outcome_of
-from fleetgate.sim.driving.footprints import CYCLIST, PEDESTRIAN, Footprint, Shape, gap, time_to_collision, within
-from fleetgate.sim.driving.road import Road, Route, Slot
-from fleetgate.sim.driving.settings import DrivingSettings
-from fleetgate.sim.episode import EpisodeResult, Penalty, Step, count
-from geometry_support import outline
+from driving_support import scene_of
+from fleetgate.sim.driving.episode import DrivingEpisode
+from fleetgate.sim.driving.footprints import CYCLIST, PEDESTRIAN, Shape, gap, time_to_collision
+from fleetgate.sim.episode import EpisodeResult, Penalty, Step, Trace, count
+from geometry_support import at, outline, put
 
-CAR = Shape(2.0, 1.0)
-EGO = Footprint(CAR, 0, 0, 0, vx=10)
+CAR = Shape(2.0, 1.0, 0.0)
+EGO = at(CAR, 0, 0, vx=10)
 
 
 def footprints(*shapes):
     tenths = st.integers(-80, 80).map(lambda n: n / 10)
-    return st.builds(Footprint, st.sampled_from(shapes), tenths, tenths, tenths, tenths, tenths)
+    return st.builds(at, st.sampled_from(shapes), tenths, tenths, tenths, tenths, tenths)
 
 
 @given(footprints(CAR), footprints(CAR, CYCLIST, PEDESTRIAN))
 def test_the_gap_agrees_with_shapely(a, b):
     assert gap(a, b) == pytest.approx(outline(a).distance(outline(b)), abs=1e-4)
-    assert within(a, b, 3.0) == (gap(a, b) < 3.0)
 
 
 @given(footprints(CAR), footprints(CAR, CYCLIST, PEDESTRIAN), st.booleans())
@@ -47,11 +43,11 @@ def test_the_time_to_collision_is_when_moving_outlines_first_touch(a, b, aimed):
 @pytest.mark.parametrize(
     ("other", "ttc"),
     [
-        (Footprint(CAR, 24, 0, 0), 2.0),
-        (Footprint(CAR, 24, 0, 0, vx=6), 5.0),
-        (Footprint(CAR, 24, 0, 0, vx=12), math.inf),
-        (Footprint(CAR, 24, 3.5, math.pi, vx=-10), math.inf),
-        (Footprint(PEDESTRIAN, 12.35, -2, 0, vy=1.5), 1.0),
+        (at(CAR, 24, 0, 0), 2.0),
+        (at(CAR, 24, 0, 0, vx=6), 5.0),
+        (at(CAR, 24, 0, 0, vx=12), math.inf),
+        (at(CAR, 24, 3.5, math.pi, vx=-10), math.inf),
+        (at(PEDESTRIAN, 12.35, -2, 0, vy=1.5), 1.0),
     ],
     ids=["standing", "slower", "faster", "next lane", "crossing"],
 )
@@ -59,40 +55,38 @@ def test_times_to_collision_by_hand(other, ttc):
     assert time_to_collision(EGO, other) == pytest.approx(ttc)
 
 
-def frame(traffic=(), collided=False, arrived=False, offroad=False):
-    return Frame(np.zeros(275, np.float32), EGO, list(traffic), 0.0, collided, arrived, offroad)
+def replay(frames, horizon=1000):
+    """An episode whose engine shows given frames: the other actors, and the flags that are set."""
+    scene, frames = scene_of([], [EGO] * 3), iter(frames)
+    scene.rules["horizon"] = horizon
+
+    def advance():
+        others, *flags = next(frames)
+        scene.actors["present"][1:] = False
+        for actor, other in zip(scene.actors[1:], others, strict=False):
+            put(actor, other)
+        for flag in flags:
+            scene.state[flag] = True
+
+    return DrivingEpisode(scene, advance, None)
 
 
 def test_collision_beats_arrival_which_beats_offroad_which_beats_the_horizon():
-    frames = [frame((), True, True, True), frame((), False, True, True), frame((), False, False, True), frame()]
-    assert [outcome_of(f, out_of_time=True) for f in frames] == ["collision", "success", "offroad", "timeout"]
-    assert outcome_of(frame(), out_of_time=False) is None
-
-
-class Replay:
-    """An engine that shows given frames."""
-
-    def __init__(self, frames):
-        self.frames = iter(frames)
-
-    def road(self, map_id):
-        return Road(Route(0.0, *[np.zeros(0)] * 4), [Slot(("", "", 0), 0, 0, 0, 0)], [])
-
-    def step(self, *arguments):
-        return next(self.frames)
-
-    reset = step
+    flags = ["collided", "arrived", "offroad"]
+    outcomes = [replay([[(), *flags[i:]]], horizon=1).step(np.zeros(2)).outcome for i in range(4)]
+    assert outcomes == ["collision", "success", "offroad", "timeout"]
+    assert replay([[()]], horizon=2).step(np.zeros(2)).outcome is None
 
 
 def test_proximity_and_graded_cost_by_hand():
-    frames = [
-        frame(),
-        frame([Footprint(CAR, 0, 2.5, 0, vx=10)]),  # a gap of exactly 0.5 m is no event
-        frame([Footprint(CAR, 0, 2.4, 0, vx=10)]),  # depth 0.2
-        frame([Footprint(CAR, 0, 2.4, 0, vx=10), Footprint(CAR, 14, 0, 0)]),  # a TTC of 1 s is deeper: 0.5
-        frame(offroad=True),
-    ]
-    episode = DrivingEpisode(Replay(frames), DrivingSettings(), DrivingScenario("", Knobs(0, 0, 0, 0, 0, 0)), 0)
+    episode = replay(
+        [
+            [[at(CAR, 0, 2.5, vx=10)]],  # a gap of exactly 0.5 m is no event
+            [[at(CAR, 0, 2.4, vx=10)]],  # depth 0.2
+            [[at(CAR, 0, 2.4, vx=10), at(CAR, 14, 0)]],  # a TTC of 1 s is deeper: 0.5
+            [[], "offroad"],
+        ]
+    )
     assert [episode.step(np.array([0, 2])).proximity for _ in range(4)] == [False, True, True, False]
     expected = {"c_sum": 1.7, "min_gap": 0.4, "min_ttc": 1, "time_to_goal": 100, "effort_sum": 4, "effort_mean": 1}
     assert episode.measures() == pytest.approx(expected | {"path_length": 0})
@@ -104,6 +98,7 @@ def test_the_penalties():
         for near, end in [(False, "timeout"), (True, None), (False, "offroad"), (True, "collision")]
     ]
     assert [Penalty().reward(step) for step in steps] == [1, 0.5, -2, -2.5]
+    assert Penalty().rewards(Trace.of(steps[1::2])).tolist() == [0.5, -2.5]
 
 
 def test_rates_count_each_episode_once():

@@ -19,7 +19,9 @@ def file_with(tensors, version=1):
 def test_a_model_survives_its_file_to_the_byte():
     again = decode_model(MODEL.blob, "m")
     assert again.with_parameters(dict(reversed(again.parameters.items()))).sha256 == MODEL.sha256
-    np.testing.assert_array_equal(again.mean_action(np.ones(2, np.float32)), MODEL.mean_action(np.ones(2, np.float32)))
+    np.testing.assert_array_equal(
+        again.forward("actor", np.ones(2, np.float32)), MODEL.forward("actor", np.ones(2, np.float32))
+    )
 
 
 @pytest.mark.parametrize(

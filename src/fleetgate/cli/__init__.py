@@ -8,15 +8,16 @@ from typing import Annotated
 import typer
 
 from fleetgate import __version__
-from fleetgate.cli import models, records, training
+from fleetgate.cli import measuring, models, records, training
 from fleetgate.errors import FleetgateError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     *(training.run, training.resume, records.show, records.export, models.evaluate),
-    *(training.config, records.prune, models.warmstart),
+    *(training.config, records.prune, models.warmstart, measuring.bench),
 ):
     app.command()(_command)
+app.add_typer(measuring.twin, name="twin")
 
 
 def _print_version(wanted: bool) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fleetgate.sim.model import Model
 
 
-def _subject(source: str, round_: int | None, overrides: list[str]) -> tuple["Model", "RunConfig"]:
+def subject(source: str, round_: int | None, overrides: list[str]) -> tuple["Model", "RunConfig"]:
     """The model, and the config under which to evaluate it."""
     from fleetgate.federation.config_file import with_overrides
     from fleetgate.federation.definition import check_model_fits, initial_model
@@ -50,10 +50,15 @@ def evaluate(
         str, typer.Argument(metavar="RUN_OR_MODEL", help="A run, a model file, or `initial` for theta_0.")
     ],
     suite: Annotated[str, typer.Option(help="train, clients, validation, id, mild, moderate, severe, ...")] = "train",
-    engine: Annotated[str, typer.Option(help="The simulator.")] = "metadrive",
+    engine: Annotated[
+        str | None, typer.Option(help="metadrive or twin.", show_default="the run's test_engine, else metadrive")
+    ] = None,
     episodes: Annotated[int, typer.Option(min=1, max=100_000, help="Episodes of each scenario.")] = 10,
     seed: Annotated[int, typer.Option(min=0, help="Picks the episodes.")] = 0,
     namespace: Annotated[str, typer.Option(help="Whose seeds and maps; `main` has the final tests'.")] = "development",
+    against: Annotated[
+        str | None, typer.Option(metavar="RUN_OR_MODEL", help="Drive this one too, and show the two side by side.")
+    ] = None,
     round_: Round = None,
     overrides: Overrides = None,
     workers: Workers = None,
@@ -63,13 +68,16 @@ def evaluate(
     from fleetgate.cli.display import Tally
     from fleetgate.federation.evaluator import PoolEvaluator
     from fleetgate.federation.pool import WorkerPool
-    from fleetgate.federation.report_card import report_card
+    from fleetgate.federation.report_card import paired_differences, report_card
     from fleetgate.scenarios.streams import MAX_ROUNDS
     from fleetgate.sim.task import Suite
 
-    flags = [f"engine={engine}", f"seed={seed}", f"namespace={namespace}"]
-    model, config = _subject(source, round_, [*flags, *(overrides or [])])
-    task = config.build_task()
+    flags = [f"seed={seed}", f"namespace={namespace}"]
+    model, config = subject(source, round_, [*flags, *(overrides or [])])
+    engine = engine or config.test_engine
+    task, models = config.build_task(engine), [model]
+    if against:
+        models.append(subject(against, None, [f"task={config.task}", f"hidden={config.hidden}"])[0])
     suites = task.suites() | {"clients": Suite("validation", task.clients())}
     if suite not in suites:
         raise unknown("suite", suite, suites)
@@ -79,13 +87,15 @@ def evaluate(
 
     with (
         WorkerPool(worker_count(workers), config.operation) as pool,
-        Tally(sys.stderr, "episode", len(keys)) as tally,
+        Tally(sys.stderr, "episode", len(models) * len(keys)) as tally,
     ):
-        results = PoolEvaluator(config, pool).evaluate(
-            model, keys, config.engine, lambda result: tally.add(result.steps)
-        )
+        evaluator = PoolEvaluator(config, pool)
+        results, *others = (evaluator.evaluate(m, keys, engine, lambda result: tally.add(result.steps)) for m in models)
     card: dict[str, Any] = {"model_sha256": model.sha256, "suite": suite, "engine": task.engine}
     card |= {"namespace": config.namespace, "seed": config.seed} | report_card(results, suites[suite])
+    if others:
+        card["against"] = {"source": against, "model_sha256": models[1].sha256} | report_card(others[0], suites[suite])
+        card["change"] = paired_differences(results, others[0])
     print(json.dumps(card, indent=2) if as_json else text.evaluation_report(card))
 
 
@@ -101,18 +111,15 @@ def warmstart(
     episodes: Annotated[int | None, typer.Option(min=1, help="Episodes of each Train scenario in a pass.")] = None,
     workers: Workers = None,
 ) -> None:
-    """Build a starting model. The defaults rebuild the shipped theta_0."""
+    """Build a starting model, by default in the twin. The defaults rebuild the shipped theta_0."""
     from fleetgate.cli.display import Tally
     from fleetgate.federation.config_file import load_config
     from fleetgate.federation.pool import WorkerPool
     from fleetgate.federation.warmstart import Recipe, WarmStart
     from fleetgate.files import check_writable, write_atomic
-    from fleetgate.sim.driving.settings import DrivingSettings
     from fleetgate.sim.episode import count
 
-    config = load_config(
-        file, "quick", [f"driving.maps_per_stratum={DrivingSettings().maps_per_stratum}", *(overrides or [])]
-    )
+    config = load_config(file, overrides=overrides or [], base={"engine": "twin"})
     if config.task != "driving":
         raise InputError(f"warmstart builds a driver; the task {config.task!r} starts from random parameters")
     if out.exists():

@@ -2,12 +2,12 @@
 
 import json
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 Data = Mapping[str, Any]
 _CONDITIONS = {"reward": "reward", "cost": "C_ind", "hard_cost": "hard C_ind"}
-_RATES = {"sr": "SR", "cr": "CR", "or": "OR", "v_prox": "V_prox", "c_ind": "C_ind"}
+RATES = {"sr": "SR", "cr": "CR", "or": "OR", "v_prox": "V_prox", "c_ind": "C_ind"}
 _WIDTH = 100
 
 
@@ -21,6 +21,13 @@ def duration(seconds: float) -> str:
     if seconds < 5400:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
+
+
+def table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """The first column to the left, and the others to the right."""
+    first, *widths = (max(map(len, column)) for column in zip(titles, *rows, strict=True))
+    lines = ([name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in (titles, *rows))
+    return "\n".join("   ".join(cells).rstrip() for cells in lines)
 
 
 def engines(training: str, acceptance: str) -> str:
@@ -95,7 +102,8 @@ def run_report(summary: Data) -> str:
     ]
     about = [
         f"Run {summary['run_id']}, created {summary['created']}",
-        f"Arm {summary['arm']}, K = {summary['clients']}, task {summary['task']}, {engines(summary['engine'], summary['accept_engine'])}",
+        f"Arm {summary['arm']}, K = {summary['clients']}, task {summary['task']}, "
+        f"{engines(summary['engine'], summary['accept_engine'])}",
         textwrap.fill(
             f"Departures from the protocol: {', '.join(departures) or 'none'}", _WIDTH, subsequent_indent="  "
         ),
@@ -104,21 +112,33 @@ def run_report(summary: Data) -> str:
     return "\n\n".join(filter(None, parts))
 
 
+def _rate_rows(name: str, rates: Data, sign: str = "") -> list[list[str]]:
+    """A row of rates, and the two ends of their intervals."""
+    rows = [[name, "", *(f"{rates[rate]:{sign}.2f}" for rate in RATES)]]
+    for end, title in enumerate(("95% from", "95% to")):
+        rows.append([title, "", *(f"{rates['intervals_95'][rate][end]:{sign}.2f}" for rate in RATES)])
+    return rows
+
+
 def evaluation_report(card: Data) -> str:
-    width = max(len("95% from"), *(len(row["scenario"]) for row in card["scenarios"]))
-
-    def line(name: str, d: str, rates: Data) -> str:
-        return f"{name:<{width}}{d:>7}" + "".join(f"{rates[rate]:>8.2f}" for rate in _RATES)
-
-    lines = [
+    heading = (
         f"Model {card['model_sha256'][:12]} on suite {card['suite']}: {counted(card['episodes'], 'episode')}, "
-        f"engine {card['engine']}, {card['namespace']} seed {card['seed']}",
-        "",
-        f"{'scenario':<{width}}{'D':>7}" + "".join(f"{title:>8}" for title in _RATES.values()),
-        *(line(row["scenario"], f"{row['d']:.2f}", row) for row in card["scenarios"]),
-        "",
-        line("all", "", card),
+        f"engine {card['engine']}, {card['namespace']} seed {card['seed']}"
+    )
+    other = card.get("against")
+    if other:
+        heading += f"\nEach cell gives {other['source']} -> this model, on the same episodes"
+
+    def cells(rates: Data, others: Data | None) -> list[str]:
+        return [(f"{others[rate]:.2f} -> " if others else "") + f"{rates[rate]:.2f}" for rate in RATES]
+
+    rows = [
+        [row["scenario"], f"{row['d']:.2f}", *cells(row, other and other["scenarios"][i])]
+        for i, row in enumerate(card["scenarios"])
     ]
-    for end, name in enumerate(("95% from", "95% to")):
-        lines.append(line(name, "", {rate: ends[end] for rate, ends in card["intervals_95"].items()}))
-    return "\n".join(lines)
+    rows.append([""] * len(rows[0]))
+    if other:
+        rows += [["all", "", *cells(card, other)], *_rate_rows("change", card["change"], "+")]
+    else:
+        rows += _rate_rows("all", card)
+    return f"{heading}\n\n{table(['scenario', 'D', *RATES.values()], rows)}"

@@ -18,11 +18,16 @@ MAX_CONFIG_BYTES = 2**20
 _COMMENT_COLUMN = 32
 
 
-def load_config(file: Path | None = None, preset: str = "protocol", overrides: Sequence[str] = ()) -> RunConfig:
-    """An override beats the file, which beats the preset."""
+def load_config(
+    file: Path | None = None,
+    preset: str = "protocol",
+    overrides: Sequence[str] = (),
+    base: Mapping[str, Any] | None = None,
+) -> RunConfig:
+    """An override beats the file, which beats the preset, which beats the base."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    return with_overrides(_merged(PRESETS[preset], _read(file) if file else {}), overrides)
+    return with_overrides(_merged(_merged(base or {}, PRESETS[preset]), _read(file) if file else {}), overrides)
 
 
 def with_overrides(values: Mapping[str, Any], overrides: Sequence[str]) -> RunConfig:

@@ -1,7 +1,10 @@
 """A model's outcomes on a suite, with intervals."""
 
-from statistics import fmean
+import math
+from statistics import fmean, stdev
 from typing import Any
+
+from scipy.special import stdtrit
 
 from fleetgate.aggregate.bounds import wilson_bound
 from fleetgate.sim.episode import EpisodeResult, by_scenario, count
@@ -28,3 +31,15 @@ def report_card(results: list[EpisodeResult], suite: Suite) -> dict[str, Any]:
     difficulty = {scenario.name: scenario.difficulty for scenario in suite.scenarios}
     scenarios = [{"scenario": name, "d": d} | _outcomes(grouped[name]) for name, d in difficulty.items()]
     return _outcomes(results) | {"intervals_95": intervals, "scenarios": scenarios}
+
+
+def paired_differences(results: list[EpisodeResult], others: list[EpisodeResult]) -> dict[str, Any]:
+    """Each rate less the others', over the same episodes in the same order, with Student t intervals."""
+    pairs = [(count([a]).rates(), count([b]).rates()) for a, b in zip(results, others, strict=True)]
+    means, intervals = {}, {}
+    for name in pairs[0][0]:
+        differences = [a[name] - b[name] for a, b in pairs]
+        means[name], n = fmean(differences), len(pairs)
+        half = float(stdtrit(n - 1, _ONE_SIDE_OF_95)) * stdev(differences) / math.sqrt(n) if n > 1 else math.inf
+        intervals[name] = [max(means[name] - half, -1.0), min(means[name] + half, 1.0)]
+    return means | {"intervals_95": intervals}

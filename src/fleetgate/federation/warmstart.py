@@ -20,7 +20,9 @@ from fleetgate.sim.model import NETWORKS, Array, Model, random_model
 from fleetgate.sim.rollout import summarise
 
 T = TypeVar("T")
-_IMITATION_STEPS = 8000
+# Of steering and throttle. A car shrugs off small changes of throttle, so less noise there teaches it nothing.
+_SIGMA = (0.15, 0.8)
+_IMITATION_STEPS = 6000
 _MINIBATCH = 256
 _PPO_RATE, _CRITIC_RATE = 2e-4, 1e-3
 _CRITICS = ("reward_critic", "cost_critic")
@@ -29,8 +31,8 @@ _CRITICS = ("reward_critic", "cost_critic")
 class Recipe(NamedTuple):
     """Passes over the Train scenarios in each stage. The defaults build the shipped model."""
 
-    imitation_passes: int = 10
-    ppo_passes: int = 30
+    imitation_passes: int = 5
+    ppo_passes: int = 20
     critic_passes: int = 4  # before PPO, and again after it
     episodes: int = 4  # of each scenario in a pass
 
@@ -94,6 +96,7 @@ class WarmStart:
         model = random_model(
             DrivingTask.name, *observation.scaling(), config.hidden, DrivingTask.action_size, config.seed
         )
+        model = model.with_parameters(model.parameters | {"log_std": np.log(_SIGMA).astype(np.float32)})
         lessons: list[Demonstration] = []
         for keys in islice(passes, recipe.imitation_passes):
             shown, results = self._gather(demonstrate, model if lessons else None, keys)

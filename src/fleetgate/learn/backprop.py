@@ -27,7 +27,7 @@ class Workspace(NamedTuple):
     second_errors: Array
     precision: Array  # of the policy's Gaussian
     transposed: Array  # the second layer
-    # For each input, the minibatch rows in which it is not zero, and its values there.
+    # For each input, the minibatch rows that list it, and its values there. A dense input needs only the values.
     users: Indices
     user_values: Array
     user_counts: Indices
@@ -83,7 +83,9 @@ def _list_users(inputs: SparseInputs, count: int, work: Workspace) -> None:
     work.user_counts[:] = 0
     for r in range(count):
         start, stop = inputs.starts[work.rows[r]], inputs.starts[work.rows[r] + 1]
-        columns, values = inputs.columns[start:stop], inputs.values[start:stop]
+        for entry in range(inputs.dense):
+            work.user_values[entry, r] = inputs.values[np.uintp(start + entry)]
+        columns, values = inputs.columns[start + inputs.dense : stop], inputs.values[start + inputs.dense : stop]
         for entry in range(len(columns)):
             column = np.uint32(columns[entry])
             place = np.uint32(work.user_counts[column])
@@ -131,7 +133,10 @@ def backward(network: Mlp, inputs: SparseInputs, count: int, work: Workspace) ->
             slope = add_rows(zero, work.second_errors, 0, unit, work.first[:count, below])
             simd.store(gradient, (rows.second + below, unit), slope)
         simd.store(gradient, (rows.first_bias, unit), _sum_rows(work.first_errors, count, unit))
-        for column in range(rows.first_bias):
+        for column in range(inputs.dense):
+            slope = add_rows(zero, work.first_errors, 0, unit, work.user_values[column, :count])
+            simd.store(gradient, (column, unit), slope)
+        for column in range(inputs.dense, rows.first_bias):
             users = work.user_counts[column]
             slope = add_picked_rows(zero, work.first_errors, work.users[column], unit, work.user_values[column, :users])
             simd.store(gradient, (column, unit), slope)

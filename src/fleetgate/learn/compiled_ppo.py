@@ -18,7 +18,7 @@ from fleetgate.learn.settings import PpoSettings
 from fleetgate.sim.compiled import mlp, simd
 from fleetgate.sim.compiled.jit import helper, inlined, kernel
 from fleetgate.sim.compiled.mlp import Mlp, SparseInputs
-from fleetgate.sim.model import NETWORKS, Array, Model
+from fleetgate.sim.model import NETWORKS, Array, Model, Parameters
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8  # PyTorch's defaults
 _TINY = 1e-30  # a moment that decays past this is dropped, since the CPU slows down on smaller numbers
@@ -40,6 +40,7 @@ class _Objective(NamedTuple):
     actions: Array
     log_probabilities: Array  # before the update
     clip: float
+    train_sigma: bool
 
 
 @inlined
@@ -65,7 +66,7 @@ def _policy_errors(actor: Mlp, objective: _Objective, count: int, work: Workspac
         for i in range(len(means)):
             surprise = objective.actions[row, i] - means[i]
             work.errors[r, i] = weight * surprise * work.precision[i]
-            slope[i] += weight * (surprise * surprise * work.precision[i] - 1)
+            slope[i] += objective.train_sigma * weight * (surprise * surprise * work.precision[i] - 1)
 
 
 @helper
@@ -113,7 +114,7 @@ class CompiledPpo:
     """Networks with a fresh Adam, whose state lasts as long as this object."""
 
     def __init__(self, model: Model, settings: PpoSettings, proximal: float = 0.0) -> None:
-        self._template, self._clip, self._steps = model, settings.clip, 0
+        self._template, self._settings, self._steps = model, settings, 0
         self._networks = {name: mlp.pack(model, name) for name in NETWORKS}
         pull = proximal / sum(array.size for array in model.parameters.values())
         self._adams = {}
@@ -124,9 +125,9 @@ class CompiledPpo:
 
     def update(self, batch: Batch, advantages: Vector, epochs: Iterable[Epoch]) -> dict[str, float]:
         scores, always = standardised(advantages).astype(np.float32), np.ones(len(advantages), np.float32)
-        before, none = self._log_probabilities(batch), (batch.actions[:0], always[:0], 0.0)
+        before, none = self._log_probabilities(batch), (batch.actions[:0], always[:0], 0.0, False)
         objectives = {
-            "actor": _Objective(scores, always, batch.actions, before, self._clip),
+            "actor": _Objective(scores, always, batch.actions, before, self._settings.clip, self._settings.train_sigma),
             "reward_critic": _Objective(batch.reward_targets.astype(np.float32), always, *none),
             "cost_critic": _Objective(batch.cost_targets.astype(np.float32), batch.cost_live * always, *none),
         }
@@ -138,7 +139,7 @@ class CompiledPpo:
             self._steps += len(epoch)
 
         change = self._log_probabilities(batch) - before
-        ratio, clip = np.exp(change), self._clip
+        ratio, clip = np.exp(change), self._settings.clip
         losses = {"policy_loss": -np.minimum(ratio * scores, ratio.clip(1 - clip, 1 + clip) * scores).mean()}
         for name in NETWORKS[1:]:
             errors = mlp.predict(self._networks[name], batch.inputs)[:, 0] - objectives[name].targets
@@ -155,7 +156,8 @@ class CompiledPpo:
         return self._as_model({name: work.gradient for name, work in self._work.items()})
 
     def _as_model(self, matrices: dict[str, Array]) -> Model:
-        (hidden,), parameters = self._template.shapes["actor.0.bias"], {}
+        (hidden,) = self._template.shapes["actor.0.bias"]
+        parameters: Parameters = {}
         for name, matrix in matrices.items():
             parameters |= mlp.unpack(self._networks[name]._replace(matrix=matrix), name, hidden)
         return self._template.with_parameters(parameters)

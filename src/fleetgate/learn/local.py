@@ -1,5 +1,6 @@
 """A client's local training for one round: PPO-penalty, or LPPO-Lag when given a constraint."""
 
+import time
 from collections.abc import Callable
 from statistics import fmean
 from typing import NamedTuple
@@ -27,6 +28,7 @@ class Trained(NamedTuple):
     model: Model
     multiplier: float | None
     telemetry: dict[str, float]
+    update_seconds: float  # for benchmarks; no record holds it
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a diverging update is reported through its parameters
@@ -46,7 +48,7 @@ def train_locally(
     learner = start_ppo(model, ppo, proximal=proximal)
     sampler = Sampler(task, (EpisodeKey(scenario, seed) for seed in seeds), penalty)
     multiplier = constraint.multiplier if constraint else 0.0
-    diagnostics, steps = [], 0
+    diagnostics, steps, update_seconds = [], 0, 0.0
     for iteration in range(iterations):
         finished_before = len(sampler.finished)
         segments = sampler.rollout(Policy.of(model), ppo.rollout_steps)
@@ -60,8 +62,10 @@ def train_locally(
 
         gradient_steps = ppo.epochs * ppo.rollout_steps // ppo.minibatch
         order = epochs(seeds[0], ppo.rollout_steps, ppo.minibatch, gradient_steps, first_epoch=iteration * ppo.epochs)
+        started = time.perf_counter()
         diagnostics.append(learner.update(batch, advantages, order) | notes)
         model = learner.model()
+        update_seconds += time.perf_counter() - started
         steps += len(batch.actions)
         on_steps(len(batch.actions))
         if first_non_finite(model.parameters):
@@ -79,4 +83,4 @@ def train_locally(
         telemetry["train_c_ind"] = count(sampler.finished).rates()["c_ind"]
     if constraint:
         telemetry["lambda_local"] = multiplier
-    return Trained(model, multiplier if constraint else None, telemetry)
+    return Trained(model, multiplier if constraint else None, telemetry, update_seconds)

@@ -21,6 +21,7 @@ class PpoSettings(Settings):
     gamma: float = key(0.99, "Discount of the reward", ge=0, le=1)
     gamma_cost: float = key(1.0, "Discount of the cost", ge=0, le=1)
     gae_lambda: float = key(0.95, "Decay of generalised advantage estimation", ge=0, le=1)
+    train_sigma: bool = chosen(False, "Whether the policy's standard deviation is trained, or stays as in theta_0")
     backend: Literal["compiled", "torch"] = key("compiled", 'What takes gradients on a CPU: "compiled" or "torch"')
 
     @model_validator(mode="after")
@@ -33,11 +34,11 @@ class PpoSettings(Settings):
 class LagrangianSettings(Settings):
     """LPPO-Lag's constraint E[C_ind] <= d_safe."""
 
-    d_safe: float = chosen(0.4, "Share of episodes that may be unsafe", ge=0, le=1)
+    d_safe: float = chosen(0.3, "Share of episodes that may be unsafe", ge=0, le=1)
     eta: float = key(0.01, "Step size of the multiplier", ge=0)
     lambda_max: float = key(10.0, "Cap on the multiplier", ge=0)
     lambda_start: float = chosen(1.0, "The multiplier before round 0", ge=0)
-    r_unit: float = chosen(10.0, "Reward that weighs as much as one unit of cost", gt=0)
+    r_unit: float = chosen(100.0, "Reward that weighs as much as one unit of cost", gt=0)
 
     @model_validator(mode="after")
     def _starts_under_cap(self) -> Self:

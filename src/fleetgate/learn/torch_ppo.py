@@ -29,6 +29,7 @@ class TorchPpo:
     def __init__(self, model: Model, settings: PpoSettings, device: Device = "cpu", proximal: float = 0.0) -> None:
         self.networks = Networks(model, device)
         self._clip, self._proximal = settings.clip, proximal
+        self.networks.log_std.requires_grad_(settings.train_sigma)
         self._anchor = parameters_to_vector(self.networks.parameters()).detach()
         self._adam = torch.optim.Adam(self.networks.parameters(), lr=settings.learning_rate, fused=True)
 

@@ -101,7 +101,7 @@ class Penalty(Settings):
         return step.reward - self.lambda2 * step.accident - self.lambda3 * step.proximity
 
     def rewards(self, trace: Trace) -> NDArray[np.float64]:
-        return trace.rewards - self.lambda2 * trace.accidents - self.lambda3 * trace.proximity
+        return np.asarray(trace.rewards - self.lambda2 * trace.accidents - self.lambda3 * trace.proximity)
 
 
 class EpisodeKey(NamedTuple):

@@ -18,6 +18,7 @@ class Policy(NamedTuple):
     actor: mlp.Mlp
     offset: Array
     scale: Array
+    dense: int
     sigma: Array
     # Scratch space, so a policy serves one thread.
     columns: mlp.Indices
@@ -28,7 +29,9 @@ class Policy(NamedTuple):
     def of(cls, model: Model) -> Self:
         actor, size = mlp.pack(model, "actor"), len(model.offset)
         scratch = np.zeros(size, np.int32), np.zeros(size, np.float32), simd.aligned_zeros(2, actor.matrix.shape[1])
-        return cls(actor, model.offset, model.scale, np.exp(model.parameters["log_std"]), *scratch)
+        return cls(
+            actor, model.offset, model.scale, mlp.dense_inputs(model), np.exp(model.parameters["log_std"]), *scratch
+        )
 
     def act(self, observation: Array, noise: Noise | None = None) -> Array:
         """The mean action, or a sample."""
@@ -41,7 +44,7 @@ class Policy(NamedTuple):
 
 @kernel
 def mean_action(policy: Policy, observation: Array, action: Array) -> None:
-    count = mlp.gather(observation, policy.offset, policy.scale, policy.columns, policy.values)
+    count = mlp.gather(observation, policy.offset, policy.scale, policy.dense, policy.columns, policy.values)
     mlp.forward(policy.actor, policy.columns[:count], policy.values[:count], policy.hidden, action)
     # A network that overflows commands nothing, so that a diverging model can still be scored.
     for i in range(len(action)):

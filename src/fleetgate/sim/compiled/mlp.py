@@ -35,11 +35,15 @@ class Mlp(NamedTuple):
 
 
 class SparseInputs(NamedTuple):
-    """Scaled observations without their zeros. Observation i has the entries from starts[i] to starts[i + 1]."""
+    """Scaled observations. Observation i has the entries from starts[i] to starts[i + 1].
+
+    Its first `dense` inputs are always listed, and the rest only where they are not zero.
+    """
 
     starts: NDArray[np.int64]
     columns: Indices
     values: Array
+    dense: int
 
 
 def _parts(mlp: Mlp, network: str, hidden: int) -> Parameters:
@@ -142,24 +146,27 @@ def forward(mlp: Mlp, columns: Indices, values: Array, hidden: Array, outputs: A
     output_layer(mlp, hidden, 1, outputs)
 
 
-@inlined
-def _keep_nonzero(value: float, column: int, columns: Indices, values: Array, count: int) -> int:
-    # Always written, and kept only if it counts: a branch here would be guessed wrong too often.
-    columns[np.uintp(count)], values[np.uintp(count)] = column, value
-    return count + (value != 0)
+def dense_inputs(model: Model) -> int:
+    """How many inputs come before the last run with one scaling, such as a lidar's. Only speed depends on it."""
+    other = np.flatnonzero((model.offset != model.offset[-1]) | (model.scale != model.scale[-1]))
+    return int(other[-1]) + 1 if len(other) else 0
 
 
 @helper
-def gather(observation: Array, offset: Array, scale: Array, columns: Indices, values: Array) -> int:
-    """List the scaled inputs that are not zero, and return how many there are."""
-    count, whole = 0, len(observation) // LANES * LANES
-    for start in range(0, whole, LANES):
+def gather(observation: Array, offset: Array, scale: Array, dense: int, columns: Indices, values: Array) -> int:
+    """List one observation's entries, and return how many there are."""
+    size = len(observation)
+    count = dense + (size - dense) % LANES
+    for i in range(count):
+        columns[i], values[i] = i, (observation[i] - offset[i]) * scale[i]
+    for start in range(count, size, LANES):
         if simd.any_nonzero(simd.load(observation, start) - simd.load(offset, start)):
             for lane in range(LANES):
-                i = start + lane
-                count = _keep_nonzero((observation[i] - offset[i]) * scale[i], i, columns, values, count)
-    for i in range(whole, len(observation)):
-        count = _keep_nonzero((observation[i] - offset[i]) * scale[i], i, columns, values, count)
+                column = np.uintp(start + lane)
+                value = (observation[column] - offset[column]) * scale[column]
+                # Always written, and kept only if it counts: a branch here would be guessed wrong too often.
+                columns[np.uintp(count)], values[np.uintp(count)] = column, value
+                count += value != 0
     return count
 
 
@@ -168,14 +175,17 @@ def _gather_all(observations: Array, offset: Array, scale: Array, inputs: Sparse
     for i in range(len(observations)):
         start = inputs.starts[i]
         inputs.starts[i + 1] = start + gather(
-            observations[i], offset, scale, inputs.columns[start:], inputs.values[start:]
+            observations[i], offset, scale, inputs.dense, inputs.columns[start:], inputs.values[start:]
         )
 
 
 def sparse_inputs(model: Model, observations: Array) -> SparseInputs:
     room = observations.size
     inputs = SparseInputs(
-        np.zeros(len(observations) + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.float32)
+        np.zeros(len(observations) + 1, np.int64),
+        np.empty(room, np.int32),
+        np.empty(room, np.float32),
+        dense_inputs(model),
     )
     _gather_all(np.ascontiguousarray(observations, np.float32), model.offset, model.scale, inputs)
     return inputs

@@ -112,7 +112,9 @@ def _index_type(array: Any) -> Any:
 
 def _loader(width: int) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature.args[0], *values, signature.return_type), align=4)
+        return builder.load(
+            _address(context, builder, signature.args[0], values[0], values[1], signature.return_type), align=4
+        )
 
     return intrinsic(lambda _, array, index: (VectorType(width)(array, _index_type(array)), generate))
 
@@ -155,7 +157,7 @@ def _transpose_tile(_: Any, source: Any, at: Any, target: Any, to: Any) -> Any:
             index = builder.insert_value(corner, builder.add(first, first.type(below)), 0)
             return _address(context, builder, kind, array, index, VectorType(LANES))
 
-        rows = [builder.load(row(source, *values[:2], i), align=4) for i in range(LANES)]
+        rows = [builder.load(row(source, values[0], values[1], i), align=4) for i in range(LANES)]
         # Swap ever smaller blocks across the diagonal.
         for size in (4, 2, 1):
             upper = [lane - size + LANES if lane & size else lane for lane in range(LANES)]
@@ -163,7 +165,7 @@ def _transpose_tile(_: Any, source: Any, at: Any, target: Any, to: Any) -> Any:
                 masks = (ir.VectorType(_INDEX, LANES)([lane + shift for lane in upper]) for shift in (0, size))
                 rows[i], rows[i + size] = [builder.shuffle_vector(rows[i], rows[i + size], mask) for mask in masks]
         for i in range(LANES):
-            builder.store(rows[i], row(target, *values[2:], i), align=4)
+            builder.store(rows[i], row(target, values[2], values[3], i), align=4)
 
     return types.void(source, _index_type(source), target, _index_type(target)), generate
 

@@ -16,7 +16,8 @@ class DrivingEpisode(Episode):
     def __init__(self, scene: Scene, advance: Callable[[], None], autopilot: Callable[[], tuple[float, float]]) -> None:
         """`advance` plays the scene's applied action for 0.1 s, and writes back vehicles, flags and observation.
 
-        `autopilot` says what MetaDrive's IDM driver would do in the ego's seat, if it never overtook. Call it once a step.
+        `autopilot` says what MetaDrive's IDM driver would do in the ego's seat, if it never overtook.
+        Call it once a step.
         """
         self.scene, self.state, self._advance, self.autopilot = scene, scene.state[0], advance, autopilot
         rules.after_reset(scene)

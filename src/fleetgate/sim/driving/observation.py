@@ -22,5 +22,5 @@ def scaling() -> tuple[Observation, Observation]:
     offset[[TO_LEFT_EDGE, TO_RIGHT_EDGE, SPEED]], scale[[TO_LEFT_EDGE, TO_RIGHT_EDGE, SPEED]] = 0.3, 5
     scale[HEADING], scale[LANE_OFFSET] = 10, 4
     offset[YAW_RATE], scale[YAW_RATE] = 0, 1
-    offset[LIDAR], scale[LIDAR] = 1, -0.5
+    offset[LIDAR], scale[LIDAR] = 1, -1
     return offset, scale

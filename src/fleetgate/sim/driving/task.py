@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -27,6 +28,7 @@ ENGINES: tuple[str, ...] = get_args(EngineName)
 _STEPS_PER_SECOND = {"metadrive": 400.0, "twin": 200_000.0}
 
 
+@lru_cache(8192)
 def _as_scenario(scenario: DrivingScenario) -> Scenario:
     d = difficulty.difficulty(scenario.knobs)
     return Scenario(scenario.name, definition_sha256(scenario.definition()), d, hard=d > HARD_LAYER_ABOVE)

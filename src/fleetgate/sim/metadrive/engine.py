@@ -34,10 +34,10 @@ class MetaDriveEngine:
         self._people: dict[int, Any] = {}
 
     def road(self, map_id: MapId) -> Road:
-        return self._roads.get(map_id) or self._map(map_id).road
+        return self._roads.get(map_id) or self.built(map_id).road
 
     def start(self, map_id: MapId, scene: Scene) -> DrivingEpisode:
-        return self.start_on(self._map(map_id), scene)
+        return self.start_on(self.built(map_id), scene)
 
     def start_on(self, built: maps.BuiltMap, scene: Scene) -> DrivingEpisode:
         core, ego = self.core, scene.vehicles[0]
@@ -89,7 +89,7 @@ class MetaDriveEngine:
         self.core.clear_objects(list(self.core.get_objects()))
         self.core.map_manager.before_reset()
 
-    def _map(self, map_id: MapId) -> maps.BuiltMap:
+    def built(self, map_id: MapId) -> maps.BuiltMap:
         if map_id not in self._maps:
             self.clear()
             while len(self._maps) >= MAX_CACHED_MAPS:

@@ -14,7 +14,7 @@ from panda3d.core import PythonCallbackObject, loadPrcFileData
 from fleetgate.errors import InputError
 from fleetgate.sim.driving.observation import LIDAR_BEAMS, LIDAR_RANGE, NEAREST_ACTORS
 
-CONFIG = {
+CONFIG: dict[str, Any] = {
     "log_level": logging.CRITICAL,
     # A recycled vehicle keeps part of its last episode.
     "force_destroy": True,

@@ -7,6 +7,7 @@ import numpy as np
 
 from fleetgate.scenarios import draws
 from fleetgate.scenarios.draws import Component
+from fleetgate.scenarios.maps import Recipe
 from fleetgate.sim.driving.scene import ACTOR, VEHICLE
 from fleetgate.sim.driving.vehicles import EGO, place_vehicle
 from fleetgate.sim.metadrive import maps
@@ -91,6 +92,6 @@ def _manoeuvre(core: Any, built: maps.BuiltMap, kind: int, seed: int) -> tuple[C
 def record_manoeuvres(kind: int, seeds: range) -> Recording:
     engine = shared_engine()
     engine.clear()
-    built = maps.generate(engine.core, maps.Recipe("S", 0))
+    built = maps.generate(engine.core, Recipe("S", 0))
     driven = [_manoeuvre(engine.core, built, kind, seed) for seed in seeds]
     return Recording(driven[0][0], np.array([samples for _, samples in driven], SAMPLE))

@@ -62,7 +62,7 @@ class _BoundedMap(PGMap):
             random_seed=config["seed"],
         )
         search.block_num, search._block_sequence = (len(config["config"]) + 1, FirstPGBlock.ID + config["config"])
-        with mock.patch.object(PGBlock, "_construct_broken_line", lambda *_: None):  # touching one means nothing
+        with mock.patch.object(PGBlock, "_construct_broken_line"):  # touching one means nothing
             done = any(search.big_helper_func() for _ in range(MAX_GENERATOR_STEPS))
         self.blocks = search.blocks
         search.destroy()

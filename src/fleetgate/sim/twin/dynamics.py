@@ -3,7 +3,10 @@
 Each wheel takes a fixed share of its sideways slip out in a substep, and its grip is its spring's load.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from fleetgate.sim.compiled.jit import helper, inlined
 from fleetgate.sim.compiled.simd import (
@@ -18,7 +21,7 @@ from fleetgate.sim.compiled.simd import (
     store,
 )
 from fleetgate.sim.driving.settings import STEP_SECONDS
-from fleetgate.sim.records import Record, record
+from fleetgate.sim.records import Record
 
 SUBSTEPS = 5
 DT = STEP_SECONDS / SUBSTEPS
@@ -52,15 +55,18 @@ class Chassis(NamedTuple):
     engine_gain: float
 
 
-def _group(names: str) -> dict[str, tuple[str, int]]:
-    return dict.fromkeys(names.split(), ("<f4", LANES))
+def _in_lanes(names: Sequence[str]) -> np.dtype[np.void]:
+    return np.dtype([(name, "<f4", LANES) for name in names])
 
 
-CHASSIS = record(**_group(" ".join(Chassis._fields)))
+CHASSIS = _in_lanes(Chassis._fields)
 # Panda3D reports where a body was one substep ago. That is `seen`; contacts and rays meet the true pose.
-MOTION = record(
-    **_group("x y cos sin heading vx vy yaw_rate height climb roll roll_rate pitch pitch_rate"),
-    **_group("seen_x seen_y seen_cos seen_sin seen_heading wheel_angle engine brake"),
+MOTION = _in_lanes(
+    (
+        *("x", "y", "cos", "sin", "heading", "vx", "vy", "yaw_rate"),
+        *("height", "climb", "roll", "roll_rate", "pitch", "pitch_rate"),
+        *("seen_x", "seen_y", "seen_cos", "seen_sin", "seen_heading", "wheel_angle", "engine", "brake"),
+    )
 )
 
 

@@ -20,8 +20,9 @@ def make(scenario="train/03", **arguments):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("scenario", ["train/03", "severe/C", KNOBS], ids=["train", "ood", "knobs"])
-def test_the_env_passes_gymnasiums_checker(scenario):
-    check_env(make(scenario, engine="metadrive").unwrapped)
+@pytest.mark.parametrize("engine", ["metadrive", "twin"])
+def test_the_env_passes_gymnasiums_checker(scenario, engine):
+    check_env(make(scenario, engine=engine).unwrapped)
 
 
 def test_wrappers_can_pass_options_and_any_seed():
@@ -38,7 +39,7 @@ def test_cost_is_charged_once_and_the_last_step_names_the_outcome():
         assert seed < 20, "no episode had two unsafe steps"
         (observation, _), infos, over = env.reset(seed=seed), [], False
         while not over:
-            observation, _, terminated, truncated, info = env.step(model.mean_action(observation) + AHEAD / 2)
+            observation, _, terminated, truncated, info = env.step(model.forward("actor", observation) + AHEAD / 2)
             infos.append(info)
             over = terminated or truncated
         assert ["outcome" in info for info in infos] == [False] * (len(infos) - 1) + [True]
@@ -63,6 +64,16 @@ def test_two_envs_in_one_process_do_not_disturb_each_other():
     with pytest.warns(UserWarning, match="one world per process"):
         shared += [env.step(AHEAD)[0] for _ in range(10)]
     np.testing.assert_array_equal(shared, alone)
+
+
+@pytest.mark.filterwarnings("error")
+def test_twin_envs_run_side_by_side_with_each_other_and_with_metadrive():
+    envs = [make(engine="twin"), make(), make(engine="twin")]
+    for env in envs:
+        env.reset(seed=5)
+    ours, theirs, again = np.swapaxes([[env.step(AHEAD)[0] for env in envs] for _ in range(20)], 0, 1)
+    np.testing.assert_array_equal(ours, again)
+    np.testing.assert_allclose(ours[:, :19], theirs[:, :19], atol=0.01)
 
 
 @pytest.mark.parametrize(

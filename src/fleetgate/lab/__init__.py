@@ -1,0 +1,1 @@
+"""Measurements of Fleetgate itself: its speed, and how true the twin is to MetaDrive."""

@@ -1,0 +1,73 @@
+"""What users run today: stock MetaDrive, and Stable-Baselines3's PPO at our hyperparameters."""
+
+import itertools
+import time
+from collections.abc import Sequence
+
+import gymnasium
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+
+from fleetgate.learn.settings import PpoSettings
+from fleetgate.sim.metadrive.stock import Setting, StockEnv
+from fleetgate.sim.model import Model
+
+
+class _TimedPpo(PPO):
+    updating = 0.0
+
+    def train(self) -> None:
+        started = time.perf_counter()
+        super().train()
+        self.updating += time.perf_counter() - started
+
+
+def starting_from(model: Model, env: StockEnv, ppo: PpoSettings) -> _TimedPpo:
+    """With the model's input scaling, actor and reward critic."""
+    space = gymnasium.spaces.Box(-np.inf, np.inf, model.offset.shape, np.float32)
+    learner = _TimedPpo(
+        "MlpPolicy",
+        gymnasium.wrappers.TransformObservation(env, model.inputs, space),
+        learning_rate=ppo.learning_rate,
+        n_steps=ppo.rollout_steps,
+        batch_size=ppo.minibatch,
+        n_epochs=ppo.epochs,
+        gamma=ppo.gamma,
+        gae_lambda=ppo.gae_lambda,
+        clip_range=ppo.clip,
+        policy_kwargs={"net_arch": 2 * [len(model.parameters["actor.0.bias"])]},
+        seed=0,
+        device="cpu",
+    )
+    names = {"log_std": "log_std"}
+    for ours, trunk, head in (("actor", "policy_net", "action_net"), ("reward_critic", "value_net", "value_net")):
+        for layer, theirs in enumerate((f"mlp_extractor.{trunk}.0", f"mlp_extractor.{trunk}.2", head)):
+            names |= {f"{theirs}.{part}": f"{ours}.{layer}.{part}" for part in ("weight", "bias")}
+    learner.policy.load_state_dict({theirs: torch.tensor(model.parameters[ours]) for theirs, ours in names.items()})
+    return learner
+
+
+def measure(
+    model: Model, settings: Sequence[Setting], horizon: int, ppo: PpoSettings, iterations: int
+) -> dict[str, float]:
+    env = StockEnv(itertools.cycle(settings), horizon)
+    for _ in settings:  # builds every map, and fills MetaDrive's pool of vehicles
+        env.reset()
+
+    started, steps = time.perf_counter(), 0
+    for _ in settings:
+        (observation, _), over = env.reset(), False
+        while not over:
+            observation, _, ended, cut, _ = env.step(model.forward("actor", observation))
+            steps, over = steps + 1, ended or cut
+    evaluating = time.perf_counter() - started
+
+    learner = starting_from(model, env, ppo)
+    started = time.perf_counter()
+    learner.learn(iterations * ppo.rollout_steps)
+    return {
+        "stock_evaluate": steps / evaluating,
+        "stock_train": learner.num_timesteps / (time.perf_counter() - started),
+        "stock_update": learner.num_timesteps / learner.updating,
+    }

@@ -1,0 +1,28 @@
+"""The PPO expert that MetaDrive ships, as a model of ours."""
+
+from importlib import metadata
+
+import numpy as np
+
+from fleetgate.sim.driving import observation
+from fleetgate.sim.driving.task import DrivingTask
+from fleetgate.sim.model import Model, random_model
+
+_WEIGHTS = "metadrive/examples/ppo_expert/expert_weights.npz"
+_MIRRORED = [10, 15]  # it was trained with left and right swapped in the two checkpoints
+
+
+def expert() -> Model:
+    """Its actor only. The critics are untrained."""
+    offset, scale = np.zeros(observation.SIZE, np.float32), np.ones(observation.SIZE, np.float32)
+    offset[_MIRRORED], scale[_MIRRORED], offset[observation.LIDAR] = 1, -1, 1
+    actor = {}
+    with np.load(str(metadata.distribution("metadrive-simulator").locate_file(_WEIGHTS)), allow_pickle=False) as saved:
+        for layer, name in enumerate(("fc_1", "fc_2", "fc_out")):
+            kept = slice(DrivingTask.action_size if name == "fc_out" else None)  # the rest is its log sigma
+            actor[f"actor.{layer}.weight"] = saved[f"default_policy/{name}/kernel"].T[kept]
+            actor[f"actor.{layer}.bias"] = saved[f"default_policy/{name}/bias"][kept]
+    # A beam that hits nothing now gives 0 rather than 1, so the bias makes up for it.
+    actor["actor.0.bias"] += actor["actor.0.weight"][:, observation.LIDAR].sum(axis=1)
+    model = random_model(DrivingTask.name, offset, scale, len(actor["actor.0.bias"]), DrivingTask.action_size, seed=0)
+    return model.with_parameters(model.parameters | actor)

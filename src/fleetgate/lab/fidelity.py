@@ -1,0 +1,107 @@
+"""How true the twin is to MetaDrive, on maps that nothing was trained or fitted on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.stats import spearmanr
+
+from fleetgate.errors import unknown
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.evaluator import PoolEvaluator, in_order
+from fleetgate.federation.interfaces import OnEpisode
+from fleetgate.federation.pool import WorkerPool
+from fleetgate.federation.report_card import paired_differences, report_card
+from fleetgate.sim.driving import observation
+from fleetgate.sim.driving.task import DrivingTask
+from fleetgate.sim.episode import EpisodeKey
+from fleetgate.sim.model import Model
+from fleetgate.sim.policy import Policy
+from fleetgate.sim.task import Suite
+from fleetgate.sim.twin.engine import TwinEpisode
+from fleetgate.sim.twin.shadow import Differences, shadow
+
+RATES = ("sr", "cr", "or", "v_prox", "c_ind")
+_PARTS = {
+    "ego": observation.EGO,
+    "navigation": observation.NAVIGATION,
+    "actors": observation.ACTORS,
+    "lidar": observation.LIDAR,
+}
+_NOTABLE = 0.01  # of an observation's range
+
+
+def held_out(config: RunConfig, name: str) -> Suite:
+    """Any suite's scenarios, on the validation stream, so that no test's seeds are spent."""
+    suites = config.build_task().suites()
+    if name not in suites:
+        raise unknown("suite", name, suites)
+    return suites[name]._replace(role="validation")
+
+
+def shadow_episode(config: RunConfig, model: Model, key: EpisodeKey) -> Differences:
+    metadrive, twin = (DrivingTask(config.driving, config.clients, engine) for engine in ("metadrive", "twin"))
+    noisy = twin.scenario(key.scenario)
+    scenario = replace(noisy, shift=replace(noisy.shift, observation_noise=0.0))
+    original, pinned, free = (task.start_scenario(scenario, key.seed) for task in (metadrive, twin, twin))
+    assert isinstance(pinned, TwinEpisode)
+    assert isinstance(free, TwinEpisode)
+    return shadow(original, pinned, free, Policy.of(model))
+
+
+def equal_state_errors(episodes: Sequence[Differences]) -> dict[str, Any]:
+    errors, agreed, traffic = map(np.concatenate, zip(*episodes, strict=True))
+    parts = {
+        name: {"mean": float(errors[:, part].mean()), "share_over_0.01": float((errors[:, part] > _NOTABLE).mean())}
+        for name, part in _PARTS.items()
+    }
+    median, p90 = np.percentile(traffic, (50, 90)).tolist() if len(traffic) else (None, None)
+    return {
+        "episodes": len(episodes),
+        "steps": len(errors),
+        "observation": parts,
+        "steps_with_another_ending": int((~agreed).sum()),
+        "traffic_position": {"median": median, "p90": p90},
+    }
+
+
+def rank_agreement(policies: Sequence[Mapping[str, Any]]) -> float | None:
+    """Spearman's rho between the engines, over each scenario's C_ind pooled over the policies."""
+    pooled = [
+        np.mean([[row["c_ind"] for row in policy[engine]["scenarios"]] for policy in policies], axis=0)
+        for engine in ("metadrive", "twin")
+    ]
+    return float(spearmanr(*pooled).statistic) if all(np.ptp(rates) for rates in pooled) else None
+
+
+@dataclass(frozen=True)
+class Check:
+    config: RunConfig
+    pool: WorkerPool
+    suite: Suite
+    episodes: int  # of each scenario in MetaDrive. They are the first of the twin's.
+    twin_episodes: int
+
+    def equal_states(self, model: Model) -> dict[str, Any]:
+        keys = self.suite.episodes(self.config.streams, 0, 1)
+        return equal_state_errors(
+            list(in_order([self.pool.submit(shadow_episode, self.config, model, k) for k in keys]))
+        )
+
+    def outcomes(self, model: Model, on_episode: OnEpisode) -> dict[str, Any]:
+        """`on_episode` hears of MetaDrive's episodes, which take nearly all of the time."""
+        evaluator, streams = PoolEvaluator(self.config, self.pool), self.config.streams
+        few, many = (
+            self.suite.episodes(streams, 0, n) for n in (self.episodes, max(self.episodes, self.twin_episodes))
+        )
+        real = evaluator.evaluate(model, few, "metadrive", on_episode)
+        twin = dict(zip(many, evaluator.evaluate(model, many, "twin", lambda _: None), strict=True))
+        same = [twin[key] for key in few]
+        cards = {"metadrive": report_card(real, self.suite), "twin": report_card(list(twin.values()), self.suite)}
+        return cards | {
+            "model_sha256": model.sha256,
+            "gap": {rate: cards["twin"][rate] - cards["metadrive"][rate] for rate in RATES},
+            "paired_gap": paired_differences(same, real),
+            "same_outcome": float(np.mean([a.outcome == b.outcome for a, b in zip(same, real, strict=True)])),
+        }
