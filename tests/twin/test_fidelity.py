@@ -42,7 +42,7 @@ def shadowed(blocks, pull=0.0, shift=None, **levels):
     return original, shadow(original, *twins, Chauffeur(original, pull))
 
 
-@pytest.mark.parametrize("blocks", ["SC", "XT", "O", "rR", "yY"])
+@pytest.mark.parametrize("blocks", ["SC", "XT", "O", "rR", "SyY"])
 def test_every_block_type_gives_metadrives_observations_endings_and_traffic(blocks):
     original, differences = shadowed(blocks, traffic=0.6, vru=1)
     errors = differences.observation
