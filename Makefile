@@ -1,6 +1,6 @@
 BIN := .venv/bin
 READY := .venv/ready
-DEMO_OUT ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
+DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: setup demo test lint format stubs lock
 
@@ -15,7 +15,8 @@ $(READY): requirements.lock pyproject.toml
 	@touch $@
 
 demo: $(READY)
-	$(BIN)/fleetgate run examples/demo.toml --preset smoke --workers 2 --sites 2 --out $(DEMO_OUT)
+	$(BIN)/fleetgate run --preset quick --out $(DEMO_OUT)
+	$(BIN)/fleetgate evaluate $(DEMO_OUT) --against initial --episodes 6 --set driving.maps_per_stratum=8
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

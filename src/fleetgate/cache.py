@@ -31,7 +31,7 @@ def folder() -> Path:
 
 
 def _folders(create: bool) -> Iterator[Path]:
-    """The cache, then a stand-in for when it cannot be written. Compiled code is run, so that must be ours alone."""
+    """The cache, then a stand-in for when it cannot be written. Anyone can make folders there, so it is checked."""
     yield folder() / _LAYOUT
     with suppress(OSError):
         spare = Path(tempfile.gettempdir(), f"fleetgate-cache-{os.getuid()}")
@@ -46,11 +46,16 @@ def _digest(name: str, stamp: str, content: bytes) -> bytes:
     return hashlib.sha256(f"{name}\0{stamp}\0".encode() + content).digest()
 
 
+def _is_trusted(entry: os.stat_result) -> bool:
+    """Compiled code is run, so only this user or root may have written it."""
+    return entry.st_uid in (os.getuid(), 0) and not entry.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 def read(name: str, stamp: str) -> bytes | None:
     """`stamp` stands for all that the content was built from."""
     for place in _folders(create=False):
-        with suppress(OSError):
-            data = (place / name).read_bytes()
+        with suppress(OSError), (place / name).open("rb") as file:
+            data = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
             if data[:_DIGEST_BYTES] == _digest(name, stamp, data[_DIGEST_BYTES:]):
                 return data[_DIGEST_BYTES:]
     return None
@@ -60,7 +65,7 @@ def write(name: str, stamp: str, content: bytes) -> None:
     """A cache that cannot be written costs time, and nothing else."""
     for place in _folders(create=True):
         with suppress(StorageError):
-            write_atomic(place / name, _digest(name, stamp, content) + content, durable=False)
+            write_atomic(place / name, _digest(name, stamp, content) + content, durable=False, mode=0o644)
             return
     _warn_once(folder())
 

@@ -144,4 +144,4 @@ def test_the_shipped_model_drives_and_finds_the_hardest_client_harder():
     )
     assert easy["sr"] >= 0.75
     assert hard["c_ind"] >= easy["c_ind"] + 0.25
-    np.testing.assert_allclose(np.exp(model.parameters["log_std"]), [0.15, 0.8], rtol=1e-6)
+    np.testing.assert_allclose(np.exp(model.parameters["log_std"]), [0.1, 0.8], rtol=1e-6)

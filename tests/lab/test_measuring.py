@@ -42,9 +42,10 @@ from fleetgate.lab.baseline import StockEnv, starting_from
 from fleetgate.scenarios.maps import Recipe
 config = RunConfig()
 model = config.build_task().initial_model(64)
-env = StockEnv(itertools.cycle([(Recipe("SXC", 70_000_000), 0.02), (Recipe("OS", 5), 0.2)]), 1000)
+junction = Recipe("SXC", 70_000_000)
+env = StockEnv(itertools.cycle([(junction, 0.02), (junction, 0.2), (Recipe("OS", 5), 0.1)]), 1000)
 learner, seen = starting_from(model, env, config.ppo), []
-for _ in range(3):
+for _ in range(4):
     observation, _ = env.reset()
     core = env._env.engine
     action = learner.predict(model.inputs(observation), deterministic=True)[0]
@@ -55,8 +56,8 @@ print(json.dumps(seen))
 
 
 def test_the_baseline_has_our_maps_our_densities_and_theta_0s_actor():
-    light, heavy, again = json.loads(subprocess.check_output([sys.executable, "-c", BASELINE]))
-    assert (light[0], heavy[0], again) == ("ISXC", "IOS", light)
+    light, heavy, other, again = json.loads(subprocess.check_output([sys.executable, "-c", BASELINE]))
+    assert (light[0], other[0], again) == ("ISXC", "IOS", light)
     assert heavy[1] > 3 * light[1]
     assert max(light[2], heavy[2]) < 1e-5
 

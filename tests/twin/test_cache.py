@@ -68,6 +68,17 @@ def test_an_unwritable_cache_gives_way_to_a_private_folder_and_then_to_none(fold
     assert "set FLEETGATE_CACHE to a writable folder" in caplog.text
 
 
+def test_an_entry_that_others_could_have_written_is_not_read(folder):
+    mask = os.umask(0)
+    try:
+        cache.write("a", "1", b"content")
+    finally:
+        os.umask(mask)
+    assert cache.read("a", "1") == b"content"
+    entries(folder)[0].chmod(0o664)
+    assert cache.read("a", "1") is None
+
+
 def test_a_map_is_surveyed_once_and_again_when_its_entry_is_cut_or_outdated(folder, monkeypatch):
     load, asked, survey = atlas.surveyed.__wrapped__, [], atlas._surveyor.survey
     monkeypatch.setattr(atlas._surveyor, "survey", lambda map_id: asked.append(map_id) or survey(map_id))
@@ -76,7 +87,7 @@ def test_a_map_is_surveyed_once_and_again_when_its_entry_is_cut_or_outdated(fold
     (entry,) = entries(folder)
     os.truncate(entry, entry.stat().st_size // 2)
     assert (encode(load(MAP)), len(asked)) == (first, 2)
-    monkeypatch.setattr(atlas, "LAYOUT", "a later one")
+    monkeypatch.setattr(atlas, "_STAMP", "a later one")
     assert (encode(load(MAP)), encode(load(MAP)), len(asked)) == (first, first, 3)
 
 
@@ -91,11 +102,13 @@ def test_a_surveyor_that_dies_is_named_and_replaced():
 KERNEL = """
 import sys
 from pathlib import Path
-from fleetgate.sim.compiled import jit
+from fleetgate import sources
 import fleetgate
 fleetgate.__path__.append(sys.argv[1] + "/fleetgate")
-jit._ROOT = Path(sys.argv[1])
+sources.ROOT = Path(sys.argv[1])
 from fleetgate.caller import twice
+if sys.argv[2:]:
+    Path(sys.argv[1], "fleetgate/callee.py").write_text(sys.argv[2])
 print(twice(), len(twice.stats.cache_hits))
 """
 
@@ -105,10 +118,13 @@ def test_compiled_code_is_reused_until_a_callee_changes_or_its_entry_is_cut(fold
     package.mkdir()
     (package / "caller.py").write_text(f"{header}from fleetgate.callee import f\n@kernel\ndef twice(): return 2 * f()")
 
-    def run(value):
-        (package / "callee.py").write_text(f"{header}@helper\ndef f(): return {value}")
-        return subprocess.check_output([sys.executable, "-B", "-c", KERNEL, tmp_path], text=True).split()
+    def run(*values):
+        """A second value is written between the import and the first call."""
+        first, *later = (f"{header}@helper\ndef f(): return {value}" for value in values)
+        (package / "callee.py").write_text(first)
+        return subprocess.check_output([sys.executable, "-B", "-c", KERNEL, tmp_path, *later], text=True).split()
 
     assert [run(1), run(1), run(2)] == [["2", "0"], ["2", "1"], ["4", "0"]]
     os.truncate(entries(folder)[0], 100)
     assert [run(2), run(2)] == [["4", "0"], ["4", "1"]]
+    assert [run(3, 4), run(4)] == [["6", "0"], ["8", "0"]]

@@ -1,11 +1,15 @@
 """What holds of the twin by itself."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from driving_support import SEEDS, SETTINGS, play, scenario, start, traffic
+from fleetgate import cache
 from fleetgate.scenarios.knobs import Shift
 from fleetgate.sim.driving.footprints import gap
 from fleetgate.sim.driving.task import DrivingTask
@@ -52,3 +56,13 @@ def test_traffic_crashes_at_junctions_but_never_drives_through_itself():
                     touches, deepest = touches + 1, max(deepest, outline(a).intersection(outline(b)).area)
     assert touches > 0
     assert deepest < 1.0  # square metres
+
+
+def test_no_kernel_reads_or_writes_out_of_bounds_in_the_densest_traffic(tmp_path):
+    dense = f"{__file__}::test_random_actions_in_the_densest_traffic_keep_every_value_in_range"
+    (tmp_path / "v1").mkdir()
+    (cache.folder() / "v1/maps").mkdir(parents=True, exist_ok=True)
+    (tmp_path / "v1/maps").symlink_to(cache.folder() / "v1/maps")
+    checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", cache.VARIABLE: str(tmp_path)}
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q", dense], env=checked, capture_output=True, text=True)
+    assert (done.returncode, "1 passed" in done.stdout) == (0, True), done.stdout

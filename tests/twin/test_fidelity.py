@@ -1,9 +1,11 @@
 """The twin against real MetaDrive. `fleetgate twin check` measures the same at full size."""
 
+import itertools
+
 import numpy as np
 import pytest
 
-from driving_support import SEEDS, SETTINGS, scenario
+from driving_support import SEEDS, SETTINGS, play, scenario, scene_of
 from fleetgate.lab import dynamics
 from fleetgate.scenarios.knobs import Shift
 from fleetgate.scenarios.maps import Recipe
@@ -88,3 +90,24 @@ def test_theta_0_ends_most_episodes_alike_in_both_engines():
     policy, mixed = Policy.of(tasks[0].initial_model(64)), scenario(Shift(friction=0.6), ou=0.5, traffic=0.3, vru=0.5)
     pairs = [[task.start_scenario(mixed, seed).play(policy) for task in tasks] for seed in SEEDS[:10]]
     assert sum(a.outcome == b.outcome and abs(len(a.rewards) - len(b.rewards)) < 15 for a, b in pairs) >= 7
+
+
+@pytest.mark.parametrize(("side", "outcome"), [(0.0, "collision"), (1.7, "collision"), (2.1, None)])
+def test_both_engines_hit_or_miss_a_standing_car_alike(side, outcome):
+    shared_engine().clear()
+    built = maps.generate(shared_engine().core, Recipe("SSS", 0))
+    start = next(slot for slot in built.road.ego_slots if slot["y"] == 3.5)
+    parked = min((slot for slot in built.road.slots if slot["y"] == 3.5), key=lambda slot: slot["x"]).copy()
+    ends = []
+    for engine in ("metadrive", "twin"):
+        scene = scene_of([(EGO, start, 0.5), (KIND_NAMES.index("m"), parked, 0.5)])
+        scene.vehicles["block"][1], scene.actors["y"][1] = 2, 3.5 + side  # the last block's traffic waits
+        if engine == "twin":
+            episode = TwinEpisode(survey(built).network, scene, shared_twin().chassis)
+        else:
+            episode = shared_engine().start_on(built, scene)
+            shared_engine().traffic.bodies[1].origin.setY(3.5 + side)
+        steps = list(itertools.islice(play(episode, lambda _: [0, 1]), 70))
+        ends.append((len(steps), steps[-1].outcome))
+    assert ends[0] == ends[1]
+    assert ends[0][1] == outcome

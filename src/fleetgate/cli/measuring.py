@@ -47,14 +47,15 @@ def check(
     from fleetgate.cli.display import Tally
     from fleetgate.cli.models import subject
     from fleetgate.federation.config_file import with_overrides
-    from fleetgate.federation.definition import check_model_fits
+    from fleetgate.federation.definition import check_model_fits, initial_model
     from fleetgate.federation.pool import WorkerPool
     from fleetgate.lab import dynamics, fidelity
     from fleetgate.lab.expert import expert
     from fleetgate.sim.twin.chassis import shipped_chassis
 
     config = with_overrides(_DEVELOPMENT, overrides or [])
-    models = {"expert": expert()} | {name: subject(name, None, [])[0] for name in ("initial", *(sources or []))}
+    models = {"expert": expert(), "initial": initial_model(config, config.build_task())}
+    models |= {name: subject(name, None, [])[0] for name in sources or []}
     for name, model in models.items():
         check_model_fits(model, config.build_task(), name)
     scenarios = fidelity.held_out(config, suite)

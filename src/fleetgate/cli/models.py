@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from fleetgate.sim.model import Model
 
 
+def _is_run(source: str) -> bool:
+    return not (source == "initial" or Path(source).is_file() or source.endswith(".safetensors"))
+
+
 def subject(source: str, round_: int | None, overrides: list[str]) -> tuple["Model", "RunConfig"]:
     """The model, and the config under which to evaluate it."""
     from fleetgate.federation.config_file import with_overrides
@@ -25,13 +29,12 @@ def subject(source: str, round_: int | None, overrides: list[str]) -> tuple["Mod
     from fleetgate.sim.model import read_model
     from fleetgate.store.contents import published_model
 
-    is_file = Path(source).is_file() or source.endswith(".safetensors")
-    if round_ is not None and (source == "initial" or is_file):
+    if round_ is not None and not _is_run(source):
         raise InputError("--round goes with a run")
     if source == "initial":
         config = with_overrides({}, overrides)
         return initial_model(config, config.build_task()), config
-    if is_file:
+    if not _is_run(source):
         model = read_model(Path(source))
         config = with_overrides({"task": model.task}, overrides)
     else:
@@ -70,14 +73,20 @@ def evaluate(
     from fleetgate.federation.pool import WorkerPool
     from fleetgate.federation.report_card import paired_differences, report_card
     from fleetgate.scenarios.streams import MAX_ROUNDS
+    from fleetgate.sim.model import decode_model
     from fleetgate.sim.task import Suite
 
+    if any(override.partition("=")[0].strip() in ("engine", "accept_engine") for override in overrides or []):
+        raise InputError("that key sets where a run trains; choose where to evaluate with --engine")
     flags = [f"seed={seed}", f"namespace={namespace}"]
     model, config = subject(source, round_, [*flags, *(overrides or [])])
     engine = engine or config.test_engine
     task, models = config.build_task(engine), [model]
-    if against:
-        models.append(subject(against, None, [f"task={config.task}", f"hidden={config.hidden}"])[0])
+    if against == "initial" and _is_run(source):
+        store = open_run(source)
+        models.append(decode_model(store.get_blob(store.header.initial_model_sha256), "that the run began with"))
+    elif against:
+        models.append(subject(against, None, [f"task={config.task}"])[0])
     suites = task.suites() | {"clients": Suite("validation", task.clients())}
     if suite not in suites:
         raise unknown("suite", suite, suites)

@@ -1,5 +1,6 @@
 """The environment manifest: what a result's exact bytes may depend on."""
 
+import hashlib
 import platform
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from typing import Any
 import fleetgate
 from fleetgate.processes import available_cores, available_memory
 
+_CHASSIS = Path(fleetgate.__file__).with_name("sim") / "twin" / "chassis.json"
 _PACKAGES = ("metadrive-simulator", "panda3d", "numba", "numpy", "scipy", "torch", "safetensors", "grpcio", "protobuf")
 
 
@@ -40,6 +42,7 @@ def _commit() -> str | None:
 
 def environment() -> dict[str, Any]:
     versions = {"fleetgate": fleetgate.__version__, "python": platform.python_version()}
+    versions["twin dynamics"] = hashlib.sha256(_CHASSIS.read_bytes()).hexdigest()[:12]
     return {
         "platform": platform.platform(),
         "cpu": _cpu(),

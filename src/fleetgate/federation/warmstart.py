@@ -21,7 +21,7 @@ from fleetgate.sim.rollout import summarise
 
 T = TypeVar("T")
 # Of steering and throttle. A car shrugs off small changes of throttle, so less noise there teaches it nothing.
-_SIGMA = (0.15, 0.8)
+_SIGMA = (0.1, 0.8)
 _IMITATION_STEPS = 6000
 _MINIBATCH = 256
 _PPO_RATE, _CRITIC_RATE = 2e-4, 1e-3
@@ -32,7 +32,7 @@ class Recipe(NamedTuple):
     """Passes over the Train scenarios in each stage. The defaults build the shipped model."""
 
     imitation_passes: int = 5
-    ppo_passes: int = 20
+    ppo_passes: int = 30
     critic_passes: int = 4  # before PPO, and again after it
     episodes: int = 4  # of each scenario in a pass
 
@@ -96,7 +96,6 @@ class WarmStart:
         model = random_model(
             DrivingTask.name, *observation.scaling(), config.hidden, DrivingTask.action_size, config.seed
         )
-        model = model.with_parameters(model.parameters | {"log_std": np.log(_SIGMA).astype(np.float32)})
         lessons: list[Demonstration] = []
         for keys in islice(passes, recipe.imitation_passes):
             shown, results = self._gather(demonstrate, model if lessons else None, keys)
@@ -104,11 +103,18 @@ class WarmStart:
             model = self.pool.submit(fit_to_teacher, model, lessons, keys[0].seed).result()
             self.on_pass("imitation", results)
 
-        critics = [("critics", _CRITICS)] * recipe.critic_passes
-        stages = [*critics, *[("PPO", NETWORKS)] * recipe.ppo_passes, *critics]
+        critics: list[tuple[str, Sequence[str]]] = [("critics", _CRITICS)] * recipe.critic_passes
+        model = self._improve(model, [*critics, *[("PPO", NETWORKS)] * recipe.ppo_passes], passes)
+        # Only now: PPO under this much noise would saturate the throttle to drown it out.
+        model = model.with_parameters(model.parameters | {"log_std": np.log(_SIGMA).astype(np.float32)})
+        return self._improve(model, critics, passes)
+
+    def _improve(
+        self, model: Model, stages: list[tuple[str, Sequence[str]]], passes: Iterator[list[EpisodeKey]]
+    ) -> Model:
         for (stage, networks), keys in zip(stages, passes, strict=False):
             episodes, results = self._gather(jobs.sample, model, keys)
-            model = self.pool.submit(improve, config, model, episodes, networks, keys[0].seed).result()
+            model = self.pool.submit(improve, self.config, model, episodes, networks, keys[0].seed).result()
             self.on_pass(stage, results)
         return model
 

@@ -14,12 +14,14 @@ from fleetgate.errors import InputError
 from fleetgate.federation import jobs
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.environment import environment
+from fleetgate.federation.operation import OperationSettings
 from fleetgate.federation.pool import WorkerPool
 from fleetgate.scenarios.maps import Recipe, episode_map
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import EpisodeKey
 
 Setting = tuple[Recipe, float]  # a map, and the traffic density on it
+_DAY = 86_400.0  # a stage is one long job
 Rates = dict[str, float]
 # A ratio's name, with the rate above the line and the rate below.
 RATIOS = {
@@ -126,7 +128,7 @@ def bench(config: RunConfig, size: Size, on_stage: Callable[[str], None]) -> dic
 
     def alone(stage: str, job: Callable[..., Any], *arguments: Any) -> Any:
         on_stage(stage)
-        with WorkerPool(1, config.operation) as pool:
+        with WorkerPool(1, OperationSettings(worker_deadline=_DAY)) as pool:
             return pool.submit(job, config, size, *arguments).result()
 
     rates = alone("the twin and the compiled learner", twin)

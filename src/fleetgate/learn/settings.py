@@ -34,7 +34,7 @@ class PpoSettings(Settings):
 class LagrangianSettings(Settings):
     """LPPO-Lag's constraint E[C_ind] <= d_safe."""
 
-    d_safe: float = chosen(0.3, "Share of episodes that may be unsafe", ge=0, le=1)
+    d_safe: float = chosen(0.1, "Share of episodes that may be unsafe", ge=0, le=1)
     eta: float = key(0.01, "Step size of the multiplier", ge=0)
     lambda_max: float = key(10.0, "Cap on the multiplier", ge=0)
     lambda_start: float = chosen(1.0, "The multiplier before round 0", ge=0)

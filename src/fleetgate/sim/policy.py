@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fleetgate.errors import InputError
 from fleetgate.scenarios.draws import Component
 from fleetgate.sim.compiled import draws, mlp, simd
 from fleetgate.sim.compiled.jit import kernel
@@ -35,6 +36,10 @@ class Policy(NamedTuple):
 
     def act(self, observation: Array, noise: Noise | None = None) -> Array:
         """The mean action, or a sample."""
+        if np.shape(observation) != self.offset.shape:
+            raise InputError(
+                f"the model takes {len(self.offset)} values, not an array of shape {np.shape(observation)}"
+            )
         action = np.empty(len(self.sigma), np.float32)
         mean_action(self, np.ascontiguousarray(observation, np.float32), action)
         if noise:

@@ -4,14 +4,18 @@ import json
 import socket
 import threading
 from functools import lru_cache
+from importlib import metadata
 from multiprocessing.connection import Connection
 
 from fleetgate import cache, processes
 from fleetgate.errors import RunFailedError
-from fleetgate.scenarios.maps import MapId, recipes
-from fleetgate.sim.twin.network import LAYOUT, Survey, decode
+from fleetgate.scenarios.maps import MapId
+from fleetgate.sim.twin.network import Survey, decode
+from fleetgate.sources import source_stamp
 
 MAX_LOADED_MAPS = 2048  # about 0.1 MB each
+_SURVEYOR = "fleetgate.sim.metadrive.survey"
+_STAMP = repr([source_stamp(_SURVEYOR), *map(metadata.version, ("metadrive-simulator", "panda3d", "shapely", "numpy"))])
 _IDLE_SECONDS = 15.0
 _MAPS_PER_PROCESS = 100  # MetaDrive leaks a little of each map that it drops
 
@@ -59,9 +63,7 @@ class _Surveyor:
     def _start() -> tuple[processes.Child, Connection]:
         ours, theirs = socket.socketpair()
         with theirs:
-            process = processes.spawn(
-                "fleetgate.sim.metadrive.survey", [str(theirs.fileno())], pass_fds=[theirs.fileno()]
-            )
+            process = processes.spawn(_SURVEYOR, [str(theirs.fileno())], pass_fds=[theirs.fileno()])
         return process, Connection(ours.detach())
 
 
@@ -70,9 +72,9 @@ _surveyor = _Surveyor()
 
 @lru_cache(MAX_LOADED_MAPS)
 def surveyed(map_id: MapId) -> Survey:
-    name, stamp = "maps/" + "-".join(str(int(part)) for part in map_id), repr((LAYOUT, next(recipes(map_id))))
-    data = cache.read(name, stamp)
+    name = "maps/" + "-".join(str(int(part)) for part in map_id)
+    data = cache.read(name, _STAMP)
     if data is None:
         data = _surveyor.survey(map_id)
-        cache.write(name, stamp, data)
+        cache.write(name, _STAMP, data)
     return decode(data)

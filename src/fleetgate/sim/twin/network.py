@@ -9,8 +9,6 @@ from numpy.typing import NDArray
 from fleetgate.sim.driving.road import BLOCK, SLOT, Road, Route
 from fleetgate.sim.records import Records, record
 
-# Raise this with any change to what a survey holds, or to how maps are generated.
-SURVEY_VERSION = 1
 HULL_EDGES = 4
 
 LANE = record(
@@ -43,7 +41,6 @@ class Survey(NamedTuple):
 
 
 _RECORDS = {"ego_slots": SLOT, "slots": SLOT, "blocks": BLOCK, "lanes": LANE, "sections": SECTION, "lines": LINE}
-LAYOUT = repr((SURVEY_VERSION, _RECORDS))
 
 
 def encode(survey: Survey) -> bytes:
