@@ -16,7 +16,7 @@ $(READY): requirements.lock pyproject.toml
 
 demo: $(READY)
 	$(BIN)/fleetgate run --preset quick --out $(DEMO_OUT)
-	$(BIN)/fleetgate evaluate $(DEMO_OUT) --against initial --episodes 6 --set driving.maps_per_stratum=8
+	$(BIN)/fleetgate evaluate $(DEMO_OUT) --against initial --episodes 10 --set driving.maps_per_stratum=8
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

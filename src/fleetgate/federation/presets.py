@@ -8,8 +8,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "engine": "twin",
         "namespace": "development",
-        "rounds": 24,
-        "iterations": 8,
+        "rounds": 20,
+        "iterations": 16,
         "driving": {"maps_per_stratum": 8},
     },
     # Every step of the round on MetaDrive, far too small to learn anything.
