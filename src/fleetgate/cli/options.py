@@ -33,7 +33,7 @@ Round = Annotated[
 ]
 
 # A worker each for the clients and the evaluator.
-_BYTES_PER_WORKER = 2 * 2**30
+_BYTES_PER_WORKER = 2.75 * 2**30
 
 
 def worker_count(asked: int | None) -> int:

@@ -12,5 +12,5 @@ class OperationSettings(Settings):
         1800.0, "Seconds in which a worker must finish an episode or an iteration, or be replaced", gt=0, le=1e8
     )
     client_failures: int = key(3, "Failed or refused tries by one client in a round that fail the run", ge=1)
-    worker_memory_mb: int = key(950, "A worker that has grown past this is replaced between jobs", ge=1)
+    worker_memory_mb: int = key(1300, "A worker that has grown past this is replaced between jobs", ge=1)
     telemetry: bool = key(True, "Whether clients send research telemetry")
