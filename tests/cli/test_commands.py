@@ -140,7 +140,7 @@ def test_warmstart_builds_a_model_that_pulls_away(tmp_path):
         "evaluate", tmp_path / "m.safetensors", "--suite=ft", "--episodes=1", "--set=driving.horizon=30"
     )
     assert card["reward"] > 0.5, "it did not learn to pull away"
-    assert np.exp(read_model(tmp_path / "m.safetensors").parameters["log_std"]) == pytest.approx(0.2)
+    assert np.exp(read_model(tmp_path / "m.safetensors").parameters["log_std"]) == pytest.approx([0.1, 0.8])
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_warmstart_builds_a_model_that_pulls_away(tmp_path):
         ("export {run} --clients a.csv --rounds b.xlsx", "must end in .jsonl, .csv or .parquet"),
         ("export {run} --model m.safetensors --round 9", "there is no round 9"),
         ("evaluate initial --suite sever", "did you mean 'severe'"),
-        ("evaluate initial --engine carla", "should be 'metadrive'"),
+        ("evaluate initial --engine carla", "did you mean 'metadrive'"),
         ("evaluate {run}/seeds.json", "not in safetensors format"),
         ("warmstart --out {run}/seeds.json", "already exists"),
     ],

@@ -180,6 +180,6 @@ def test_a_locked_q0_must_match():
 
 def test_an_evaluator_that_returns_other_episodes_stops_the_round():
     script = Script()
-    script.evaluate = lambda model, episodes, on_episode: [script.result(model, key) for key in reversed(episodes)]
+    script.evaluate = lambda model, episodes, *_: [script.result(model, key) for key in reversed(episodes)]
     with pytest.raises(RunFailedError, match="other fit episodes"):
         script.play()

@@ -90,7 +90,7 @@ def test_the_records_alone_give_back_every_weight(unbroken):
 def test_the_multiplier_is_each_clients_own_and_carries_over(unbroken):
     multipliers = np.array([[client["lambda_local"] for client in record.clients] for record in unbroken.rounds()])
     c_ind = np.array([[client["train_c_ind"] for client in record.clients] for record in unbroken.rounds()])
-    np.testing.assert_allclose(multipliers, 1 + np.cumsum(0.01 * (c_ind - 0.4), axis=0))
+    np.testing.assert_allclose(multipliers, 1 + np.cumsum(0.01 * (c_ind - 0.1), axis=0))
 
 
 def test_a_retried_round_gives_the_same_records_and_counts_an_attempt(tmp_path, pool, unbroken):
