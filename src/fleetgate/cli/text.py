@@ -55,7 +55,7 @@ def round_line(row: Data) -> str:
 def _health(health: Data) -> str:
     shares = ", ".join(f"{mark} {share:.2f}" for mark, share in health["shares"].items())
     verdict = f"outside the limits on {', '.join(health['breached'])}" if health["breached"] else "within the limits"
-    line = f"Health over {counted(health['rounds'], 'round')}: {shares}; {verdict}."
+    line = f"Health over the last {counted(health['rounds'], 'round')}: {shares}; {verdict}."
     if "ACCEPT" in health["breached"]:
         at = ", ".join(f"{'met' if met else 'not met'} at {share}" for share, met in health["creditable"].items())
         line += f" With so few ACCEPTs a result may not be credited to the weighting rule ({at})."

@@ -8,8 +8,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "engine": "twin",
         "namespace": "development",
-        "rounds": 20,
-        "iterations": 16,
+        "rounds": 12,
         "driving": {"maps_per_stratum": 8},
     },
     # Every step of the round on MetaDrive, far too small to learn anything.

@@ -9,6 +9,7 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.sim.episode import EpisodeResult
 
 _PUBLISH_SECONDS = 0.25
+_SHARE_FOR_A_FORECAST = 0.1  # of a round; any less says nothing about the pace
 # agg, avg, prev and the fine-tuned model.
 _EVALUATIONS = 4
 _SECONDS_PER_ROW_AND_EPOCH = {"compiled": 3e-6, "torch": 4e-5}
@@ -48,13 +49,17 @@ class Progress:
         self._config, self._publish, self._total = config, publish, work_from(first_round, config)
         self._client_work, self._step_work = _client_work(config), _training_step_work(config)
         self._lock = threading.Lock()
-        self._started, self._published = time.monotonic(), 0.0
-        self._steps = self._work = 0.0
+        self._published = self._steps = self._work = 0.0
         self._clients: dict[int, tuple[float, float]] = {}
+        self._round = self._first_round = first_round
+        self._pace_since = (time.monotonic(), 0.0, 0.0)  # clock, steps, work
         self.begin(first_round, "starting")
 
     def begin(self, round_: int, phase: str, engine: str | None = None) -> None:
         with self._lock:
+            if self._round == self._first_round != round_:
+                # The first round also compiles and builds maps, so it says little about the others.
+                self._pace_since = (time.monotonic(), self._steps, self._work)
             self._round, self._phase, self._clients = round_, phase, {}
             self._episode_work = _episode_work(self._config, engine or self._config.engine)
             self._add(0, 0, now=True)
@@ -75,14 +80,17 @@ class Progress:
         self._work += work
         clock = time.monotonic()
         if now or clock - self._published > _PUBLISH_SECONDS:
-            self._published, elapsed = clock, clock - self._started
-            measured = self._work > 0 and self._steps > 0
+            self._published = clock
+            elapsed, steps, work = (
+                a - b for a, b in zip((clock, self._steps, self._work), self._pace_since, strict=True)
+            )
+            measured = steps > 0 and work > _SHARE_FOR_A_FORECAST * self._total / self._config.rounds
             self._publish(
                 {
                     "round": self._round,
                     "phase": self._phase,
                     "share_done": min(self._work / self._total, 1.0),
-                    "steps_per_second": self._steps / elapsed if measured else None,
-                    "seconds_left": max(self._total - self._work, 0) * elapsed / self._work if measured else None,
+                    "steps_per_second": steps / elapsed if measured else None,
+                    "seconds_left": max(self._total - self._work, 0) * elapsed / work if measured else None,
                 }
             )
