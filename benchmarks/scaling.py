@@ -37,8 +37,9 @@ def seconds_a_round(workers: int, *settings: str, watch: Watcher | None = None) 
 
 
 def workers() -> None:
-    one, two = (seconds_a_round(count, "rounds=4") for count in (1, 2))
-    print(f"A round of `quick`: {one:.1f} s on one worker, {two:.1f} s on two; {one / two:.2f} times as fast")
+    for _ in range(3):  # in turns, since a shared host drifts
+        one, two = (seconds_a_round(count, "rounds=3") for count in (1, 2))
+        print(f"A round of `quick`: {one:.1f} s on one worker, {two:.1f} s on two; {one / two:.2f} times as fast")
 
 
 def clients() -> None:

@@ -65,6 +65,10 @@ def test_on_a_terminal_there_is_a_live_rate_and_time_left(tmp_path):
     assert all(text in screen for text in (b"\x1b[", b" steps/s, ", b" left", b"Round 2"))
 
 
+def test_help_gives_defaults_as_plain_text():
+    assert " [default: train]" in fleetgate("evaluate", "--help").stdout
+
+
 def test_show_takes_a_folder_or_an_id(home, run):
     summary = fleetgate_json("show", run)
     assert (summary["run_id"], summary["status"], summary["rounds_done"]) == (run.name, "completed", 3)

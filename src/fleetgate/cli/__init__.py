@@ -11,7 +11,7 @@ from fleetgate import __version__
 from fleetgate.cli import measuring, models, records, training
 from fleetgate.errors import FleetgateError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (
     *(training.run, training.resume, records.show, records.export, models.evaluate),
     *(training.config, records.prune, models.warmstart, measuring.bench),

@@ -11,7 +11,7 @@ from fleetgate.cli import measuring_text
 from fleetgate.cli.options import Json, Overrides, Workers, worker_count
 from fleetgate.errors import InputError
 
-twin = typer.Typer(no_args_is_help=True, help="Hold the compiled twin to MetaDrive.", rich_markup_mode=None)
+twin = typer.Typer(no_args_is_help=True, help="Hold the compiled twin to MetaDrive.")
 _DEVELOPMENT = {"namespace": "development"}
 
 

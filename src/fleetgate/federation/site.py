@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from fleetgate.federation.pool import WorkerPool
 from fleetgate.sim.model import Model, decode_model
 
 HEARTBEAT_SECONDS = 5.0
+_TELL_SECONDS = 1.0  # the twin ends an iteration many times a second
 log = logging.getLogger(__name__)
 
 
@@ -78,7 +80,7 @@ class Site:
             if was_reset:
                 self.aggregator.report(assignment, "multiplier-reset", "")
         talks = self.telemetry and self.config.operation.telemetry
-        steps_so_far = 0
+        steps_so_far, told = 0, time.monotonic()
 
         def tell(values: dict[str, float]) -> None:
             if talks:
@@ -86,9 +88,11 @@ class Site:
                     self.aggregator.telemetry(assignment, values)
 
         def on_steps(steps: int) -> None:
-            nonlocal steps_so_far
+            nonlocal steps_so_far, told
             steps_so_far += steps
-            tell({"train_steps": steps_so_far})
+            if time.monotonic() - told > _TELL_SECONDS:
+                told = time.monotonic()
+                tell({"train_steps": steps_so_far})
 
         client = assignment.client_id
         describe = talks and client not in self._described
