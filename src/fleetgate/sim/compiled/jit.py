@@ -23,7 +23,7 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: F) -> F:
-    """Callable from Python and from other kernels, and cached on cache."""
+    """Callable from Python and from other kernels, and cached on disk."""
     dispatcher = numba.njit(**_OPTIONS)(function)
     dispatcher._cache = _Cache(function)
     return cast(F, dispatcher)
