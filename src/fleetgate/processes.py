@@ -3,11 +3,13 @@
 import math
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any
 
@@ -40,6 +42,14 @@ def spawn(
         env=os.environ | _ONE_THREAD,
         start_new_session=True,
     )
+
+
+def spawn_connected(module: str) -> tuple[Child, Connection]:
+    """With a socket pair that nobody else can open. The child's one argument is the descriptor of its end."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        child = spawn(module, [str(theirs.fileno())], pass_fds=[theirs.fileno()])
+    return child, Connection(ours.detach())
 
 
 def exit_with_parent() -> None:

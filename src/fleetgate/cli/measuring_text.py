@@ -2,19 +2,21 @@
 
 from fleetgate.cli.text import RATES, Data, table
 
-_BENCH_ROWS = (
-    ("train", "LPPO-Lag iterations, twin", "twin_train", "stock_train"),
-    ("evaluate", "Evaluation, twin", "twin_evaluate", "stock_evaluate"),
-    ("update", "PPO update, 3 networks against 2", "compiled_update", "stock_update"),
-    ("metadrive", "Evaluation, our MetaDrive engine", "metadrive_evaluate", "stock_evaluate"),
-)
+_BENCH_TITLES = {
+    "train": "LPPO-Lag iterations, twin",
+    "evaluate": "Evaluation, twin",
+    "update": "PPO update, 3 networks against 2",
+    "metadrive": "Evaluation, our MetaDrive engine",
+}
 
 
 def bench_report(result: Data) -> str:
+    from fleetgate.lab.bench import RATIOS
+
     rates = result["steps_per_second"]
     rows = [
-        [title, f"{rates[ours]:,.0f}", f"{rates[stock]:,.0f}", f"{result['ratios'][name]:,.1f}"]
-        for name, title, ours, stock in _BENCH_ROWS
+        [_BENCH_TITLES[name], f"{rates[ours]:,.0f}", f"{rates[stock]:,.0f}", f"{result['ratios'][name]:,.1f}"]
+        for name, (ours, stock) in RATIOS.items()
     ]
     heading = f"Steps/s on one core of {result['environment']['cpu']}, against stock MetaDrive and Stable-Baselines3"
     return f"{heading}\n\n{table(['', 'Fleetgate', 'stock', 'ratio'], rows)}"

@@ -2,11 +2,9 @@
 
 import logging
 import queue
-import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from multiprocessing.connection import Connection
 from typing import Any, NamedTuple, Self, TypeVar
 
 import psutil
@@ -52,15 +50,8 @@ class _Watchdog:
 
 
 class _Worker:
-    """One process, reached over a socket pair that nobody else can open."""
-
     def __init__(self) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self.process = processes.spawn(
-                "fleetgate.federation.worker", [str(theirs.fileno())], pass_fds=[theirs.fileno()]
-            )
-        self._connection = Connection(ours.detach())
+        self.process, self._connection = processes.spawn_connected("fleetgate.federation.worker")
 
     def run(self, job: _Job, deadline: float) -> tuple[str, Any]:
         """("result", value), ("error", exception), or ("lost", what became of the worker)."""

@@ -1,7 +1,6 @@
 """Surveyed maps: from memory, else from the disk cache, else from a MetaDrive in a process of its own."""
 
 import json
-import socket
 import threading
 from functools import lru_cache
 from importlib import metadata
@@ -33,7 +32,7 @@ class _Surveyor:
         with self._lock:
             if self._idle:
                 self._idle.cancel()
-            process, connection = self._child = self._child or self._start()
+            process, connection = self._child = self._child or processes.spawn_connected(_SURVEYOR)
             try:
                 connection.send_bytes(json.dumps(map_id).encode())
                 data = connection.recv_bytes()
@@ -58,13 +57,6 @@ class _Surveyor:
                 processes.end(self._child[0])
                 self._child[1].close()
             self._child = None
-
-    @staticmethod
-    def _start() -> tuple[processes.Child, Connection]:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            process = processes.spawn(_SURVEYOR, [str(theirs.fileno())], pass_fds=[theirs.fileno()])
-        return process, Connection(ours.detach())
 
 
 _surveyor = _Surveyor()
