@@ -6,12 +6,14 @@ import numpy as np
 
 from fleetgate.scenarios.knobs import DrivingScenario, Knobs, Shift
 from fleetgate.scenarios.streams import Streams
+from fleetgate.sim.driving.disturbance import next_disturbance
 from fleetgate.sim.driving.people import PATH_POINTS
 from fleetgate.sim.driving.scene import ACTOR, PATH_POINT, PERSON, STATE, VEHICLE, Scene
 from fleetgate.sim.driving.settings import DrivingSettings
 from fleetgate.sim.driving.staging import episode_rules
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.driving.vehicles import place_vehicle
+from fleetgate.sim.records import table
 from geometry_support import footprint_of, put
 
 SEEDS = Streams("development", 0).seeds("validation", 0, 0)
@@ -24,6 +26,12 @@ def scenario(shift=None, **levels):
 
 def start(episode=0, shift=None, settings=SETTINGS, engine="metadrive", **levels):
     return DrivingTask(settings, engine=engine).start_scenario(scenario(shift, **levels), SEEDS[episode])
+
+
+def disturbance(scenario, ends, seed, steps):
+    (rules,), (state,) = episode_rules(DrivingSettings(knobs=ends), scenario, seed), table(STATE, [{"seed": seed}])
+    for state["steps"] in range(steps):
+        yield next_disturbance(rules, state)
 
 
 def scene_of(vehicles, people=()):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import driving_support
-from driving_support import SETTINGS, autopilot, ego, play, traffic
+from driving_support import SEEDS, SETTINGS, autopilot, ego, play, scenario, traffic
 from fleetgate.errors import InputError
 from fleetgate.lab.expert import expert
 from fleetgate.scenarios.knobs import Shift
@@ -34,6 +34,17 @@ def test_the_vehicle_gets_the_clipped_sum_of_action_and_disturbance_whatever_the
     disturbance = applied([0.0, 0.0])
     assert disturbance.std(axis=0).min() > 0.01
     np.testing.assert_allclose(applied([-0.03, 3.0]), np.clip(disturbance + np.array([-0.03, 1]), -1, 1), atol=1e-6)
+
+
+@pytest.mark.parametrize("action", [[0.0, 0.0], [-0.03, 3.0]])
+def test_metadrives_vehicle_gets_exactly_the_seeds_disturbance(action):
+    knobs = {"bias": 1, "ou": 1, "shock": 1}
+    expected = list(driving_support.disturbance(scenario(**knobs), SETTINGS.knobs, SEEDS[0], 20))
+    episode, applied = driving_support.start(**knobs), []
+    for _ in range(20):
+        episode.step(np.array(action))
+        applied.append(shared_engine().ego.current_action)
+    np.testing.assert_array_equal(applied, np.clip(np.clip(action, -1, 1) + expected, -1, 1))
 
 
 def test_the_traffic_and_people_knobs_raise_counts_and_exposure(start):

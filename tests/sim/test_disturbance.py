@@ -5,25 +5,15 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from driving_support import scenario
+from driving_support import disturbance, scenario
 from fleetgate.scenarios import draws
 from fleetgate.scenarios.draws import Component
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds, Knobs, Shift
 from fleetgate.sim.compiled import draws as compiled_draws
 from fleetgate.sim.driving import observation
-from fleetgate.sim.driving.disturbance import add_sensor_noise, next_disturbance, structure
-from fleetgate.sim.driving.scene import STATE
-from fleetgate.sim.driving.settings import DrivingSettings
-from fleetgate.sim.driving.staging import episode_rules
-from fleetgate.sim.records import table
+from fleetgate.sim.driving.disturbance import add_sensor_noise, structure
 
 ENDS = KnobEnds()
-
-
-def disturbance(scenario, ends, seed, steps):
-    (rules,), (state,) = episode_rules(DrivingSettings(knobs=ends), scenario, seed), table(STATE, [{"seed": seed}])
-    for state["steps"] in range(steps):
-        yield next_disturbance(rules, state)
 
 
 def series(episodes=200, shift=None, **levels):
