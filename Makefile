@@ -19,6 +19,7 @@ demo: $(READY)
 	$(BIN)/fleetgate evaluate $(DEMO_OUT) --against initial --episodes 10 --set driving.maps_per_stratum=8
 
 test: lint
+	@scripts/fetch-tools
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)

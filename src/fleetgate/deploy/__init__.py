@@ -1,0 +1,1 @@
+"""Secrets and per-server files for Compose and Kubernetes."""

@@ -1,0 +1,134 @@
+"""Real servers as processes on loopback."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from process_support import eventually
+
+ROOT = Path(__file__).parents[1]
+MISSING = "missing program"
+_taken = set()
+
+
+def tool(name):
+    """A program that `make test` fetched, or that is on the PATH. In CI its absence is a failure."""
+    if found := shutil.which(name, path=f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}"):
+        return found
+    if os.environ.get("CI"):
+        pytest.fail(f"{MISSING}: {name}")
+    pytest.skip(f"{MISSING}: {name}")
+
+
+def free_port():
+    """Below the range of outgoing connections, so that none takes it while its server is being restarted."""
+    lane = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 8
+    while True:
+        port = 12000 + 2500 * lane + secrets.randbelow(2500)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            if port not in _taken:
+                _taken.add(port)
+                return port
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Server:
+    """A process that can be killed, and started again as it was."""
+
+    def __init__(self, command, log, port=None, env=None):
+        self.command, self.log, self.port, self.env = [str(word) for word in command], log, port, env or {}
+        self.process = None
+
+    def start(self, wait=True):
+        ours = {
+            name: value for name, value in os.environ.items() if name == "FLEETGATE_CACHE" or "FLEETGATE" not in name
+        }
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=ours | self.env, cwd=self.log.parent
+            )
+        if wait and self.port:
+            eventually(lambda: not self.alive or listening(self.port), seconds=60)
+            assert listening(self.port), self.log.read_text()
+        return self
+
+    @property
+    def alive(self):
+        return self.process is not None and self.process.poll() is None
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exception):
+        self.kill()
+
+
+class StoreServers:
+    """Redis and MinIO, with the environment by which Fleetgate finds them."""
+
+    def __init__(self, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.password = folder, secrets.token_hex(16)
+        redis_port, minio_port = free_port(), free_port()
+        (folder / "redis").mkdir()
+        self.redis = Server(
+            [
+                *(tool("redis-server"), "--bind", "127.0.0.1", "--port", redis_port, "--dir", folder / "redis"),
+                *("--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy", "noeviction"),
+                *("--save", "", "--requirepass", self.password),
+            ],
+            folder / "redis.log",
+            redis_port,
+        )
+        self.minio = Server(
+            [tool("minio"), "server", folder / "minio", "--address", f"127.0.0.1:{minio_port}", "--quiet"],
+            folder / "minio.log",
+            minio_port,
+            {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": self.password, "HOME": str(folder)}
+            | {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"},
+        )
+
+    def environment(self, bucket="runs", redis_port=None, minio_port=None):
+        return {
+            "FLEETGATE_REDIS_URL": f"redis://127.0.0.1:{redis_port or self.redis.port}",
+            "FLEETGATE_REDIS_PASSWORD": self.password,
+            "FLEETGATE_S3_URL": f"http://127.0.0.1:{minio_port or self.minio.port}/{bucket}",
+            "FLEETGATE_S3_ACCESS_KEY": "tester",
+            "FLEETGATE_S3_SECRET_KEY": self.password,
+        }
+
+    def wipe(self):
+        self.__exit__()
+        for name in ("redis", "minio"):
+            shutil.rmtree(self.folder / name)
+        (self.folder / "redis").mkdir()
+        self.__enter__()
+
+    def __enter__(self):
+        try:
+            self.redis.start()
+            self.minio.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception):
+        self.redis.kill()
+        self.minio.kill()
