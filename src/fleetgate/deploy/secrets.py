@@ -1,0 +1,132 @@
+"""Passwords and certificates for a deployment: one folder for each service, with only what that service needs.
+
+Containers run under several user ids, so a service's files are readable by all. Whoever calls `provide` keeps other
+users out by where the folders lie: each in a volume of its own, or under a private parent.
+"""
+
+import secrets
+import shutil
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import NamedTuple
+
+from fleetgate.errors import InputError
+from fleetgate.files import read_text, write_atomic, writing
+from fleetgate.rpc import identity as ids
+from fleetgate.rpc.authority import Authority, host_name
+from fleetgate.rpc.identity import Identity
+
+REDIS_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY = "redis-password", "s3-access-key", "s3-secret-key"
+RENEW_WITHIN = timedelta(days=90)
+_STORE_PASSWORDS = (REDIS_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY)
+
+
+class Needs(NamedTuple):
+    service: str  # a key of SERVICES, or "client"
+    identity: Identity | None
+    passwords: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+
+    def dialled_as(self, *hosts: str) -> "Needs":
+        return self._replace(hosts=(*self.hosts, *hosts))
+
+
+# Health checks, and an operator on the same machine, dial localhost.
+SERVICES = {
+    needs.service: needs
+    for needs in (
+        Needs("aggregator", Identity("aggregator"), _STORE_PASSWORDS, ("aggregator", "localhost")),
+        Needs("evaluator", Identity("evaluator"), (), ("evaluator", "localhost")),
+        Needs("operator", Identity("operator"), _STORE_PASSWORDS),
+        Needs("redis", Identity("store"), (REDIS_PASSWORD,), ("redis", "localhost")),
+        Needs("minio", Identity("store"), (S3_ACCESS_KEY, S3_SECRET_KEY), ("minio", "localhost")),
+        Needs("prometheus", Identity("monitor")),
+        Needs("grafana", None, ("grafana-password", "grafana-secret-key")),
+    )
+}
+
+
+def site(client_ids: Iterable[int]) -> Needs:
+    return Needs("client", Identity("client", frozenset(client_ids)))
+
+
+def provide(vault: Path, folders: Mapping[Path, Needs], given: Mapping[str, str] | None = None) -> list[str]:
+    """Bring every folder up to date, and say which certificates changed. Safe to repeat, and to cut short.
+
+    `vault` keeps the authority and the passwords, and is for no service. `given` holds passwords that others chose.
+    """
+    make_folder(vault, 0o700)
+    authority = _authority(vault / "ca", folders)
+    changes = []
+    for folder, needs in folders.items():
+        make_folder(folder, 0o755)
+        if needs.identity and (change := _certify(authority, folder, needs.identity, needs.hosts)):
+            changes.append(f"{change} {folder / ids.CERTIFICATE}")
+        files = {name: (given or {}).get(name) or _password(vault / name) for name in needs.passwords}
+        if needs.service == "redis":  # which reads a password only from its command line or its config
+            files["password.conf"] = f"requirepass {files[REDIS_PASSWORD]}\n"
+        if needs.service == "minio":  # which insists on these names
+            files["public.crt"] = (folder / ids.CERTIFICATE).read_text()
+            files["private.key"] = (folder / ids.KEY).read_text()
+        for name, text in files.items():
+            publish(folder / name, text.encode())
+    return changes
+
+
+def make_folder(folder: Path, mode: int) -> None:
+    with writing(folder):
+        folder.mkdir(mode, parents=True, exist_ok=True)
+        folder.chmod(mode)
+
+
+def publish(path: Path, data: bytes) -> None:
+    """A file that any container can read, whatever the umask. One that is already right is left alone."""
+    with writing(path):
+        if not path.exists() or path.read_bytes() != data:
+            write_atomic(path, data, mode=0o644)
+        path.chmod(0o644)
+
+
+def read_password(path: Path) -> str:
+    if not (password := read_text(path, "password file", 2**20).strip()):
+        raise InputError(f"the password file {path} is empty")
+    return password
+
+
+def _password(path: Path) -> str:
+    if not path.exists():
+        write_atomic(path, secrets.token_hex(20).encode(), mode=0o600)
+    return read_password(path)
+
+
+def _authority(folder: Path, served: Collection[Path]) -> Authority:
+    if not folder.exists():
+        if issued := next((place for place in served if (place / ids.CERTIFICATE).exists()), None):
+            raise InputError(
+                f"{issued} holds a certificate, but its authority {folder} is gone; "
+                "restore that, or remove every service's secrets to start again"
+            )
+        draft = folder.with_suffix(".partial")
+        shutil.rmtree(draft, ignore_errors=True)
+        Authority.create(draft)
+        with writing(folder):
+            draft.rename(folder)
+    return Authority(folder)
+
+
+def _certify(authority: Authority, folder: Path, identity: Identity, hosts: tuple[str, ...]) -> str | None:
+    path, change = folder / ids.CERTIFICATE, None
+    held = ids.read_certificates(path)[0] if path.exists() else None
+    wanted = (authority.certificate.subject, identity, {str(host_name(host).value) for host in hosts})
+    with writing(folder):
+        if not held or (held.issuer, ids.identity_of(held), set(ids.hosts_of(held)) - {ids.METRICS_HOST}) != wanted:
+            path.unlink(missing_ok=True)
+            authority.issue(folder, identity, hosts, key_mode=0o644)
+            change = "issued"
+        elif held.not_valid_after_utc - datetime.now(UTC) < RENEW_WITHIN:
+            authority.renew(folder)
+            change = "renewed"
+        for name in (ids.CERTIFICATE, ids.KEY, ids.AUTHORITY):
+            (folder / name).chmod(0o644)
+    return change
