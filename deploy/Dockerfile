@@ -1,0 +1,42 @@
+# Every Fleetgate program. Build it from the repository's root.
+# Any Debian with Python 3.11 and its venv module will do.
+ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
+FROM ${BASE_IMAGE}
+
+# MetaDrive imports an OpenCV that needs libGL, even headless. Health checks use curl.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends curl libgl1 libglib2.0-0 \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/fleetgate
+ENV PATH=/opt/fleetgate/bin:${PATH}
+
+# Empty means pip's usual index, whose PyTorch is the CUDA build.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+# pip reads these itself, for a mirror or a folder of wheels.
+ARG PIP_INDEX_URL
+ARG PIP_FIND_LINKS
+ARG PIP_NO_CACHE_DIR=1
+
+# As a constraint, the lock fixes every version and brings in no development tool.
+COPY requirements.lock pyproject.toml /usr/src/fleetgate/
+RUN cd /usr/src/fleetgate \
+    && pip install --constraint requirements.lock --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
+    && python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+print(*project["dependencies"], *project["optional-dependencies"]["parquet"], sep="\n")' > needed.txt \
+    && pip install --constraint requirements.lock --requirement needed.txt
+
+COPY README.md /usr/src/fleetgate/
+COPY src /usr/src/fleetgate/src
+COPY services /usr/src/fleetgate/services
+RUN pip install --no-deps /usr/src/fleetgate && pip check
+
+# A new volume takes its owner from the folder that it covers, so those of docker-compose.yml are made here.
+RUN groupadd --gid 10001 fleetgate \
+    && useradd --uid 10001 --gid 10001 --home-dir /tmp --no-create-home fleetgate \
+    && mkdir /secrets && cd /secrets \
+    && install -d -o 10001 -g 10001 /data \
+        vault aggregator evaluator operator site-a site-b redis minio prometheus grafana
+USER 10001:10001
+ENV HOME=/tmp FLEETGATE_CACHE=/data/cache
+WORKDIR /data
+CMD ["fleetgate", "--help"]

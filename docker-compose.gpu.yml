@@ -1,0 +1,19 @@
+# The evaluator's fine-tuning on an NVIDIA GPU: docker compose -f docker-compose.yml -f docker-compose.gpu.yml up
+services:
+  aggregator:
+    environment:
+      FLEETGATE_SET: device=cuda ${FLEETGATE_SET:-}
+
+  evaluator:
+    image: ${FLEETGATE_CUDA_IMAGE:-fleetgate:local-cuda}
+    pull_policy: missing
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      args:
+        TORCH_INDEX: ""
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: 1, capabilities: [gpu] }

@@ -1,0 +1,245 @@
+# A whole federation on one machine: `docker compose up`. See docs/compose.md.
+# `fleetgate deploy servers` derives each server's file from this one.
+name: fleetgate
+
+x-confined: &confined
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging:
+    driver: local # which rotates
+  restart: unless-stopped
+  # The services wait for each other by themselves.
+  depends_on:
+    secrets:
+      condition: service_completed_successfully
+
+x-health: &health
+  interval: 10s
+  timeout: 5s
+  start_period: 60s
+
+x-fleetgate: &fleetgate
+  <<: *confined
+  image: &image ${FLEETGATE_IMAGE:-fleetgate:local}
+  pull_policy: never # the service `secrets` builds or pulls it, once for all
+  user: "10001:10001"
+  init: true
+  stop_grace_period: 20s
+  healthcheck:
+    <<: *health
+    test: [CMD, curl, -fsS, --noproxy, "*", "http://127.0.0.1:9101/readyz"]
+
+x-service-environment: &service-environment
+  FLEETGATE_TLS: /run/fleetgate
+  FLEETGATE_METRICS: 0.0.0.0:9100
+  FLEETGATE_PROBES: 127.0.0.1:9101
+
+x-store-environment: &store-environment
+  FLEETGATE_REDIS_URL: rediss://redis:6379
+  FLEETGATE_REDIS_PASSWORD_FILE: /run/fleetgate/redis-password
+  FLEETGATE_S3_URL: https://minio:9000/fleetgate
+  FLEETGATE_S3_ACCESS_KEY_FILE: /run/fleetgate/s3-access-key
+  FLEETGATE_S3_SECRET_KEY_FILE: /run/fleetgate/s3-secret-key
+  FLEETGATE_STORE_CA: /run/fleetgate/ca.crt
+
+x-site: &site
+  <<: *fleetgate
+  command: [fleetgate-client]
+  environment:
+    <<: *service-environment
+    FLEETGATE_AGGREGATOR: aggregator:7000
+    FLEETGATE_STATE: /data/state
+    FLEETGATE_WORKERS: ${FLEETGATE_SITE_WORKERS:-1}
+
+services:
+  # Makes the passwords and certificates on the first start, renews certificates on later ones, and exits.
+  secrets:
+    <<: *confined
+    image: *image
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+    command:
+      - fleetgate
+      - deploy
+      - secrets
+      - /secrets
+      - --site=site-a=${FLEETGATE_SITE_A_IDS:-0-7}
+      - --site=site-b=${FLEETGATE_SITE_B_IDS:-8-15}
+    user: "10001:10001"
+    restart: "no"
+    depends_on: {}
+    network_mode: none
+    volumes:
+      - vault:/secrets/vault
+      - aggregator-secrets:/secrets/aggregator
+      - evaluator-secrets:/secrets/evaluator
+      - site-a-secrets:/secrets/site-a
+      - site-b-secrets:/secrets/site-b
+      - operator-secrets:/secrets/operator
+      - redis-secrets:/secrets/redis
+      - minio-secrets:/secrets/minio
+      - prometheus-secrets:/secrets/prometheus
+      - grafana-secrets:/secrets/grafana
+
+  aggregator:
+    <<: *fleetgate
+    command: [fleetgate-aggregator]
+    environment:
+      <<: [*service-environment, *store-environment]
+      FLEETGATE_LISTEN: 0.0.0.0:7000
+      FLEETGATE_EVALUATOR: evaluator:7001
+      FLEETGATE_PRESET: ${FLEETGATE_PRESET-quick}
+      FLEETGATE_SET: ${FLEETGATE_SET:-}
+    networks: [default, stores]
+    volumes:
+      - aggregator-secrets:/run/fleetgate:ro
+
+  evaluator:
+    <<: *fleetgate
+    command: [fleetgate-evaluator]
+    environment:
+      <<: *service-environment
+      FLEETGATE_LISTEN: 0.0.0.0:7001
+      FLEETGATE_WORKERS: ${FLEETGATE_EVALUATOR_WORKERS:-2}
+    volumes:
+      - evaluator-secrets:/run/fleetgate:ro
+      - evaluator-data:/data
+
+  site-a:
+    <<: *site
+    volumes:
+      - site-a-secrets:/run/fleetgate:ro
+      - site-a-data:/data
+
+  site-b:
+    <<: *site
+    volumes:
+      - site-b-secrets:/run/fleetgate:ro
+      - site-b-data:/data
+
+  # docker compose run --rm operator fleetgate status
+  operator:
+    <<: *fleetgate
+    profiles: [operator]
+    command: [fleetgate, status]
+    environment:
+      <<: *store-environment
+      FLEETGATE_TLS: /run/fleetgate
+      FLEETGATE_AGGREGATOR: aggregator:7000
+    restart: "no"
+    healthcheck:
+      disable: true
+    networks: [default, stores]
+    volumes:
+      - operator-secrets:/run/fleetgate:ro
+      - operator-data:/data
+
+  redis:
+    <<: *confined
+    image: ${FLEETGATE_REDIS_IMAGE:-redis:8.10.1-alpine}
+    user: redis
+    command: >-
+      redis-server /run/fleetgate/password.conf --dir /data
+      --appendonly yes --appendfsync always --save "" --maxmemory-policy noeviction
+      --bind 0.0.0.0 --port 0 --tls-port 6379 --tls-auth-clients no
+      --tls-cert-file /run/fleetgate/tls.crt --tls-key-file /run/fleetgate/tls.key
+    healthcheck:
+      <<: *health
+      test: >-
+        REDISCLI_AUTH=$$(cat /run/fleetgate/redis-password)
+        redis-cli --tls --cacert /run/fleetgate/ca.crt -p 6379 ping | grep -q PONG
+    networks: [stores]
+    volumes:
+      - redis-secrets:/run/fleetgate:ro
+      - redis-data:/data
+
+  minio:
+    <<: *confined
+    image: ${FLEETGATE_MINIO_IMAGE:-fleetgate-minio:local}
+    build:
+      context: .
+      dockerfile: deploy/minio.Dockerfile
+    user: "10001:10001"
+    entrypoint: [minio]
+    command: [server, /data, --address, "0.0.0.0:9000", --certs-dir, /run/fleetgate, --quiet]
+    environment:
+      MINIO_ROOT_USER_FILE: /run/fleetgate/s3-access-key
+      MINIO_ROOT_PASSWORD_FILE: /run/fleetgate/s3-secret-key
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
+    healthcheck:
+      <<: *health
+      test: [CMD, curl, -fsS, --noproxy, "*", --cacert, /run/fleetgate/ca.crt, "https://localhost:9000/minio/health/ready"]
+    networks: [stores]
+    volumes:
+      - minio-secrets:/run/fleetgate:ro
+      - minio-data:/data
+
+  prometheus:
+    <<: *confined
+    image: ${FLEETGATE_PROMETHEUS_IMAGE:-prom/prometheus:v3.13.1}
+    user: nobody
+    entrypoint: [prometheus]
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.listen-address=0.0.0.0:9090
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+    ports: ["127.0.0.1:${FLEETGATE_PROMETHEUS_PORT:-9090}:9090"]
+    volumes:
+      - prometheus-secrets:/run/fleetgate:ro
+      - prometheus-data:/prometheus
+      - ./deploy/prometheus:/etc/prometheus:ro
+
+  grafana:
+    <<: *confined
+    image: ${FLEETGATE_GRAFANA_IMAGE:-grafana/grafana:13.1.0}
+    user: "472"
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /run/fleetgate/grafana-password
+      GF_SECURITY_SECRET_KEY__FILE: /run/fleetgate/grafana-secret-key
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fleetgate.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      # On a read-only root, an attempt to update the bundled plugins disables them.
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      FLEETGATE_PROMETHEUS_URL: http://prometheus:9090
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
+    ports: ["127.0.0.1:${FLEETGATE_GRAFANA_PORT:-3000}:3000"]
+    volumes:
+      - grafana-secrets:/run/fleetgate:ro
+      - grafana-data:/var/lib/grafana
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+
+networks:
+  stores:
+    internal: true
+
+volumes:
+  vault:
+  aggregator-secrets:
+  evaluator-secrets:
+  evaluator-data:
+  site-a-secrets:
+  site-a-data:
+  site-b-secrets:
+  site-b-data:
+  operator-secrets:
+  operator-data:
+  redis-secrets:
+  redis-data:
+  minio-secrets:
+  minio-data:
+  prometheus-secrets:
+  prometheus-data:
+  grafana-secrets:
+  grafana-data:

@@ -1,0 +1,46 @@
+"""`deploy secrets` and `deploy servers`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fleetgate.errors import InputError
+
+deploy = typer.Typer(no_args_is_help=True, help="Prepare a deployment.")
+
+
+@deploy.command(hidden=True)
+def secrets(
+    folder: Annotated[Path, typer.Argument(help="Gets the vault, and a folder for each service.")],
+    sites: Annotated[list[str], typer.Option("--site", metavar="site-NAME=IDS", help="Repeatable.")],
+) -> None:
+    """The first step of docker-compose.yml: make the passwords and certificates that are missing or due."""
+    from fleetgate.deploy.secrets import SERVICES, provide, site
+    from fleetgate.rpc.identity import format_ids, parse_ids
+
+    needs = dict(SERVICES)
+    taken: frozenset[int] = frozenset()
+    for text in sites:
+        name, _, listed = text.partition("=")
+        if name in needs or not re.fullmatch(r"site-[a-z0-9-]+", name):
+            raise InputError(f"--site {text!r:.80} needs a name of its own, as in site-a=0-7")
+        if (ids := parse_ids(listed)) & taken:
+            raise InputError(f"two sites have the client ids {format_ids(ids & taken)}")
+        needs[name], taken = site(ids), taken | ids
+    changes = provide(folder / "vault", {folder / name: need for name, need in needs.items()})
+    print("\n".join(changes) or "Every certificate is up to date.")
+
+
+@deploy.command()
+def servers(
+    inventory: Annotated[Path, typer.Argument(help="A TOML file of host names, like examples/inventory.toml.")],
+    out: Annotated[Path, typer.Option(help="Gets a folder for each server, and the vault.")],
+    checkout: Annotated[Path, typer.Option(help="The checkout whose docker-compose.yml is shared out.")] = Path(),
+) -> None:
+    """Write each server's Compose file, secrets and port list. Run it again to apply changes or renew certificates."""
+    from fleetgate.deploy.inventory import read_inventory
+    from fleetgate.deploy.servers import write_servers
+
+    print(*write_servers(read_inventory(inventory), inventory.parent, checkout, out), sep="\n")
