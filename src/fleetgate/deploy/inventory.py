@@ -1,0 +1,87 @@
+"""Which server runs what."""
+
+import ipaddress
+import tomllib
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from fleetgate.errors import InputError
+from fleetgate.files import read_text
+from fleetgate.network import is_loopback
+from fleetgate.rpc.authority import host_name
+from fleetgate.rpc.identity import format_ids, parse_ids
+from fleetgate.settings import Settings, validated
+
+
+def _host(text: str) -> str:
+    name = host_name(text.strip()).value
+    if is_loopback(str(name)) or (not isinstance(name, str) and ipaddress.ip_address(name).is_unspecified):
+        raise ValueError("should be the name by which the other servers reach it")
+    return str(name)
+
+
+Host = Annotated[str, AfterValidator(_host)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Server(Settings):
+    host: Host
+
+
+class AggregatorServer(Server):
+    gpu: bool = False
+
+
+class ClientServer(Server):
+    ids: Annotated[str, AfterValidator(lambda text: format_ids(parse_ids(text)))]
+
+
+class ExistingRedis(Settings):
+    url: str
+    username: Text | None = None
+    password_file: Text
+    ca_file: Text | None = None
+
+
+class ExistingS3(Settings):
+    url: str
+    region: Text | None = None
+    access_key_file: Text
+    secret_key_file: Text
+    ca_file: Text | None = None
+
+
+class Inventory(Settings):
+    aggregator: AggregatorServer
+    clients: list[ClientServer] = Field(min_length=1)
+    storage: Server
+    redis: ExistingRedis | None = None
+    s3: ExistingS3 | None = None
+
+    @model_validator(mode="after")
+    def _sites_are_apart(self) -> Self:
+        for index, site in enumerate(self.clients):
+            for other in self.clients[:index]:
+                if site.host == other.host:
+                    raise ValueError(f"{site.host} is under [[clients]] twice; list all its ids in one table")
+                if shared := parse_ids(site.ids) & parse_ids(other.ids):
+                    raise ValueError(f"{other.host} and {site.host} both have the client ids {format_ids(shared)}")
+        return self
+
+    @model_validator(mode="after")
+    def _stores_use_tls(self) -> Self:
+        for name, store, scheme in (("redis", self.redis, "rediss://"), ("s3", self.s3, "https://")):
+            if store and not store.url.startswith(scheme):
+                raise ValueError(f"{name}.url should begin with {scheme}")
+        return self
+
+
+def read_inventory(path: Path) -> Inventory:
+    text = read_text(path, "inventory", 2**20)
+    try:
+        values = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"inventory {path} is not valid TOML: {error}") from None
+    return validated(Inventory, values, f"inventory {path}")

@@ -1,0 +1,140 @@
+"""Shares the services of docker-compose.yml out among servers, and finds what must then cross the network."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from fleetgate.deploy.inventory import Inventory
+from fleetgate.store.settings import REDIS_URL, S3_URL, store_settings
+
+Document = dict[str, Any]
+SITE = "site"
+STORE_CA = "store-ca.crt"
+_SECRETS = "/run/fleetgate"
+# Every service has its metrics on 9100, and several may share a server.
+_HOST_PORTS = {("evaluator", 9100): 9102, (SITE, 9100): 9104}
+# A server has no checkout to build from, gets its secrets ready-made, and publishes ports from one network.
+_SINGLE_MACHINE_KEYS = ("build", "pull_policy", "depends_on", "networks")
+
+
+class Placed(NamedTuple):
+    service: str
+    host: str
+
+
+class Link(NamedTuple):
+    caller: Placed
+    callee: Placed
+    port: int  # on the callee's host
+
+
+def _overlaid(base: Any, over: Any) -> Any:
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {name: _overlaid(base.get(name), value) for name, value in over.items()}
+    return over
+
+
+def _unshared(document: Document) -> Document:
+    """A copy in which, unlike in YAML with anchors, a change to one part changes no other."""
+    return dict(json.loads(json.dumps(document)))
+
+
+class Topology:
+    def __init__(self, inventory: Inventory, compose: Document, gpu: Document, prometheus: Document) -> None:
+        self._name = compose["name"]
+        source = (_overlaid(compose, gpu) if inventory.aggregator.gpu else compose)["services"]
+        on_storage = ["redis"] * (not inventory.redis) + ["minio"] * (not inventory.s3) + ["prometheus", "grafana"]
+        places = [
+            *(Placed(name, inventory.aggregator.host) for name in ("aggregator", "evaluator", "operator")),
+            *(Placed(SITE, site.host) for site in inventory.clients),
+            *(Placed(name, inventory.storage.host) for name in on_storage),
+        ]
+        self.services = {place: self._alone(source, place.service) for place in places}
+        self.links: list[Link] = []
+        for place, service in self.services.items():
+            environment = service.get("environment", {})
+            environment |= {name: self._redirected(place, value) for name, value in environment.items()}
+            if REDIS_URL in environment:
+                self._use_existing_stores(inventory, place, environment)
+        self.prometheus = _unshared(prometheus)
+        scraper = Placed("prometheus", inventory.storage.host)
+        for job in self.prometheus["scrape_configs"]:
+            port = int(job["static_configs"][0]["targets"][0].rpartition(":")[2])
+            scraped = self._named(SITE if job["job_name"] == "client" else job["job_name"])
+            job["static_configs"] = [{"targets": [self._reach(scraper, callee, port) for callee in scraped]}]
+
+    @property
+    def hosts(self) -> list[str]:
+        return list(dict.fromkeys(place.host for place in self.services))
+
+    def compose(self, host: str) -> Document:
+        services = {place.service: service for place, service in self.services.items() if place.host == host}
+        mounts = [mount for service in services.values() for mount in service["volumes"]]
+        volumes = [mount["source"] for mount in mounts if mount["type"] == "volume"]
+        return {"name": self._name, "services": services, "volumes": {name: {} for name in volumes}}
+
+    def port_list(self, host: str) -> str:
+        incoming = [link for link in self.links if link.callee.host == host]
+        outgoing = [link for link in self.links if link.caller.host == host]
+        rows = [
+            ("DIRECTION", "TCP PORT", "PEER", "SERVICE"),
+            *(("in", str(port), caller.host, callee.service) for caller, callee, port in incoming),
+            *(("out", str(port), callee.host, callee.service) for _, callee, port in outgoing),
+        ]
+        width = max(len(row[2]) for row in rows)
+        return "".join(
+            f"{way:9}  {port:8}  {peer:{width}}  {service}\n" for way, port, peer, service in dict.fromkeys(rows)
+        )
+
+    @staticmethod
+    def _alone(source: Mapping[str, Document], name: str) -> Document:
+        kept = source["site-a" if name == SITE else name].items()
+        service = _unshared({key: value for key, value in kept if key not in _SINGLE_MACHINE_KEYS})
+        service["volumes"] = [_mount(name, *text.split(":")[:2]) for text in service["volumes"]]
+        return service
+
+    def _named(self, service: str) -> list[Placed]:
+        return [place for place in self.services if place.service == service]
+
+    def _redirected(self, caller: Placed, value: str) -> str:
+        """With each SERVICE:PORT in it replaced by where the caller finds that."""
+
+        def address(found: re.Match[str]) -> str:
+            callees = self._named(found[1])
+            return self._reach(caller, callees[0], int(found[2])) if callees else found[0]
+
+        return re.sub(r"\b([a-z]+):([0-9]+)", address, value)
+
+    def _reach(self, caller: Placed, callee: Placed, port: int) -> str:
+        if caller.host == callee.host:
+            return f"{callee.service}:{port}"
+        published = _HOST_PORTS.get((callee.service, port), port)
+        if all((link.callee, link.port) != (callee, published) for link in self.links):
+            mapping = {"host_ip": "${FLEETGATE_BIND:-0.0.0.0}", "published": str(published), "target": port}
+            self.services[callee].setdefault("ports", []).append(mapping)
+        self.links.append(Link(caller, callee, published))
+        return f"[{callee.host}]:{published}" if ":" in callee.host else f"{callee.host}:{published}"
+
+    def _use_existing_stores(self, inventory: Inventory, caller: Placed, environment: Document) -> None:
+        redis, s3 = inventory.redis, inventory.s3
+        chosen = {REDIS_URL: redis.url, "FLEETGATE_REDIS_USERNAME": redis.username} if redis else {}
+        chosen |= {S3_URL: s3.url, "FLEETGATE_S3_REGION": s3.region} if s3 else {}
+        chosen |= {"FLEETGATE_STORE_CA": f"{_SECRETS}/{STORE_CA}"} if redis or s3 else {}
+        # Compose would take a lone $ for a variable.
+        environment |= {name: value.replace("$", "$$") for name, value in chosen.items() if value}
+        urls = {name: environment[name] for name in (REDIS_URL, S3_URL)}
+        stores = store_settings(urls | {"FLEETGATE_S3_ACCESS_KEY": "-", "FLEETGATE_S3_SECRET_KEY": "-"})
+        assert stores
+        for name, existing, endpoint in (("redis", redis, stores.redis), ("s3", s3, stores.s3)):
+            if existing:
+                self.links.append(Link(caller, Placed(name, endpoint.host), endpoint.port))
+
+
+def _mount(service: str, source: str, target: str) -> Document:
+    if target == _SECRETS:
+        source = f"./secrets/{service}"
+    if not source.startswith("./"):
+        return {"type": "volume", "source": f"{service}-data", "target": target}
+    # With an empty folder for its secrets, MinIO or Grafana would start on a default password.
+    return {"type": "bind", "source": source, "target": target, "read_only": True, "bind": {"create_host_path": False}}
