@@ -1,0 +1,4 @@
+# Everything on ordinary nodes.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../base]
