@@ -37,10 +37,10 @@ def started(*arguments):
                 process.kill()
 
 
-def eventually(condition, seconds=240):
+def eventually(condition, seconds=240, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (value := condition()) and time.monotonic() < deadline:
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 

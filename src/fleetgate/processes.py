@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -31,6 +31,7 @@ def spawn(
     stdout: int | IO[Any] = _STDERR,
     stderr: int | IO[Any] | None = None,
     pass_fds: Sequence[int] = (),
+    env: Mapping[str, str] = os.environ,
 ) -> Child:
     """Start a fresh interpreter (a fork after gRPC can hang) in its own session, out of Ctrl-C's reach."""
     return subprocess.Popen(
@@ -39,7 +40,7 @@ def spawn(
         stdout=stdout,
         stderr=stderr,
         pass_fds=pass_fds,
-        env=os.environ | _ONE_THREAD,
+        env={**env, **_ONE_THREAD},
         start_new_session=True,
     )
 

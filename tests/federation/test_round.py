@@ -45,15 +45,17 @@ class Script:
         progress = Progress(self.config, 0, lambda _: None)
         return Federation(self.config, self.task, self, self, progress).play_round(t, model(0), state or ServerState())
 
-    def train(self, round_, previous, on_steps):
+    def train(self, round_, previous, on_steps, absent_since):
         return [
             Contribution(
+                i,
                 Update(model(i + 1).parameters, dict(zip(CHANNELS, counts, strict=True)), s.difficulty),
                 self.telemetry,
                 1,
                 False,
             )
             for i, (counts, s) in enumerate(zip(self.counts, self.task.clients(), strict=True))
+            if counts
         ]
 
     def evaluate(self, model, episodes, engine, on_episode):

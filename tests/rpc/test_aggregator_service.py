@@ -18,7 +18,8 @@ from fleetgate.federation.inbox import Inbox
 from fleetgate.federation.interfaces import DivergedError
 from fleetgate.federation.messages import Assignment, UploadRefusedError
 from fleetgate.rpc.aggregator import AggregatorServicer, RemoteAggregator
-from fleetgate.rpc.channels import connect, loopback_host, serving
+from fleetgate.rpc.channels import Peer, serving
+from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import aggregator_pb2 as pb
 from fleetgate.rpc.v1.aggregator_pb2_grpc import AggregatorServiceStub
 
@@ -28,19 +29,20 @@ HONEST = [honest_upload(CONFIG, MODEL, client, round_=3, shift=client + 1.0) for
 
 
 @contextmanager
-def open_round(deadline=60, model=MODEL):
-    inbox = Inbox("run", jump_config("clients=2", f"operation.round_deadline={deadline}"))
+def open_round(*overrides, deadline=60, model=MODEL):
+    inbox = Inbox("run", jump_config("clients=2", f"operation.round_deadline={deadline}", *overrides))
     with (
-        serving("127.0.0.1:0", AggregatorServicer(inbox).register, 4) as address,
-        connect(address) as channel,
+        serving("127.0.0.1:0", AggregatorServicer(lambda: inbox, Guard()).register, 4) as address,
         ThreadPoolExecutor(1) as thread,
     ):
-        remote = RemoteAggregator(channel, patience=5)
+        remote, channel = RemoteAggregator([Peer(address)]), Peer(address).channel()
         remote.join([0])
-        gathered = thread.submit(inbox.train, 3, model, lambda *_: None)
+        gathered = thread.submit(inbox.train, 3, model, lambda *_: None, {})
         offer = remote.poll([0], [])
         try:
-            yield SimpleNamespace(remote=remote, gathered=gathered, offer=offer, stub=AggregatorServiceStub(channel))
+            yield SimpleNamespace(
+                remote=remote, gathered=gathered, offer=offer, stub=AggregatorServiceStub(channel), inbox=inbox
+            )
         finally:
             for client in range(2):
                 inbox.report(Assignment("run", 3, client), "fatal", "the test is over")
@@ -168,13 +170,17 @@ def test_joining_is_refused_for_another_version_or_an_unknown_id():
     with open_round() as round_:
         with pytest.raises(grpc.RpcError, match="wire version 2 was offered"):
             round_.stub.Join(pb.JoinRequest(wire_version=2))
+        for what in ("protocol", "generator"):
+            with pytest.raises(grpc.RpcError, match=f"{what} version 2 was offered; this end has 1"):
+                round_.stub.Join(pb.JoinRequest(wire_version=1, **{f"{what}_version": 2}))
+        assert round_.stub.Join(pb.JoinRequest(wire_version=1)).run_id == "run"  # as the first release joins
         with pytest.raises(InputError, match="no client 7"):
             round_.remote.join([7])
         with pytest.raises(grpc.RpcError, match="must begin with its header"):
             round_.stub.Upload(iter([pb.UploadRequest(chunk=b"x")]))
 
 
-@pytest.mark.parametrize("address", ["0.0.0.0:0", "example.invalid:7000", "127.0.0.1", "[::]:0"])
+@pytest.mark.parametrize("address", ["0.0.0.0:0", "example.invalid:7000", "[::]:0"])
 def test_plaintext_is_refused_beyond_loopback(address):
-    with pytest.raises(InputError, match="plaintext works only there"):
-        loopback_host(address)
+    with pytest.raises(InputError, match="plaintext works only on loopback"):
+        Peer(address)

@@ -5,9 +5,11 @@ import pytest
 from federation_support import jump_config
 from fleetgate.errors import InputError, RunFailedError
 from fleetgate.federation.evaluator import PoolEvaluator
-from fleetgate.rpc.channels import connect, serving
+from fleetgate.rpc.channels import Peer, serving
 from fleetgate.rpc.evaluator import EvaluatorServicer, RemoteEvaluator
+from fleetgate.rpc.guard import Guard
 from fleetgate.sim.episode import EpisodeKey
+from server_support import free_port
 
 CONFIG = jump_config("operation.evaluator_deadline=1")
 TASK = CONFIG.build_task()
@@ -22,8 +24,10 @@ def ignore(result):
 @pytest.fixture
 def remote(pool):
     with ExitStack() as stack:
-        addresses = [stack.enter_context(serving("127.0.0.1:0", EvaluatorServicer(pool).register, 2)) for _ in range(2)]
-        yield RemoteEvaluator(CONFIG, [stack.enter_context(connect(address)) for address in addresses])
+        addresses = [
+            stack.enter_context(serving("127.0.0.1:0", EvaluatorServicer(pool, Guard()).register, 2)) for _ in range(2)
+        ]
+        yield RemoteEvaluator(CONFIG, [Peer(address) for address in addresses])
 
 
 def test_two_replicas_return_what_one_pool_does(remote, pool):
@@ -37,12 +41,15 @@ def test_two_replicas_return_what_one_pool_does(remote, pool):
 
 
 def test_the_evaluators_reason_reaches_the_aggregator(remote):
-    with pytest.raises(InputError, match="the evaluator says: unknown scenario 'nowhere'"):
+    with pytest.raises(InputError, match=r"the evaluator at .* says: unknown scenario 'nowhere'"):
         remote.evaluate(MODEL, [EpisodeKey("nowhere", 0)], "twin", ignore)
 
 
-def test_an_evaluator_that_stays_away_fails_the_call_in_bounded_time(pool):
-    with serving("127.0.0.1:0", EvaluatorServicer(pool).register, 1) as address:
-        channel = connect(address)
-    with channel, pytest.raises(RunFailedError, match="the evaluator could not be reached for 1 s"):
-        RemoteEvaluator(CONFIG, [channel]).evaluate(MODEL, EPISODES, "twin", ignore)
+def test_a_replica_stands_in_for_one_that_is_away_and_with_none_left_the_call_fails_in_bounded_time(pool):
+    gone, episodes = Peer(f"127.0.0.1:{free_port()}"), EPISODES[:9]
+    with serving("127.0.0.1:0", EvaluatorServicer(pool, Guard()).register, 2) as address:
+        remote = RemoteEvaluator(CONFIG, [gone, Peer(address)])
+        local = PoolEvaluator(CONFIG, pool).evaluate(MODEL, episodes, "twin", ignore)
+        assert remote.evaluate(MODEL, episodes, "twin", ignore) == local
+    with pytest.raises(RunFailedError, match=r"for 1 s, the evaluator at .* is not available"):
+        remote.evaluate(MODEL, episodes, "twin", ignore)

@@ -13,13 +13,14 @@ import safetensors.numpy
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.inbox import Inbox
 from fleetgate.rpc.aggregator import AggregatorServicer
+from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import aggregator_pb2 as pb
 
 CONFIG = load_config(
     None, "smoke", ["clients=1", "ppo.rollout_steps=64", "driving.maps_per_stratum=1", "driving.horizon=50"]
 )
 MODEL = CONFIG.build_task().initial_model(64)
-IDS = {"run_id", "round", "client_id", "client_ids", "wire_version", "sha256"}
+IDS = {"run_id", "round", "client_id", "client_ids", "wire_version", "protocol_version", "generator_version", "sha256"}
 
 
 class Wiretap(grpc.ServerInterceptor):
@@ -52,7 +53,7 @@ def leaves(message):
 def one_round(folder, *flags):
     inbox, wiretap = Inbox("run", CONFIG), Wiretap()
     server = grpc.server(ThreadPoolExecutor(4), interceptors=[wiretap])
-    AggregatorServicer(inbox).register(server)
+    AggregatorServicer(lambda: inbox, Guard()).register(server)
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
     command = [
@@ -69,9 +70,9 @@ def one_round(folder, *flags):
     ]
     with psutil.Popen(command) as client:
         try:
-            inbox.train(0, MODEL, lambda *_: None)
+            inbox.train(0, MODEL, lambda *_: None, {})
             listening = [c for p in (client, *client.children()) for c in p.net_connections() if c.status == "LISTEN"]
-            inbox.finish()
+            client.terminate()
             assert (listening, client.wait(60)) == ([], 0)
         finally:
             if client.poll() is None:

@@ -1,37 +1,44 @@
-import argparse
-import time
 from pathlib import Path
+from typing import Annotated
 
-from fleetgate.federation.config_file import stored_config
-from fleetgate.federation.inbox import POLL_SECONDS, Inbox
-from fleetgate.federation.runner import run_to_end
-from fleetgate.rpc.aggregator import AggregatorServicer
-from fleetgate.rpc.channels import connect, serving
-from fleetgate.rpc.evaluator import RemoteEvaluator
-from fleetgate.rpc.service import ANY_LOOPBACK_PORT, announce, run_service
-from fleetgate.store.embedded import EmbeddedStore
+import typer
 
-_SPARE_THREADS = 16
+from fleetgate.rpc import service
+from fleetgate.rpc.service import setting
 
 
-def serve(arguments: argparse.Namespace) -> None:
-    store = EmbeddedStore(arguments.run)
-    config = stored_config(store.header, arguments.set)
-    inbox = Inbox(store.header.run_id, config)
-    evaluator = RemoteEvaluator(config, [connect(address) for address in arguments.evaluator])
-    # A waiting poll holds a thread, and each client may be a site of its own.
-    with serving(arguments.listen, AggregatorServicer(inbox).register, config.client_count + _SPARE_THREADS) as address:
-        announce(address=address)
-        run_to_end(store, config, inbox, evaluator)
-        inbox.finish()
-        if not arguments.supervised:
-            time.sleep(POLL_SECONDS)  # so that a site between two polls hears it too
+def aggregator(
+    evaluator: Annotated[str, setting("evaluator", "The evaluator's replicas.", "HOST:PORT[,...]")],
+    listen: service.Listen = "127.0.0.1:7000",
+    runs: Annotated[Path, setting("runs", "Where runs are kept, without Redis and S3.", "DIR")] = Path("runs"),
+    config: Annotated[Path | None, setting("config", "A run to submit, unless it once was.", "FILE")] = None,
+    preset: Annotated[str | None, setting("preset", "That run's preset, which is enough by itself.")] = None,
+    overrides: Annotated[list[str] | None, setting("set", "That run's keys. Repeatable.", "KEY=VALUE")] = None,
+    rules: Annotated[Path, setting("rules", "Where weighting rules of your own are.", "DIR")] = Path(),
+    tls: service.Tls = None,
+    allow_plaintext: service.AllowPlaintext = False,
+    metrics: service.Metrics = None,
+    probes: service.Probes = None,
+    log_level: service.LogLevel = service.Level.INFO,
+    supervised: service.Supervised = False,
+    only: Annotated[str | None, typer.Option(hidden=True)] = None,
+) -> None:
+    """Play the runs that operators submit, one at a time."""
+    service.begin(log_level, supervised)
+    # After the signal handlers are in place, since these take a while.
+    from fleetgate.rpc.security import Security
+    from fleetgate_aggregator.serving import Aggregator, first_run
+
+    node = Aggregator(evaluator, runs, Security(tls, "aggregator", allow_plaintext))
+    if only:
+        node.play_only(only, overrides or [], listen)
+    else:
+        node.serve(first_run(config, preset, overrides or [], rules), rules, listen, metrics, probes)
+
+
+def main() -> None:
+    service.run_service("aggregator", aggregator)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("fleetgate_aggregator", description="Play a stored run's remaining rounds.")
-    parser.add_argument("run", type=Path, help="the run's folder")
-    parser.add_argument("--listen", default=ANY_LOOPBACK_PORT, metavar="HOST:PORT")
-    parser.add_argument("--evaluator", action="append", required=True, metavar="HOST:PORT", help="once a replica")
-    parser.add_argument("--set", action="append", default=[], metavar="operation.KEY=VALUE")
-    run_service(parser, serve)
+    main()

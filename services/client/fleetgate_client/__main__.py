@@ -1,29 +1,76 @@
-import argparse
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Annotated
 
-from fleetgate.federation.client_memory import ClientMemory
-from fleetgate.federation.pool import WorkerPool
-from fleetgate.federation.site import Site
-from fleetgate.rpc.aggregator import RemoteAggregator
-from fleetgate.rpc.channels import connect
-from fleetgate.rpc.service import run_service
+from fleetgate.errors import InputError
+from fleetgate.rpc import service
+from fleetgate.rpc.service import setting
 
 
-def serve(arguments: argparse.Namespace) -> None:
-    aggregator = RemoteAggregator(connect(arguments.aggregator), arguments.patience)
-    config = aggregator.join(arguments.ids)
-    memory = ClientMemory(arguments.state, accept_reset=arguments.accept_multiplier_reset)
-    with WorkerPool(arguments.workers, config.operation) as pool:
-        Site(config, arguments.ids, aggregator, pool, memory, telemetry=not arguments.no_telemetry).serve()
+def client(
+    aggregator: Annotated[str, setting("aggregator", "The aggregator, and any standby.", "HOST:PORT[,...]")],
+    state: Annotated[Path, setting("state", "The folder that keeps each client's multiplier.", "DIR")],
+    ids: Annotated[str | None, setting("ids", "Client ids, such as 0-3,7.", show_default="the certificate's")] = None,
+    scenario: Annotated[Path | None, setting("scenario", "The site's own six knobs, as TOML.", "FILE")] = None,
+    workers: service.Workers = 1,
+    no_telemetry: Annotated[bool, setting("no-telemetry", "Send only parameters and the four scalars.")] = False,
+    accept_multiplier_reset: Annotated[
+        bool, setting("accept-multiplier-reset", "Let a client that lost its multiplier start a new one.")
+    ] = False,
+    tls: service.Tls = None,
+    allow_plaintext: service.AllowPlaintext = False,
+    metrics: service.Metrics = None,
+    probes: service.Probes = None,
+    log_level: service.LogLevel = service.Level.INFO,
+    supervised: service.Supervised = False,
+) -> None:
+    """Train, score and upload for a site's client ids, in each run that the aggregator plays."""
+    service.begin(log_level, supervised)
+    # After the signal handlers are in place, since these take a while.
+    from fleetgate.federation.client_memory import ClientMemory
+    from fleetgate.federation.config_file import load_scenario
+    from fleetgate.federation.membership import Membership
+    from fleetgate.federation.pool import WorkerPool
+    from fleetgate.federation.site import Site
+    from fleetgate.files import check_writable
+    from fleetgate.rpc.aggregator import RemoteAggregator
+    from fleetgate.rpc.channels import peers
+    from fleetgate.rpc.counters import SITE_UPLOADS
+    from fleetgate.rpc.endpoints import serving_metrics, serving_probes
+    from fleetgate.rpc.identity import format_ids, parse_ids
+    from fleetgate.rpc.metrics import Computed, gauge, service_registry
+    from fleetgate.rpc.security import Security
+
+    security = Security(tls, "client", allow_plaintext)
+    granted = held.identity.client_ids if (held := security.credentials()) else None
+    if not (client_ids := parse_ids(ids) if ids else granted):
+        raise InputError("say which clients this site hosts, with --ids or with a certificate")
+    if granted and client_ids - granted:
+        raise InputError(f"the certificate in {tls} is for client {format_ids(granted)}, not {format_ids(client_ids)}")
+    own = load_scenario(scenario) if scenario else None
+    check_writable(state / "probe")
+    remote, memory = (
+        RemoteAggregator(peers(aggregator, security)),
+        ClientMemory(state, accept_reset=accept_multiplier_reset),
+    )
+
+    with ExitStack() as stack:
+        pool = stack.enter_context(WorkerPool(workers))
+        site = Membership(
+            remote, client_ids, lambda config, hosted: Site(config, hosted, remote, pool, memory, not no_telemetry, own)
+        )
+        if metrics:
+            connected = Computed(lambda: [gauge("site_connected", "Whether it is in a run", {(): site.connected})])
+            registry = service_registry("client", security, [SITE_UPLOADS, connected])
+            stack.enter_context(serving_metrics(metrics, registry, security))
+        if probes:
+            stack.enter_context(serving_probes(probes, lambda: True))
+        service.until_stopped(site.serve, site.leave)
+
+
+def main() -> None:
+    service.run_service("client", client)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("fleetgate_client", description="Train, score and upload for some client ids.")
-    parser.add_argument("--aggregator", required=True, metavar="HOST:PORT")
-    parser.add_argument("--ids", type=int, nargs="+", required=True)
-    parser.add_argument("--state", type=Path, required=True, help="the folder that keeps each client's multiplier")
-    parser.add_argument("--workers", type=int, default=1)
-    parser.add_argument("--patience", type=float, default=600, help="seconds to wait for an absent aggregator")
-    parser.add_argument("--no-telemetry", action="store_true")
-    parser.add_argument("--accept-multiplier-reset", action="store_true")
-    run_service(parser, serve)
+    main()

@@ -1,25 +1,51 @@
-import argparse
+import logging
 import threading
+from contextlib import ExitStack
 
-from fleetgate.federation.pool import WorkerPool
-from fleetgate.rpc.channels import serving
-from fleetgate.rpc.evaluator import EvaluatorServicer
-from fleetgate.rpc.service import ANY_LOOPBACK_PORT, announce, run_service
+from fleetgate.rpc import service
 
-_CALLS_AT_ONCE = 8
+_CALLS_AT_ONCE = 16
 
 
-def serve(arguments: argparse.Namespace) -> None:
-    with (
-        WorkerPool(arguments.workers) as pool,
-        serving(arguments.listen, EvaluatorServicer(pool).register, _CALLS_AT_ONCE) as address,
-    ):
-        announce(address=address)
-        threading.Event().wait()
+def evaluator(
+    listen: service.Listen = "127.0.0.1:7001",
+    workers: service.Workers = 1,
+    tls: service.Tls = None,
+    allow_plaintext: service.AllowPlaintext = False,
+    metrics: service.Metrics = None,
+    probes: service.Probes = None,
+    log_level: service.LogLevel = service.Level.INFO,
+    supervised: service.Supervised = False,
+) -> None:
+    """Run rollouts and fine-tuning for the aggregator."""
+    service.begin(log_level, supervised)
+    # After the signal handlers are in place, since these take a while.
+    from fleetgate.federation.pool import WorkerPool
+    from fleetgate.rpc import counters
+    from fleetgate.rpc.channels import serving
+    from fleetgate.rpc.endpoints import serving_metrics, serving_probes
+    from fleetgate.rpc.evaluator import EvaluatorServicer
+    from fleetgate.rpc.guard import Guard
+    from fleetgate.rpc.metrics import service_registry
+    from fleetgate.rpc.security import Security
+
+    security, stopped = Security(tls, "evaluator", allow_plaintext), threading.Event()
+    with ExitStack() as stack:
+        servicer = EvaluatorServicer(stack.enter_context(WorkerPool(workers)), Guard(security))
+        address = stack.enter_context(serving(listen, servicer.register, _CALLS_AT_ONCE, security))
+        if metrics:
+            own = [counters.CALLS_REFUSED, counters.EVALUATOR_EPISODES, counters.EVALUATOR_STEPS]
+            stack.enter_context(serving_metrics(metrics, service_registry("evaluator", security, own), security))
+        if probes:
+            stack.enter_context(serving_probes(probes, lambda: not stopped.is_set()))
+        logging.info("serving", extra={"address": address})
+        service.announce(address=address)
+        service.until_stopped(stopped.wait, stopped.set)
+
+
+def main() -> None:
+    service.run_service("evaluator", evaluator)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser("fleetgate_evaluator", description="Run rollouts and fine-tuning on request.")
-    parser.add_argument("--listen", default=ANY_LOOPBACK_PORT, metavar="HOST:PORT")
-    parser.add_argument("--workers", type=int, default=1)
-    run_service(parser, serve)
+    main()

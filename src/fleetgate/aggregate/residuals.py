@@ -19,8 +19,8 @@ def residuals(
 ) -> Columns:
     """e = bound - curve(D) and m = CR^U - c_max, then ema <- alpha new + (1 - alpha) ema.
 
-    With `smoothed` None, as on a refit round, the averages restart from this round's values. The bounds
-    themselves are smoothed too, for the score that ignores difficulty.
+    With `smoothed` None, as on a refit round, the averages restart from this round's values, as does
+    any one that is NaN. The bounds themselves are smoothed too, for the score that ignores difficulty.
     """
     columns: Columns = {"margin": bounds[COLLISION] - fit.c_max}
     fresh: Columns = {"ema_margin": columns["margin"]}
@@ -31,7 +31,10 @@ def residuals(
         fresh |= {f"ema_{channel.letter}": residual, f"ema_{channel.bound}": bound}
     if smoothed is None:
         return columns | fresh
-    return columns | {name: alpha * new + (1 - alpha) * np.asarray(smoothed[name]) for name, new in fresh.items()}
+    for name, new in fresh.items():
+        old = np.asarray(smoothed[name])
+        columns[name] = np.where(np.isnan(old), new, alpha * new + (1 - alpha) * old)
+    return columns
 
 
 def moving_averages(columns: Columns) -> dict[str, list[float]]:

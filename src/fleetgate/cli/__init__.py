@@ -8,7 +8,18 @@ from typing import Annotated
 import typer
 
 from fleetgate import __version__
-from fleetgate.cli import measuring, models, records, training
+from fleetgate.cli import (
+    certs,
+    deploying,
+    deploying_kubernetes,
+    doctor,
+    measuring,
+    models,
+    operating,
+    records,
+    stores,
+    training,
+)
 from fleetgate.errors import FleetgateError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +29,13 @@ for _command in (
 ):
     app.command()(_command)
 app.add_typer(measuring.twin, name="twin")
+
+_OPERATING = "Operating a federation"
+for _operation in (operating.submit, operating.status, operating.stop, stores.runs, stores.copy, doctor.doctor):
+    app.command(rich_help_panel=_OPERATING)(_operation)
+deploying.deploy.command()(deploying_kubernetes.kubernetes)
+app.add_typer(certs.certs, name="certs", rich_help_panel=_OPERATING)
+app.add_typer(deploying.deploy, name="deploy", rich_help_panel=_OPERATING)
 
 
 def _print_version(wanted: bool) -> None:

@@ -14,6 +14,7 @@ from fleetgate.store.interface import RunStore
 
 _REFRESH_SECONDS = 0.25
 _PLAIN_LINE_SECONDS = 15
+_LAST_LOOK_SECONDS = 5
 
 
 class Meter:
@@ -86,7 +87,7 @@ class Display(Meter):
 
     def __exit__(self, *exception: object) -> None:
         self._stop.set()
-        self._thread.join()
+        self._thread.join(_LAST_LOOK_SECONDS)  # it may be waiting for a store that is away
         super().__exit__()
 
     def _follow(self) -> None:
@@ -97,8 +98,8 @@ class Display(Meter):
                 self._refresh()
 
     def _refresh(self) -> None:
-        for record in self._store.rounds(self._shown):
-            self.say(text.round_line(record.summary))
+        for summary in self._store.summaries(self._shown):
+            self.say(text.round_line(summary))
             self._shown += 1
         if (progress := self._store.progress()) and progress != self._stale:
             what = f"round {progress['round']}: {progress['phase']}"

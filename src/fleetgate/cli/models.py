@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleetgate.cli import text
-from fleetgate.cli.options import ConfigFile, Json, Overrides, Round, Workers, open_run, worker_count
+from fleetgate.cli.options import ConfigFile, Json, Overrides, Round, Workers, worker_count
 from fleetgate.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from fleetgate.federation.config import RunConfig
     from fleetgate.sim.episode import EpisodeResult
     from fleetgate.sim.model import Model
+
+_PRIVATE = "its site has a scenario of its own, which the server does not know"
 
 
 def _is_run(source: str) -> bool:
@@ -23,6 +25,7 @@ def _is_run(source: str) -> bool:
 
 def subject(source: str, round_: int | None, overrides: list[str]) -> tuple["Model", "RunConfig"]:
     """The model, and the config under which to evaluate it."""
+    from fleetgate.cli.runs import open_run
     from fleetgate.federation.config_file import with_overrides
     from fleetgate.federation.definition import check_model_fits, initial_model
     from fleetgate.sim.driving.settings import DrivingSettings
@@ -69,12 +72,14 @@ def evaluate(
 ) -> None:
     """Measure a model on a suite of scenarios, with mean actions."""
     from fleetgate.cli.display import Tally
+    from fleetgate.cli.runs import open_run
     from fleetgate.federation.evaluator import PoolEvaluator
     from fleetgate.federation.pool import WorkerPool
     from fleetgate.federation.report_card import paired_differences, report_card
     from fleetgate.scenarios.streams import MAX_ROUNDS
     from fleetgate.sim.model import decode_model
     from fleetgate.sim.task import Suite
+    from fleetgate.store.contents import own_scenario_clients
 
     if any(override.partition("=")[0].strip() in ("engine", "accept_engine") for override in overrides or []):
         raise InputError("that key sets where a run trains; choose where to evaluate with --engine")
@@ -87,7 +92,10 @@ def evaluate(
         models.append(decode_model(store.get_blob(store.header.initial_model_sha256), "that the run began with"))
     elif against:
         models.append(subject(against, None, [f"task={config.task}"])[0])
-    suites = task.suites() | {"clients": Suite("validation", task.clients())}
+    private = own_scenario_clients(open_run(source)) if suite == "clients" and _is_run(source) else []
+    if not (known := [scenario for id_, scenario in enumerate(task.clients()) if id_ not in private]):
+        raise InputError(f"the suite `clients` cannot be driven here: for every client, {_PRIVATE}")
+    suites = task.suites() | {"clients": Suite("validation", known)}
     if suite not in suites:
         raise unknown("suite", suite, suites)
     # On the streams that rounds use, take a round that no run reaches: those episodes are fresh.
@@ -102,6 +110,8 @@ def evaluate(
         results, *others = (evaluator.evaluate(m, keys, engine, lambda result: tally.add(result.steps)) for m in models)
     card: dict[str, Any] = {"model_sha256": model.sha256, "suite": suite, "engine": task.engine}
     card |= {"namespace": config.namespace, "seed": config.seed} | report_card(results, suites[suite])
+    if private:
+        card["left_out"] = [{"client_id": id_, **dict.fromkeys(text.RATES), "reason": _PRIVATE} for id_ in private]
     if others:
         card["against"] = {"source": against, "model_sha256": models[1].sha256} | report_card(others[0], suites[suite])
         card["change"] = paired_differences(results, others[0])

@@ -1,19 +1,17 @@
 """Arguments that several commands share."""
 
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from fleetgate.errors import FleetgateError
-
-if TYPE_CHECKING:
-    from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.network import ALLOW_PLAINTEXT
 
 RUNS = Path("runs")
 
-Run = Annotated[str, typer.Argument(metavar="RUN", help=f"A run's folder, or its id if it lies in {RUNS}/.")]
+Run = Annotated[
+    str, typer.Argument(metavar="RUN", help=f"A run's folder, or its id in the configured store or in {RUNS}/.")
+]
 ConfigFile = Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="A TOML file, laid over the preset.")]
 Preset = Annotated[
     str, typer.Option(help="protocol (every constant of the method), quick (the twin, minutes) or smoke (tiny).")
@@ -31,6 +29,15 @@ Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard 
 Round = Annotated[
     int | None, typer.Option("--round", help="The model that this round published.", show_default="the latest")
 ]
+AggregatorAddress = Annotated[
+    str | None, typer.Option(envvar="FLEETGATE_AGGREGATOR", metavar="HOST:PORT", help="A running aggregator.")
+]
+Tls = Annotated[
+    Path | None, typer.Option(envvar="FLEETGATE_TLS", metavar="DIR", help="A folder with tls.crt, tls.key and ca.crt.")
+]
+AllowPlaintext = Annotated[
+    bool, typer.Option("--allow-plaintext", envvar=ALLOW_PLAINTEXT, help="Dial it unencrypted beyond loopback.")
+]
 
 # A worker each for the clients and the evaluator.
 _BYTES_PER_WORKER = 2.75 * 2**30
@@ -40,14 +47,3 @@ def worker_count(asked: int | None) -> int:
     from fleetgate.processes import available_cores, available_memory
 
     return asked or max(1, min(available_cores(), int(available_memory() / _BYTES_PER_WORKER)))
-
-
-def open_run(run: str) -> "EmbeddedStore":
-    from fleetgate.store.embedded import DATABASE, EmbeddedStore
-
-    if not Path(run).exists():
-        for database in sorted(RUNS.glob(f"*/{DATABASE}")):
-            with suppress(FleetgateError):
-                if (store := EmbeddedStore(database.parent)).header.run_id == run:
-                    return store
-    return EmbeddedStore(Path(run))

@@ -7,12 +7,13 @@ from typing import Annotated
 import typer
 
 from fleetgate.cli import text
-from fleetgate.cli.options import Json, Round, Run, open_run
+from fleetgate.cli.options import Json, Round, Run
 from fleetgate.errors import InputError
 
 
 def show(run: Run, as_json: Json = False) -> None:
     """Show a run's status, and what each round decided."""
+    from fleetgate.cli.runs import open_run
     from fleetgate.federation.summary import summarise_run
 
     summary = summarise_run(open_run(run))
@@ -28,6 +29,7 @@ def export(
     round_: Round = None,
 ) -> None:
     """Write a run's records, as .jsonl, .csv or .parquet, or its model."""
+    from fleetgate.cli.runs import open_run
     from fleetgate.files import write_atomic
     from fleetgate.store import tables
     from fleetgate.store.contents import published_model
@@ -57,6 +59,7 @@ def prune(
     run: Run, dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False
 ) -> None:
     """Remove a run's models, except theta_0, every 20th and the latest."""
+    from fleetgate.cli.runs import open_run
     from fleetgate.store.prune import prune as prune_models
 
     pruned = prune_models(open_run(run), dry_run=dry_run)

@@ -9,8 +9,9 @@ import typer
 
 from fleetgate.cli import text
 from fleetgate.cli.display import Display
+from fleetgate.cli.runs import CLIENT_STATE, local_folder
 from fleetgate.cli.supervisor import Supervisor
-from fleetgate.errors import FleetgateError, StorageError
+from fleetgate.errors import FleetgateError, RunFailedError, StorageError
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
@@ -21,14 +22,13 @@ from fleetgate.federation.progress import work_from
 from fleetgate.federation.summary import summarise_run
 from fleetgate.processes import available_cores
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.interface import RunStore
 from fleetgate.store.records import decode, encode
-
-_CLIENT_STATE = "clients"
 
 
 @dataclass(frozen=True)
 class Session:
-    store: EmbeddedStore
+    store: RunStore
     overrides: list[str]
     over_grpc: bool
     workers: int
@@ -56,10 +56,14 @@ class Session:
         print(json.dumps(summary, indent=2) if self.as_json else "\n" + text.outcome(summary))
 
     def _train(self, config: RunConfig) -> None:
-        state = self.store.folder / _CLIENT_STATE
+        folder = local_folder(self.store)
+        state = folder / CLIENT_STATE
         if self.over_grpc:
-            with Supervisor(self.store.folder) as supervisor:
+            run = str(folder.resolve()) if isinstance(self.store, EmbeddedStore) else self.store.name
+            with Supervisor(run, folder) as supervisor:
                 supervisor.run(config.client_count, self.workers, self.sites, state, self.overrides, self.accept_reset)
+            if not self.store.status().final:
+                raise RunFailedError("the aggregator process was told to stop")
         else:
             run_in_process(self.store, config, ClientMemory(state, accept_reset=self.accept_reset), self.workers)
 
@@ -67,7 +71,7 @@ class Session:
         task, arm, done = config.build_task(), config.find_arm(), self.store.rounds_done()
         seconds = work_from(done, config) / min(self.workers, available_cores())
         engines = text.engines(task.engine, config.build_task(config.acceptance_engine).engine)
-        display.say(f"Run {self.store.header.run_id}, in {self.store.folder}")
+        display.say(f"Run {self.store.header.run_id}, in {self.store.place}")
         display.say(
             f"Arm {config.arm} ({arm.alias}): {text.counted(config.client_count, 'client')}, "
             f"{text.counted(config.rounds - done, 'round')} to go, {engines}, "
@@ -87,4 +91,4 @@ class Session:
             display.say(f"Warning: {'; '.join(differences)}. The model's bytes may differ from an unbroken run's.")
 
     def _how_to_resume(self) -> str:
-        return f"Finished rounds are kept. Continue with: fleetgate resume {shlex.quote(str(self.store.folder))}"
+        return f"Finished rounds are kept. Continue with: fleetgate resume {shlex.quote(self.store.name)}"

@@ -1,18 +1,31 @@
 """The evaluator, the aggregator and the client sites as processes on this machine."""
 
 import json
+import os
 import subprocess
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from fleetgate import processes
+from fleetgate import cache, processes
 from fleetgate.errors import FleetgateError, RunFailedError
 from fleetgate.files import writing
+from fleetgate.rpc.service import ANY_LOOPBACK_PORT
+from fleetgate.store.settings import VARIABLES
 
 _RESTARTS = 3
 _WATCH_SECONDS = 0.1
+_RELEASE_SECONDS = 3
+
+
+def _environment() -> dict[str, str]:
+    """Without the settings of services that the user runs by hand, such as their certificates and ports."""
+    kept = (cache.VARIABLE, *VARIABLES)
+    return {
+        name: value for name, value in os.environ.items() if name.startswith(kept) or not name.startswith("FLEETGATE_")
+    }
 
 
 class _Service:
@@ -23,10 +36,11 @@ class _Service:
 
     def _spawn(self) -> processes.Child:
         with writing(self.log):
-            self.log.parent.mkdir(exist_ok=True)
+            self.log.parent.mkdir(parents=True, exist_ok=True)
             log = self.log.open("ab")
         with log:
-            return processes.spawn(self.module, ["--supervised", *self.arguments], stdout=subprocess.PIPE, stderr=log)
+            arguments = ["--supervised", *self.arguments]
+            return processes.spawn(self.module, arguments, stdout=subprocess.PIPE, stderr=log, env=_environment())
 
     def restart(self) -> None:
         processes.end(self.process)
@@ -58,35 +72,42 @@ class _Service:
 class Supervisor:
     """Restarts a site or the evaluator that dies, and ends every process when its block ends."""
 
-    def __init__(self, run_folder: Path) -> None:
-        self._folder = run_folder.resolve()
+    def __init__(self, run: str, folder: Path) -> None:
+        """`run` is an absolute folder, or an id in the configured store. Logs go in `folder`."""
+        self._run, self._folder = run, folder.resolve()
         self._services: list[_Service] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for service in self._services:
-            processes.end(service.process)
+        try:
+            for service in self._services:
+                # Given a moment, it gives up its lease, and the run can be resumed at once.
+                if service.module == "fleetgate_aggregator":
+                    service.process.terminate()
+                    with suppress(subprocess.TimeoutExpired):
+                        service.process.wait(_RELEASE_SECONDS)
+        finally:
+            for service in self._services:
+                processes.end(service.process)
 
     def run(
         self, clients: int, workers: int, sites: int, state: Path, overrides: Sequence[str], accept_reset: bool
     ) -> None:
-        evaluator = self._start("evaluator", "evaluator", [f"--workers={workers}"])
+        evaluator = self._start("evaluator", "evaluator", [f"--workers={workers}", f"--listen={ANY_LOOPBACK_PORT}"])
         evaluator_address = evaluator.address()
         evaluator.arguments.append(f"--listen={evaluator_address}")  # a restart takes the same port
 
-        settings = [f"--set={override}" for override in overrides]
-        aggregator = self._start(
-            "aggregator", "aggregator", [str(self._folder), f"--evaluator={evaluator_address}", *settings]
-        )
+        settings = [f"--only={self._run}", f"--listen={ANY_LOOPBACK_PORT}", f"--evaluator={evaluator_address}"]
+        aggregator = self._start("aggregator", "aggregator", settings + [f"--set={override}" for override in overrides])
         shared = [f"--aggregator={aggregator.address()}", f"--state={state.resolve()}"]
         shared += ["--accept-multiplier-reset"] * accept_reset
 
         sites = min(sites, workers, clients)
         for site in range(sites):
-            ids, share = map(str, range(site, clients, sites)), len(range(site, workers, sites))
-            self._start("client", f"site-{site}", [*shared, f"--workers={share}", "--ids", *ids])
+            ids, share = ",".join(map(str, range(site, clients, sites))), len(range(site, workers, sites))
+            self._start("client", f"site-{site}", [*shared, f"--workers={share}", f"--ids={ids}"])
         self._watch(aggregator)
 
     def _start(self, kind: str, name: str, arguments: Sequence[str]) -> _Service:

@@ -47,7 +47,8 @@ def round_line(row: Data) -> str:
         for name in ("agg", "avg", "ft")
         if (failed := row.get(f"{name}_failed"))
     ]
-    for detail in ("; ".join(failures), " ".join(row["flags"])):
+    absent = f"without client {', '.join(map(str, row['absent']))}" if row.get("absent") else ""
+    for detail in ("; ".join(failures), " ".join(row["flags"]), absent):
         lines += textwrap.wrap(detail, _WIDTH, initial_indent=" " * 10, subsequent_indent=" " * 10)
     return "\n".join(lines)
 
@@ -95,6 +96,25 @@ def outcome(summary: Data) -> str:
     return "\n".join(lines)
 
 
+def status_report(report: Data) -> str:
+    lines = []
+    if report["run_id"]:
+        known = report["rounds"] is not None
+        progress = f", {report['rounds_done']} of {counted(report['rounds'], 'round')}" if known else ""
+        lines.append(f"Run {report['run_id']}: {report['status'] or 'status unknown'}{progress}")
+    if report["reason"]:
+        lines.append(f"Reason: {report['reason']}")
+    if report["phase"]:
+        left = report["seconds_left"]
+        pace = "" if left is None else f", {report['steps_per_second']:,.0f} steps/s, {duration(left)} left"
+        lines.append(f"Round {report['round']}: {report['phase']}{pace}")
+    if waiting := report["waiting_for"]:
+        lines.append(("\n  " if waiting[1:] else " ").join(["Waiting for", *waiting]))
+    if others := [run_id for run_id in report["queue"] if run_id != report["run_id"]]:
+        lines.append(f"Also queued: {', '.join(others)}")
+    return "\n".join(lines)
+
+
 def run_report(summary: Data) -> str:
     departures = [
         f"{name}={len(value)} of your own" if isinstance(value, list) else f"{name}={json.dumps(value)}"
@@ -125,6 +145,8 @@ def evaluation_report(card: Data) -> str:
         f"Model {card['model_sha256'][:12]} on suite {card['suite']}: {counted(card['episodes'], 'episode')}, "
         f"engine {card['engine']}, {card['namespace']} seed {card['seed']}"
     )
+    for client in card.get("left_out", ()):
+        heading += f"\nClient {client['client_id']} is left out: {client['reason']}"
     other = card.get("against")
     if other:
         heading += f"\nEach cell gives {other['source']} -> this model, on the same episodes"

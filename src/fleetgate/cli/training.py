@@ -7,7 +7,21 @@ from typing import Annotated
 
 import typer
 
-from fleetgate.cli.options import RUNS, ConfigFile, Json, Overrides, Preset, Run, Workers, open_run, worker_count
+from fleetgate.cli import operating
+from fleetgate.cli.options import (
+    RUNS,
+    AggregatorAddress,
+    AllowPlaintext,
+    ConfigFile,
+    Json,
+    Overrides,
+    Preset,
+    Run,
+    Tls,
+    Workers,
+    worker_count,
+)
+from fleetgate.errors import InputError
 
 
 class Transport(StrEnum):
@@ -23,13 +37,16 @@ def run(
     file: ConfigFile = None,
     preset: Preset = "protocol",
     overrides: Overrides = None,
-    out: Annotated[Path | None, typer.Option(help="The run's folder.", show_default=f"{RUNS}/RUN_ID")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder.", show_default=f"the configured store, else {RUNS}/RUN_ID")
+    ] = None,
     transport: TransportOption = Transport.GRPC,
     workers: Workers = None,
     sites: Sites = 1,
     as_json: Json = False,
 ) -> None:
     """Train a whole federation on this machine."""
+    from fleetgate.cli.runs import configured_store
     from fleetgate.cli.session import Session
     from fleetgate.federation.config_file import load_config
     from fleetgate.federation.definition import define_run
@@ -42,7 +59,7 @@ def run(
 
         check_device(resolved.device)
     definition = define_run(resolved, rule_folders)
-    store = EmbeddedStore.create(out or RUNS / definition.header.run_id, *definition)
+    store = EmbeddedStore.create(out, *definition) if out else configured_store().create(*definition)
     Session(store, [], transport == Transport.GRPC, worker_count(workers), sites, False, as_json).play()
 
 
@@ -55,9 +72,20 @@ def resume(
     accept_multiplier_reset: Annotated[
         bool, typer.Option("--accept-multiplier-reset", help="Let a client that lost its multiplier start a new one.")
     ] = False,
+    wait: operating.Wait = False,
+    aggregator: AggregatorAddress = None,
+    tls: Tls = None,
+    allow_plaintext: AllowPlaintext = False,
     as_json: Json = False,
 ) -> None:
-    """Continue a run from its last finished round."""
+    """Continue a run from its last finished round: on this machine, or given its id, on an aggregator."""
+    if aggregator and not Path(run).is_dir():
+        if accept_multiplier_reset:
+            raise InputError("on an aggregator, --accept-multiplier-reset is for the site that lost its multiplier")
+        (operator := operating.connect(aggregator, tls, allow_plaintext)).resume(run, overrides or [])
+        operating.follow(operator, run, wait, as_json)
+        return
+    from fleetgate.cli.runs import open_run
     from fleetgate.cli.session import Session
 
     over_grpc = transport == Transport.GRPC

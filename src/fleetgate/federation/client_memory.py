@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from fleetgate.errors import StorageError
 from fleetgate.federation.messages import Assignment
-from fleetgate.files import write_atomic
+from fleetgate.files import read_bytes, write_atomic
 from fleetgate.store.records import decode, encode
+
+_MAX_BYTES = 2**20
 
 
 class Remembered(NamedTuple):
@@ -37,6 +39,12 @@ class ClientMemory:
 
     def keep(self, finished: Assignment, multiplier: float) -> None:
         self._write(finished._replace(round=finished.round + 1), Remembered(multiplier))
+
+    def copy_to(self, other: "ClientMemory", run_id: str) -> None:
+        """Add what the other lacks of one run."""
+        for path in (self._folder / run_id).glob("client-*/round-*.json"):
+            if not (copy := other._folder / path.relative_to(self._folder)).exists():
+                write_atomic(copy, read_bytes(path, "multiplier", _MAX_BYTES))
 
     def _write(self, assignment: Assignment, remembered: Remembered) -> None:
         write_atomic(self._path(assignment), encode(remembered._asdict()))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
@@ -83,6 +83,12 @@ class RunConfig(Settings):
         if isinstance(data.get("arm"), str) and isinstance(own := data.get("arms", {}), Mapping):
             return {**data, "arm": arms.arm_id(data["arm"], own)}
         return data
+
+    @model_validator(mode="after")
+    def _enough_clients(self) -> Self:
+        if (least := self.operation.min_clients) != "all" and least > self.client_count:
+            raise ValueError(f"operation.min_clients is {least}, but the run has {self.client_count} clients")
+        return self
 
     @property
     def client_count(self) -> int:

@@ -12,6 +12,7 @@ from fleetgate.federation.config import BUILTIN_MODEL, RunConfig
 from fleetgate.federation.presets import PRESETS
 from fleetgate.files import read_text, user_path
 from fleetgate.settings import Settings, validated
+from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.store.records import RunHeader
 
 MAX_CONFIG_BYTES = 2**20
@@ -37,7 +38,7 @@ def with_overrides(values: Mapping[str, Any], overrides: Sequence[str]) -> RunCo
 
 
 def stored_config(header: RunHeader, overrides: Sequence[str] = ()) -> RunConfig:
-    """A run's own config. Only the keys that no result depends on can be overridden."""
+    """A run's own config. Only the keys that are no part of its id can be overridden."""
     config = with_overrides(header.config, overrides)
     for override in overrides:
         if "operation" not in _parse_override(override):
@@ -45,12 +46,21 @@ def stored_config(header: RunHeader, overrides: Sequence[str] = ()) -> RunConfig
     return config
 
 
-def _read(file: Path) -> dict[str, Any]:
-    text = read_text(file, "config", MAX_CONFIG_BYTES)
+def read_toml(file: Path, what: str) -> dict[str, Any]:
+    text = read_text(file, what, MAX_CONFIG_BYTES)
     try:
-        values = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"config {file} is not valid TOML: {error}") from None
+        raise InputError(f"{what} {file} is not valid TOML: {error}") from None
+
+
+def load_scenario(file: Path) -> OwnClient:
+    """A site's own scenario: the six knobs, as in a [[clients]] table."""
+    return validated(OwnClient, read_toml(file, "scenario"), f"scenario {file}").model_copy(update={"name": "own"})
+
+
+def _read(file: Path) -> dict[str, Any]:
+    values = read_toml(file, "config")
     # A path in a file is relative to that file.
     if isinstance(model := values.get("initial_model"), str) and model not in (BUILTIN_MODEL, ""):
         values["initial_model"] = str(file.parent / user_path(model))

@@ -38,9 +38,10 @@ def check_model_fits(model: Model, task: Task, source: str) -> None:
         )
 
 
-def initial_model(config: RunConfig, task: Task) -> Model:
+def initial_model(config: RunConfig, task: Task, model: Model | None = None) -> Model:
+    """The one that the config names, unless it is given."""
     source = config.initial_model
-    model = task.initial_model(config.hidden) if source == BUILTIN_MODEL else read_model(user_path(source))
+    model = model or (task.initial_model(config.hidden) if source == BUILTIN_MODEL else read_model(user_path(source)))
     check_model_fits(model, task, source)
     if (hidden := len(model.parameters["actor.0.bias"])) != config.hidden:
         raise InputError(
@@ -55,12 +56,12 @@ def _user_rule(config: RunConfig, folders: Sequence[str]) -> UserRule | None:
     return load_rule(rule, folders) if isinstance(rule, str) else None
 
 
-def define_run(config: RunConfig, rule_folders: Sequence[Path] = ()) -> RunDefinition:
+def define_run(config: RunConfig, rule_folders: Sequence[Path] = (), model: Model | None = None) -> RunDefinition:
     """Check everything that can be checked before a run starts. Nothing is written."""
     if config.client_count * config.rounds > MAX_CLIENT_ROUNDS:
         raise InputError(f"clients x rounds may be at most {MAX_CLIENT_ROUNDS:,}")
     task = config.build_task()
-    model = initial_model(config, task)
+    model = initial_model(config, task, model)
     folders = list(dict.fromkeys(str(folder.resolve()) for folder in rule_folders))
     rule = _user_rule(config, folders)
     rule_sha256 = rule.sha256 if rule else None

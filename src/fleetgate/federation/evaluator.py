@@ -55,3 +55,6 @@ class PoolEvaluator:
         segments = [segment for segment, _ in sampled]
         tuned = self._pool.submit(jobs.take_finetune_steps, self._config, model, segments, episodes[0].seed)
         return tuned.result(), [result for _, result in sampled]
+
+    def waiting_for(self) -> list[str]:
+        return []  # it is never away

@@ -1,12 +1,14 @@
 """The aggregator's side of the fleet: hands out a round's work and gathers the updates, on any transport."""
 
 import hashlib
+import logging
 import math
 import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from fleetgate.errors import FleetgateError, InputError, RunFailedError
 from fleetgate.federation import uploads
@@ -19,6 +21,13 @@ from fleetgate.store.columns import CLIENT_CONTEXT_COLUMNS, CLIENT_DECISION_COLU
 POLL_SECONDS = 1.0
 _MAX_TELEMETRY_VALUES = 64
 _MAX_DETAIL = 1000
+_MAX_NAMED = 20
+log = logging.getLogger(__name__)
+
+
+class Liveness(NamedTuple):
+    silent_seconds: float
+    awaited: bool
 
 
 @dataclass
@@ -30,6 +39,7 @@ class _Seat:
     non_finite_attempts: set[int] = field(default_factory=set)
     telemetry: dict[str, float] = field(default_factory=dict)
     multiplier_reset: bool = False
+    own_scenario: bool = False
     update: uploads.Update | None = None
     accepted: Upload | None = None  # with a digest in place of its parameters
 
@@ -40,7 +50,9 @@ class _Round:
     model: Model
     seats: list[_Seat]
     on_steps: OnClientSteps
-    missing: set[int]
+    missing: set[int]  # still waited for
+    absent_since: Mapping[int, int]
+    given_up: int = 0
     error: FleetgateError | None = None
 
 
@@ -53,34 +65,55 @@ class Inbox:
         self._scenarios = self._task.clients()
         self._changed = threading.Condition()
         self._round: _Round | None = None  # kept after it closes, so that a late repeat is still recognised
-        self._open = self._finished = False
+        self._open = self.finished = False
+        self._halted: FleetgateError | None = None
+        self._least = len(self._scenarios) if (least := config.operation.min_clients) == "all" else least
+        self._began = time.monotonic()
         self._last_heard: dict[int, float] = {}
 
-    def train(self, round_: int, model: Model, on_steps: OnClientSteps) -> list[Contribution]:
+    def train(
+        self, round_: int, model: Model, on_steps: OnClientSteps, absent_since: Mapping[int, int]
+    ) -> list[Contribution]:
         clients = range(len(self._scenarios))
-        current = _Round(round_, model, [_Seat() for _ in clients], on_steps, set(clients))
+        current = _Round(round_, model, [_Seat() for _ in clients], on_steps, set(clients), absent_since)
         deadline = self.config.operation.round_deadline
         with self._changed:
             self._round, self._open = current, True
             self._changed.notify_all()
             try:
-                self._changed.wait_for(lambda: current.error or not current.missing, deadline)
+                self._changed.wait_for(lambda: self._halted or current.error or not current.missing, deadline)
             finally:
                 self._open = False
-            if current.error:
-                raise current.error
-            if current.missing:
-                late = ", ".join(self._absentee(client) for client in sorted(current.missing)[:20])
+            if error := self._halted or current.error:
+                raise error
+            if len(clients) - len(current.missing) - current.given_up < self._least:
+                late = "; ".join(self._absentees(current))
                 raise RunFailedError(f"round {round_} passed its deadline of {deadline:g} s without {late}")
             return [
-                Contribution(seat.update, dict(seat.telemetry), max(seat.attempts, 1), seat.multiplier_reset)
-                for seat in current.seats
-                if seat.update
+                Contribution(id_, s.update, dict(s.telemetry), max(s.attempts, 1), s.multiplier_reset, s.own_scenario)
+                for id_, s in enumerate(current.seats)
+                if s.update
             ]
+
+    def waiting_for(self) -> list[str]:
+        with self._changed:
+            return self._absentees(self._round) if self._open and self._round else []
+
+    def liveness(self) -> list[Liveness]:
+        with self._changed:
+            now, awaited = time.monotonic(), self._round.missing if self._open and self._round else set()
+            clients = range(len(self._scenarios))
+            return [Liveness(now - self._last_heard.get(client, self._began), client in awaited) for client in clients]
+
+    def halt(self, error: FleetgateError) -> None:
+        """Make the round being gathered, and every later one, raise this."""
+        with self._changed:
+            self._halted = self._halted or error
+            self._changed.notify_all()
 
     def finish(self) -> None:
         with self._changed:
-            self._finished = True
+            self.finished = True
             self._changed.notify_all()
 
     def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment]) -> Offer:
@@ -94,12 +127,16 @@ class Inbox:
             return [a for client in wanted if (a := Assignment(self.run_id, self._round.number, client)) not in taken]
 
         with self._changed:
-            self._changed.wait_for(lambda: self._finished or work(), POLL_SECONDS)
+            self._changed.wait_for(lambda: self.finished or work(), POLL_SECONDS)
             if not (self._round and (assignments := work())):
-                return Offer([], finished=self._finished)
+                return Offer([], finished=self.finished)
             for assignment in assignments:
-                self._round.seats[assignment.client_id].attempts += 1
-            return Offer(assignments, self._round.model.sha256)
+                seat = self._round.seats[assignment.client_id]
+                seat.attempts += 1
+                seat.own_scenario = False  # each try says so anew
+            since = self._round.absent_since
+            absences = {a.client_id: since[a.client_id] for a in assignments if a.client_id in since}
+            return Offer(assignments, self._round.model.sha256, absent_since=absences)
 
     def model(self, sha256: str) -> bytes:
         current = self._round
@@ -120,9 +157,10 @@ class Inbox:
                 return False
             if seat.accepted:
                 raise UploadRefusedError("conflict", f"client {client} already sent another update for this round")
-            if not self._open:
+            if not (self._open and client in current.missing):
                 raise UploadRefusedError("stale", f"round {current.number} is closed")
-            episodes, difficulty = self.config.scoring.episodes, self._scenarios[client].difficulty
+            episodes = self.config.scoring.episodes
+            difficulty = None if seat.own_scenario else self._scenarios[client].difficulty
             try:
                 expected = uploads.Expectation(current.model, episodes, self._task.has_violations, difficulty)
                 seat.update = uploads.checked(upload, expected)
@@ -159,6 +197,11 @@ class Inbox:
                 current, seat = found
                 if incident == "multiplier-reset":
                     seat.multiplier_reset = True
+                elif incident == "own-scenario":
+                    seat.own_scenario = True
+                    if not self.config.operation.own_scenarios:
+                        why = "its site has a scenario of its own, and operation.own_scenarios is false"
+                        self._note_failure(current, assignment.client_id, why, fatal=True)
                 else:
                     self._note_failure(current, assignment.client_id, detail[:_MAX_DETAIL], fatal=incident == "fatal")
 
@@ -183,29 +226,42 @@ class Inbox:
             current, seat = self._seat(assignment)
         except UploadRefusedError:
             return None
-        return (current, seat) if self._open and not seat.accepted else None
+        return (current, seat) if self._open and assignment.client_id in current.missing else None
 
     def _note_non_finite(self, current: _Round, client: int, detail: str) -> None:
         seat = current.seats[client]
         seat.non_finite_attempts.add(seat.attempts)
         if len(seat.non_finite_attempts) > 1:
-            self._stop(
-                current,
-                DivergedError(f"{self._name(client)} diverged in round {current.number}, and again on retry: {detail}"),
-            )
+            # With min_clients, a run that is short of clients has failed, and may be resumed.
+            kind = DivergedError if self.config.operation.min_clients == "all" else RunFailedError
+            why = f"{self._name(client)} diverged in round {current.number}, and again on retry: {detail}"
+            self._give_up(current, client, kind(why))
 
     def _note_failure(self, current: _Round, client: int, detail: str, *, fatal: bool = False) -> None:
         seat = current.seats[client]
         seat.failed_attempts.add(seat.attempts)  # a set, so that a message sent twice counts once
         if fatal or len(seat.failed_attempts) >= self.config.operation.client_failures:
-            self._stop(current, RunFailedError(f"{self._name(client)} failed in round {current.number}: {detail}"))
+            why = f"{self._name(client)} failed in round {current.number}: {detail}"
+            self._give_up(current, client, RunFailedError(why))
 
-    def _stop(self, current: _Round, error: FleetgateError) -> None:
-        current.error = current.error or error
+    def _give_up(self, current: _Round, client: int, error: FleetgateError) -> None:
+        """The round goes on without the client if it may, and otherwise ends by this error."""
+        current.missing.remove(client)
+        current.given_up += 1
+        if len(current.seats) - current.given_up < self._least:
+            current.error = current.error or error
+        else:
+            log.warning("going on without it: %s", error, extra={"round": current.number, "client_id": client})
         self._changed.notify_all()
 
     def _name(self, client: int) -> str:
         return f"client {client} ({self._scenarios[client].name})"
+
+    def _absentees(self, current: _Round) -> list[str]:
+        """The longest silent first."""
+        missing = sorted(current.missing, key=lambda client: (self._last_heard.get(client, -math.inf), client))
+        others = len(missing) - _MAX_NAMED
+        return [*map(self._absentee, missing[:_MAX_NAMED]), *[f"{others} more"] * (others > 0)]
 
     def _absentee(self, client: int) -> str:
         if client not in self._last_heard:

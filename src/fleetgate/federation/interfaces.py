@@ -1,6 +1,6 @@
 """The two things that the round loop talks to: the fleet and the evaluator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from fleetgate.errors import FleetgateError
@@ -17,17 +17,28 @@ class DivergedError(FleetgateError):
     """A client's update was non-finite twice. That is a result, and ends the run."""
 
 
+class HaltedError(FleetgateError):
+    """Play was stopped on purpose. The run has not failed."""
+
+
 class Contribution(NamedTuple):
+    client_id: int
     update: Update
     # For the records. No decision reads these.
     telemetry: dict[str, float]
     attempts: int
-    multiplier_reset: bool
+    multiplier_reset: bool = False
+    own_scenario: bool = False
 
 
 class Fleet(Protocol):
-    def train(self, round_: int, model: Model, on_steps: OnClientSteps) -> list[Contribution]:
-        """Broadcast a model, and return every client's checked update, in client-id order."""
+    def train(
+        self, round_: int, model: Model, on_steps: OnClientSteps, absent_since: Mapping[int, int]
+    ) -> list[Contribution]:
+        """Broadcast a model, and return the checked update of every client present, in client-id order."""
+
+    def waiting_for(self) -> list[str]:
+        """In words, for displays."""
 
 
 class Evaluator(Protocol):
@@ -38,3 +49,6 @@ class Evaluator(Protocol):
 
     def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[Model, list[EpisodeResult]]:
         """Sample these episodes on-policy, and take the fine-tuning steps on them."""
+
+    def waiting_for(self) -> list[str]:
+        """In words, for displays."""

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from fleetgate.errors import FleetgateError
+from fleetgate.errors import FleetgateError, RunFailedError
 
 Refusal = Literal["stale", "unknown-client", "oversized", "misshapen", "non-finite", "impossible-rates", "conflict"]
-# A client's try failed, and may be repeated; it cannot go on; it lost its multiplier and starts afresh.
-Incident = Literal["failed", "fatal", "multiplier-reset"]
+# A client's try failed, and may be repeated; it cannot go on; it lost its multiplier and starts afresh;
+# it trained on its site's own scenario.
+Incident = Literal["failed", "fatal", "multiplier-reset", "own-scenario"]
 
 
 class Assignment(NamedTuple):
@@ -23,6 +24,7 @@ class Offer(NamedTuple):
     assignments: list[Assignment]
     model_sha256: str | None = None
     finished: bool = False  # the run has ended
+    absent_since: Mapping[int, int] = {}  # for a client that missed the last round, the first that it missed
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class UploadRefusedError(FleetgateError):
     def __init__(self, refusal: Refusal, detail: str) -> None:
         super().__init__(f"upload refused as {refusal}: {detail}")
         self.refusal, self.detail = refusal, detail
+
+
+class PeerAwayError(RunFailedError):
+    """A peer could not be reached, or has no run. The call may or may not have taken effect."""
 
 
 class Aggregator(Protocol):

@@ -1,10 +1,14 @@
 """Config keys that govern how a run is operated."""
 
+from typing import Annotated, Literal
+
+from pydantic import Field
+
 from fleetgate.settings import Settings, key
 
 
 class OperationSettings(Settings):
-    """How the run is operated. No result depends on these, and `resume --set` may change them."""
+    """How the run is operated. These are no part of its id, and `resume --set` may change them."""
 
     round_deadline: float = key(21600.0, "Seconds to wait for a round's uploads before the run fails", gt=0, le=1e8)
     evaluator_deadline: float = key(300.0, "Seconds to wait for an evaluator that cannot be reached", gt=0, le=1e8)
@@ -13,4 +17,8 @@ class OperationSettings(Settings):
     )
     client_failures: int = key(3, "Failed or refused tries by one client in a round that fail the run", ge=1)
     worker_memory_mb: int = key(1300, "A worker that has grown past this is replaced between jobs", ge=1)
+    min_clients: Annotated[int, Field(ge=1)] | Literal["all"] = key(
+        "all", 'Clients over which a round may close at its deadline, flagged PARTIAL; or "all"'
+    )
+    own_scenarios: bool = key(True, "Whether a site may train on a scenario of its own, which is recorded")
     telemetry: bool = key(True, "Whether clients send research telemetry")

@@ -1,5 +1,6 @@
 """How much work a run is, and how far it has got. No result depends on any of this."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -8,11 +9,22 @@ from typing import Any
 from fleetgate.federation.config import RunConfig
 from fleetgate.sim.episode import EpisodeResult
 
+# The stages of a round, and how displays name each.
+STAGES = {
+    "starting": "starting",
+    "fit": "fitting curves",
+    "clients": "clients training",
+    "aggregate": "aggregating",
+    "accept": "testing {candidate}",
+    "finetune": "fine-tuning",
+    "store": "storing",
+}
 _PUBLISH_SECONDS = 0.25
 _SHARE_FOR_A_FORECAST = 0.1  # of a round; any less says nothing about the pace
 # agg, avg, prev and the fine-tuned model.
 _EVALUATIONS = 4
 _SECONDS_PER_ROW_AND_EPOCH = {"compiled": 3e-6, "torch": 4e-5}
+log = logging.getLogger(__name__)
 
 
 # Work is counted in seconds of one typical core, with every episode of typical length.
@@ -51,16 +63,20 @@ class Progress:
         self._lock = threading.Lock()
         self._published = self._steps = self._work = 0.0
         self._clients: dict[int, tuple[float, float]] = {}
+        self._waiting_for: list[str] = []
         self._round = self._first_round = first_round
         self._pace_since = (time.monotonic(), 0.0, 0.0)  # clock, steps, work
         self.begin(first_round, "starting")
 
-    def begin(self, round_: int, phase: str, engine: str | None = None) -> None:
+    def begin(self, round_: int, stage: str, engine: str | None = None, candidate: str = "") -> None:
+        phase = STAGES[stage].format(candidate=candidate)
+        log.info(phase, extra={"round": round_, "stage": stage})
         with self._lock:
             if self._round == self._first_round != round_:
                 # The first round also compiles and builds maps, so it says little about the others.
                 self._pace_since = (time.monotonic(), self._steps, self._work)
-            self._round, self._phase, self._clients = round_, phase, {}
+            self._round, self._stage, self._phase, self._clients = round_, stage, phase, {}
+            self._advanced, self._waiting_for = time.monotonic(), []
             self._episode_work = _episode_work(self._config, engine or self._config.engine)
             self._add(0, 0, now=True)
 
@@ -75,10 +91,19 @@ class Progress:
             self._clients[client_id] = (steps, work)
             self._add(steps - old_steps, work - old_work)
 
+    def waiting(self, waiting_for: list[str]) -> None:
+        with self._lock:
+            # With nobody away, a stage that the evaluator plays waits for its rollouts.
+            rolling = self._stage in ("fit", "accept", "finetune")
+            self._waiting_for = waiting_for or ["the evaluator's rollouts"] * rolling
+            self._add(0, 0, now=True)
+
     def _add(self, steps: float, work: float, *, now: bool = False) -> None:
         self._steps += steps
         self._work += work
         clock = time.monotonic()
+        if steps or work:
+            self._advanced = clock
         if now or clock - self._published > _PUBLISH_SECONDS:
             self._published = clock
             elapsed, steps, work = (
@@ -88,7 +113,10 @@ class Progress:
             self._publish(
                 {
                     "round": self._round,
+                    "stage": self._stage,
                     "phase": self._phase,
+                    "waiting_for": self._waiting_for,
+                    "seconds_since_progress": clock - self._advanced,
                     "share_done": min(self._work / self._total, 1.0),
                     "steps_per_second": steps / elapsed if measured else None,
                     "seconds_left": max(self._total - self._work, 0) * elapsed / work if measured else None,

@@ -42,20 +42,22 @@ def _clients(played: PlayedRound) -> list[Row]:
     return [
         contribution.telemetry
         | row
-        | {name: values[client] for name, values in columns.items()}
+        | {name: values[place] for name, values in columns.items()}
         | {"attempts": contribution.attempts, "multiplier_reset": contribution.multiplier_reset}
-        for client, (row, contribution) in enumerate(zip(played.clients, played.contributions, strict=True))
+        | {"own_scenario": contribution.own_scenario}
+        for place, (row, contribution) in enumerate(zip(played.clients, played.contributions, strict=True))
     ]
 
 
 def _summary(played: PlayedRound) -> Row:
     weighting, fit = played.weighting, played.fit
+    own_scenario = any(contribution.own_scenario for contribution in played.contributions)
     was_reset = any(contribution.multiplier_reset for contribution in played.contributions)
     row: Row = {
         "round": played.round,
         "refit": "fit" in played.episodes,
         "label": played.release.label,
-        "flags": played.flags + ["MULTIPLIER_RESET"] * was_reset,
+        "flags": played.flags + ["MULTIPLIER_RESET"] * was_reset + ["OWN_SCENARIO"] * own_scenario,
         "entropy": entropy(weighting.weights),
         "k_eff": math.exp(entropy(weighting.weights)),
         "model_sha256": played.model.sha256,
@@ -63,6 +65,7 @@ def _summary(played: PlayedRound) -> Row:
         "c_hard": fit.c_hard,
         "c_max": fit.c_max,
         "r_scale": played.state.r_scale,
+        "absent": list(played.state.absent_since),
     }
     row |= {name: weighting.terms.get(name) for name in ("beta_sched", "beta_work")}
     row |= weighting.collapse._asdict() if weighting.collapse else {}

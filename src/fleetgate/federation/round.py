@@ -10,6 +10,7 @@ from fleetgate.aggregate.bounds import pessimistic_bounds
 from fleetgate.aggregate.curves import Curve, Fit, fit_flags
 from fleetgate.aggregate.residuals import Columns, moving_averages, residuals
 from fleetgate.aggregate.weights import FedAvg, Weighting, gate, score
+from fleetgate.federation import attendance
 from fleetgate.federation.client_rows import client_rows
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Contribution, Evaluator, Fleet
@@ -30,17 +31,21 @@ class ServerState:
 
     fit: Fit | None = None
     r_scale: float = 0.0
-    smoothed: dict[str, list[float]] = field(default_factory=dict)
+    smoothed: attendance.Smoothed = field(default_factory=dict)
     rule: dict[str, Any] = field(default_factory=dict)  # a user's rule's own
+    absent_since: dict[int, int] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"absent_since": [list(pair) for pair in self.absent_since.items()]}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         fit = saved["fit"]
         curves = {letter: Curve(**curve) for letter, curve in fit["curves"].items()}
-        return cls(Fit(curves, fit["q"], fit["c_hard"]), saved["r_scale"], saved["smoothed"], saved["rule"])
+        absent_since = dict(saved.get("absent_since", []))
+        return cls(
+            Fit(curves, fit["q"], fit["c_hard"]), saved["r_scale"], saved["smoothed"], saved["rule"], absent_since
+        )
 
 
 class PlayedRound(NamedTuple):
@@ -81,17 +86,21 @@ class Federation:
             r_scale = reward_scale(results, config) if t == 0 else r_scale
 
         # 2. Broadcast. The clients train, score and upload.
-        self.progress.begin(t, "clients training")
-        contributions = self.fleet.train(t, previous, self.progress.client)
-        updates = [contribution.update for contribution in contributions]
+        self.progress.begin(t, "clients")
+        contributions = self.fleet.train(t, previous, self.progress.client, state.absent_since)
+        present, updates = [c.client_id for c in contributions], [c.update for c in contributions]
+        self.progress.begin(t, "aggregate")
 
         # 3. Residuals from this round's counts, then smoothed.
         counts = {channel: [update.counts[channel] for update in updates] for channel in updates[0].counts}
         bounds = pessimistic_bounds(counts, config.scoring.episodes, config.scoring.confidence)
         difficulty = np.array([update.difficulty for update in updates])
-        columns = residuals(bounds, difficulty, fit, None if refitting else state.smoothed, config.sgda.alpha)
+        earlier = {} if refitting else state.smoothed
+        columns = residuals(
+            bounds, difficulty, fit, attendance.of_those_present(earlier, present) or None, config.sgda.alpha
+        )
         columns["p"] = np.full(len(updates), 1 / len(updates))  # every client has the same step budget
-        clients = client_rows(t, updates, columns, fit, config, task)
+        clients = client_rows(t, contributions, columns, fit, config, task)
 
         # 4 to 6. Gate, score and weights.
         weighting, rule_state = self._weigh(t, columns, clients, state.rule)
@@ -109,7 +118,11 @@ class Federation:
 
         flags = fit_flags(fit, difficulty.tolist(), config.curves) if refitting else []
         flags += ["WEIGHT_COLLAPSE"] * (weighting.collapse is not None) + release.flags
-        state = ServerState(fit, r_scale, moving_averages(columns), rule_state)
+        flags += ["PARTIAL"] * (len(present) < config.client_count)
+        flags += ["EMA_STALE_RESET"] * attendance.any_stale(earlier, present)
+        smoothed = attendance.carried(earlier, moving_averages(columns), present, config.client_count)
+        absent_since = attendance.absences(state.absent_since, t, present, config.client_count)
+        state = ServerState(fit, r_scale, smoothed, rule_state, absent_since)
         return PlayedRound(t, fit, clients, contributions, weighting, release, flags, server.results, state)
 
     def _weigh(

@@ -73,14 +73,15 @@ def check_seeds_used(store: RunStore) -> SeedCheck:
     for fields in decode(store.get_document(DOCUMENT), DOCUMENT)["blocks"]:
         planned[fields["round"]].append(SeedBlock(**fields))
     check = SeedCheck([], [])
-    for record in store.rounds():
-        used = defaultdict(list)
+    for round_ in range(store.rounds_done()):
+        (record,) = store.rounds(round_, round_ + 1)
+        used, clients = defaultdict(list), {row["client_id"]: row for row in record.clients}
         for episode in server_episodes(store, record):
             purpose = episode["purpose"].removeprefix("sham_")
             used[purpose, episode["scenario"]].append(episode["seed"])
         for block in planned[record.round]:
             if block.client is not None:
-                check.clients.extend(_client_departures(block, record.clients[block.client]))
+                check.clients.extend(_client_departures(block, clients.get(block.client, {})))
                 continue
             for purpose in _SERVER_PURPOSES[block.role]:
                 check.server.extend(departures(block, used.pop((purpose, block.scenario), [])))

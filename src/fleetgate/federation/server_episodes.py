@@ -15,11 +15,11 @@ class ServerEpisodes:
         self.results: dict[str, list[EpisodeResult]] = {}  # by purpose
 
     def evaluate(self, purpose: str, model: Model, episodes: Sequence[EpisodeKey], engine: str) -> list[EpisodeResult]:
-        self._progress.begin(self._round, "fitting curves" if purpose == "fit" else f"testing {purpose}", engine)
+        self._progress.begin(self._round, "fit" if purpose == "fit" else "accept", engine, purpose)
         return self._keep(purpose, episodes, self._evaluator.evaluate(model, episodes, engine, self._progress.episode))
 
     def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> Model:
-        self._progress.begin(self._round, "fine-tuning")
+        self._progress.begin(self._round, "finetune")
         tuned, results = self._evaluator.finetune(model, episodes)
         for result in self._keep("ft_sample", episodes, results):
             self._progress.episode(result)

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -12,13 +13,30 @@ from fleetgate.errors import FleetgateError, InputError, RunFailedError, Storage
 from fleetgate.federation import jobs
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.messages import Aggregator, Assignment, UploadRefusedError
+from fleetgate.federation.messages import Aggregator, Assignment, PeerAwayError, UploadRefusedError
 from fleetgate.federation.pool import WorkerPool
+from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.sim.model import Model, decode_model
 
 HEARTBEAT_SECONDS = 5.0
 _TELL_SECONDS = 1.0  # the twin ends an iteration many times a second
+_AWAY_SECONDS = 0.25
+_DELIVERIES_AT_ONCE = 8
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Attempt:
+    assignment: Assignment
+    model: Model
+    memory_round: int
+    job: Future[jobs.ClientResult] | None = None
+    abandoned: bool = False
+
+    def abandon(self) -> None:
+        self.abandoned = True
+        if self.job:
+            self.job.cancel()
 
 
 @dataclass
@@ -29,21 +47,41 @@ class Site:
     pool: WorkerPool
     memory: ClientMemory
     telemetry: bool = True
-    _busy: set[Assignment] = field(default_factory=set)
+    scenario: OwnClient | None = None  # the site's own, in place of those in the config
+    _busy: dict[Assignment, _Attempt] = field(default_factory=dict)
     _described: dict[int, dict[str, float]] = field(default_factory=dict)
+    # Each client's latest result, by its inputs, for an aggregator that restarts and asks again.
+    _latest: dict[int, tuple[object, jobs.ClientResult]] = field(default_factory=dict)
+    _left: threading.Event = field(default_factory=threading.Event)
+    _delivering: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_DELIVERIES_AT_ONCE))
 
     def serve(self) -> None:
-        """Work until the aggregator says that the run has ended."""
+        """Work until the aggregator says that the run has ended. If it is away, work in hand goes on."""
         ended = threading.Event()
         threading.Thread(target=self._beat, args=(ended,), daemon=True).start()
         try:
-            while not (offer := self.aggregator.poll(self.client_ids, list(self._busy))).finished:
+            while not self._left.is_set():
+                if (offer := self.aggregator.poll(self.client_ids, list(self._busy))).finished:
+                    break
                 if offer.model_sha256 and (model := self._fetch(offer.model_sha256)):
+                    self.abandon(but_round=offer.assignments[0].round)
                     for assignment in offer.assignments:
-                        self._busy.add(assignment)
-                        threading.Thread(target=self._attempt, args=(assignment, model), daemon=True).start()
+                        memory_round = offer.absent_since.get(assignment.client_id, assignment.round)
+                        self._busy[assignment] = attempt = _Attempt(assignment, model, memory_round)
+                        threading.Thread(target=self._try, args=(attempt,), daemon=True).start()
+            self.abandon()
         finally:
             ended.set()
+
+    def leave(self) -> None:
+        self._left.set()
+        self.abandon()
+
+    def abandon(self, but_round: int | None = None) -> None:
+        """Free the workers of work that nobody waits for."""
+        for attempt in list(self._busy.values()):
+            if attempt.assignment.round != but_round:
+                attempt.abandon()
 
     def _beat(self, ended: threading.Event) -> None:
         while not ended.wait(HEARTBEAT_SECONDS):
@@ -59,52 +97,80 @@ class Site:
             raise RunFailedError(f"the broadcast model does not match its hash, {sha256}")
         return decode_model(data, "from the aggregator")
 
-    def _attempt(self, assignment: Assignment, model: Model) -> None:
+    def _try(self, attempt: _Attempt) -> None:
+        assignment = attempt.assignment
         try:
-            self._work(assignment, model)
+            self._work(attempt)
+        except PeerAwayError:
+            time.sleep(_AWAY_SECONDS)  # it will offer the work again
         except UploadRefusedError as error:
-            log.warning("client %d, round %d: %s", assignment.client_id, assignment.round, error)
+            if error.refusal != "stale":
+                self._latest.pop(assignment.client_id, None)
+            log.warning("%s", error, extra=assignment._asdict())
         except Exception as error:
-            # Bad input and bad storage would only fail again.
-            fatal = isinstance(error, InputError | StorageError)
-            detail = str(error) if isinstance(error, FleetgateError) else repr(error)
-            with suppress(FleetgateError):
-                self.aggregator.report(assignment, "fatal" if fatal else "failed", detail)
+            if not attempt.abandoned:
+                # Bad input and bad storage would only fail again.
+                fatal = isinstance(error, InputError | StorageError)
+                detail = str(error) if isinstance(error, FleetgateError) else repr(error)
+                log.error("%s", detail, extra=assignment._asdict())
+                with suppress(FleetgateError):
+                    self.aggregator.report(assignment, "fatal" if fatal else "failed", detail)
         finally:
-            self._busy.discard(assignment)
+            del self._busy[assignment]
 
-    def _work(self, assignment: Assignment, model: Model) -> None:
-        multiplier = None
+    def _work(self, attempt: _Attempt) -> None:
+        assignment, client = attempt.assignment, attempt.assignment.client_id
+        multiplier, was_reset = None, False
         if self.config.find_arm().learner == "lppo-lag":
-            multiplier, was_reset = self.memory.recall(assignment, self.config.lagrangian.lambda_start)
-            if was_reset:
-                self.aggregator.report(assignment, "multiplier-reset", "")
-        talks = self.telemetry and self.config.operation.telemetry
-        steps_so_far, told = 0, time.monotonic()
-
-        def tell(values: dict[str, float]) -> None:
-            if talks:
-                with suppress(FleetgateError):  # lost telemetry must not cost a round's work
-                    self.aggregator.telemetry(assignment, values)
-
-        def on_steps(steps: int) -> None:
-            nonlocal steps_so_far, told
-            steps_so_far += steps
-            if time.monotonic() - told > _TELL_SECONDS:
-                told = time.monotonic()
-                tell({"train_steps": steps_so_far})
-
-        client = assignment.client_id
-        describe = talks and client not in self._described
-        job = self.pool.submit(
-            jobs.train_and_score, self.config, assignment, model, multiplier, describe, on_steps=on_steps
-        )
-        result = job.result()
-        if result.description is not None:
-            self._described[client] = result.description
+            remembered = assignment._replace(round=attempt.memory_round)
+            multiplier, was_reset = self.memory.recall(remembered, self.config.lagrangian.lambda_start)
+        inputs = (assignment, attempt.model.sha256, multiplier)
+        if client not in self._latest or self._latest[client][0] != inputs:
+            self._latest[client] = (inputs, self._train(attempt, multiplier))
+        result = self._latest[client][1]
         # Before the upload, since the next round may begin the moment that it arrives.
         if result.multiplier is not None:
             self.memory.keep(assignment, result.multiplier)
-        tell(result.telemetry | self._described.get(client, {}))
-        self.aggregator.upload(result.upload)
-        log.info("client %d uploaded round %d", assignment.client_id, assignment.round)
+        # If the aggregator goes away among these, all are sent again: the next one has heard none of them.
+        with self._delivering:
+            if was_reset:
+                self.aggregator.report(assignment, "multiplier-reset", "")
+            if self.scenario:
+                self.aggregator.report(assignment, "own-scenario", "")
+            if self._talks:
+                self.aggregator.telemetry(assignment, result.telemetry | self._described.get(client, {}))
+            self.aggregator.upload(result.upload)
+        log.info("uploaded", extra=assignment._asdict())
+
+    @property
+    def _talks(self) -> bool:
+        return self.telemetry and self.config.operation.telemetry
+
+    def _train(self, attempt: _Attempt, multiplier: float | None) -> jobs.ClientResult:
+        assignment, client = attempt.assignment, attempt.assignment.client_id
+        steps_so_far, told = 0, time.monotonic()
+
+        def on_steps(steps: int) -> None:
+            nonlocal steps_so_far, told
+            if attempt.abandoned:
+                raise CancelledError
+            steps_so_far += steps
+            if self._talks and time.monotonic() - told > _TELL_SECONDS:
+                with suppress(FleetgateError):  # lost telemetry must not cost a round's work
+                    self.aggregator.telemetry(assignment, {"train_steps": steps_so_far})
+                told = time.monotonic()
+
+        config = self.config
+        if self.scenario:
+            if config.task != "driving":
+                raise InputError(f"its site has a driving scenario of its own, but the task is {config.task}")
+            config = config.model_copy(update={"clients": [self.scenario] * config.client_count})
+        # The components of a site's own difficulty would give its knobs away.
+        describe = self._talks and not self.scenario and client not in self._described
+        attempt.job = self.pool.submit(
+            jobs.train_and_score, config, assignment, attempt.model, multiplier, describe, on_steps=on_steps
+        )
+        result = attempt.job.result()
+        if result.description is not None:
+            self._described[client] = result.description
+        return result

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fleetgate.aggregate.acceptance import CONDITIONS
-from fleetgate.aggregate.health import health
+from fleetgate.aggregate.health import Health, health
 from fleetgate.aggregate.power import is_weak, power
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
@@ -15,7 +15,7 @@ from fleetgate.store.records import Row
 _POWER_ROUNDS = 10
 _ROUND_FIELDS = (
     *("round", "label", "flags", "k_eff", "model_sha256", "sr", "cr", "c_ind", "clients_sr", "clients_cr"),
-    *("agg_failed", "avg_failed", "ft_failed"),
+    *("agg_failed", "avg_failed", "ft_failed", "absent"),
 )
 
 
@@ -37,12 +37,16 @@ def pass_power(rounds: Sequence[Row], config: RunConfig) -> dict[str, Any] | Non
     }
 
 
+def training_health(rounds: Sequence[Row], config: RunConfig) -> Health | None:
+    tested = config.find_arm().server_ops
+    return health([[row["label"], *row["flags"]] for row in rounds], config.health) if tested else None
+
+
 def summarise_run(store: RunStore) -> dict[str, Any]:
     header, status = store.header, store.status()
     config = stored_config(header)
-    rounds = [record.summary for record in store.rounds()]
-    tested = config.find_arm().server_ops
-    verdict = health([[row["label"], *row["flags"]] for row in rounds], config.health) if tested else None
+    rounds = store.summaries()
+    verdict = training_health(rounds, config)
     return {
         "run_id": header.run_id,
         "status": status.state,

@@ -16,7 +16,7 @@ class Expectation(NamedTuple):
     model: Model
     episodes: int
     has_violations: bool
-    difficulty: float
+    difficulty: float | None  # None for a site's own scenario
 
 
 class Update(NamedTuple):
@@ -41,9 +41,16 @@ def checked(upload: Upload, expected: Expectation) -> Update:
         raise UploadRefusedError("misshapen", f"{error!s:.300}") from None
     if name := first_non_finite(parameters):
         raise UploadRefusedError("non-finite", f"tensor {name!r} holds NaN or infinity")
-    if not math.isclose(upload.d, expected.difficulty, rel_tol=0, abs_tol=_TOLERANCE):
-        raise UploadRefusedError("impossible-rates", f"D is {upload.d}, but its scenario has {expected.difficulty}")
-    return Update(parameters, _counts(upload, expected), expected.difficulty)
+    difficulty = _difficulty(upload.d, expected.difficulty)
+    return Update(parameters, _counts(upload, expected), difficulty)
+
+
+def _difficulty(sent: float, known: float | None) -> float:
+    if known is None and not 0 <= sent <= 1:
+        raise UploadRefusedError("impossible-rates", f"D is {sent}, and must lie between 0 and 1")
+    if known is not None and not math.isclose(sent, known, rel_tol=0, abs_tol=_TOLERANCE):
+        raise UploadRefusedError("impossible-rates", f"D is {sent}, but its scenario has {known}")
+    return sent if known is None else known
 
 
 def _counts(upload: Upload, expected: Expectation) -> dict[Channel, int]:

@@ -1,23 +1,30 @@
-"""Servers and channels with matching limits, and errors and retries across them."""
+"""Servers and channels with matching limits, and retries across them."""
 
-import ipaddress
+import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from fleetgate.errors import FleetgateError, InputError, RunFailedError
+from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation.messages import PeerAwayError
+from fleetgate.rpc.guard import TOO_MANY_CALLS
+from fleetgate.rpc.security import PLAINTEXT, Pems, Security
 
 T = TypeVar("T")
-# Peers with different wire versions refuse each other. Adding a field does not change it.
-WIRE_VERSION = 1
 MAX_MESSAGE_BYTES = 4 * 2**20
+CALL_SECONDS = 120
 _KEEPALIVE_MS = 30_000
 _RETRY_SECONDS = 0.25
-_PASSING = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+_HEALTH_SECONDS = 10
+_Code = grpc.StatusCode
+# An expired certificate is UNAUTHENTICATED, and passes once it is renewed.
+_PASSING = (_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.UNAUTHENTICATED)
+_REFUSED = (_Code.INVALID_ARGUMENT, _Code.FAILED_PRECONDITION, _Code.PERMISSION_DENIED, _Code.UNIMPLEMENTED)
 
 # Both ends are set together: a server drops a client that pings more often than it allows.
 _SHARED_OPTIONS = [
@@ -28,71 +35,94 @@ _SHARED_OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 _SERVER_OPTIONS = [("grpc.http2.min_ping_interval_without_data_ms", _KEEPALIVE_MS // 2), ("grpc.so_reuseport", 0)]
-_CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 2000)]
+_CHANNEL_OPTIONS = [
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 250),
+    ("grpc.max_reconnect_backoff_ms", 2000),
+    ("grpc.dns_min_time_between_resolutions_ms", 2000),  # a restarted container may have a new address
+]
 
 
-def loopback_host(address: str) -> str:
-    """The host of HOST:PORT. Traffic is not encrypted, so it must stay on this machine."""
-    host, _, port = address.rpartition(":")
-    try:
-        local = host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        local = False
-    if not (local and port.isdigit()):
-        raise InputError(f"{address!r} is no loopback HOST:PORT, such as 127.0.0.1:7000; plaintext works only there")
-    return host
+class Peer:
+    """An address to dial. A channel keeps the certificate that it began with, so a renewal opens a new one."""
+
+    def __init__(self, address: str, security: Security = PLAINTEXT) -> None:
+        security.check(address)
+        self.address, self._security = address, security
+        self._lock = threading.Lock()
+        self._open: tuple[Pems | None, grpc.Channel] | None = None
+
+    def channel(self) -> grpc.Channel:
+        with self._lock:
+            pems, options = self._security.pems(), _SHARED_OPTIONS + _CHANNEL_OPTIONS
+            if self._open and self._open[0] == pems:
+                return self._open[1]
+            if pems:
+                channel = grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*pems), options)
+            else:
+                channel = grpc.insecure_channel(self.address, options)
+            self._open = (pems, channel)
+            return channel
 
 
-def connect(address: str) -> grpc.Channel:
-    loopback_host(address)
-    return grpc.insecure_channel(address, options=_SHARED_OPTIONS + _CHANNEL_OPTIONS)
+def peers(addresses: str, security: Security) -> list[Peer]:
+    """From HOST:PORT, or several with commas between."""
+    return [Peer(address.strip(), security) for address in addresses.split(",")]
 
 
 @contextmanager
-def serving(address: str, register: Callable[[grpc.Server], None], threads: int) -> Iterator[str]:
-    """Serve until the block ends. Yields the address, with the port that the system chose for port 0."""
-    host = loopback_host(address)
+def serving(
+    address: str, register: Callable[[grpc.Server], None], threads: int, security: Security = PLAINTEXT
+) -> Iterator[str]:
+    """Serve, with standard health, until the block ends. Yields the address, with the port chosen for port 0."""
+    security.check(address)
     server = grpc.server(ThreadPoolExecutor(threads), options=_SHARED_OPTIONS + _SERVER_OPTIONS)
     register(server)
+    health_pb2_grpc.add_HealthServicer_to_server(state := health.HealthServicer(), server)
+    state.set("", health_pb2.HealthCheckResponse.SERVING)
     try:
-        port = server.add_insecure_port(address)
+        credentials = security.server_credentials()
+        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
     except RuntimeError:
         raise InputError(f"cannot listen on {address}; is the port in use?") from None
     server.start()
     try:
-        yield f"{host}:{port}"
+        yield f"{address.rpartition(':')[0]}:{port}"
     finally:
+        state.enter_graceful_shutdown()
         server.stop(grace=1).wait()
 
 
-@contextmanager
-def answering(context: grpc.ServicerContext) -> Iterator[None]:
-    """In a handler: send our errors to the caller, whose `retrying` raises them again."""
-    try:
-        yield
-    except FleetgateError as error:
-        code = grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, InputError) else grpc.StatusCode.ABORTED
-        context.abort(code, str(error)[:2000])
+def translated(call: Callable[[], T], peer: str) -> T:
+    """One call, with gRPC's errors as ours. A call that is over the rate limit waits its turn."""
+    give_up = time.monotonic() + CALL_SECONDS
+    while True:
+        try:
+            return call()
+        except grpc.RpcError as error:
+            code, details = error.code(), error.details() or ""
+            if not details.startswith(TOO_MANY_CALLS) or time.monotonic() > give_up:
+                # A connection cut in mid-call may surface as an internal error of the transport.
+                if code in _PASSING or (code in (_Code.INTERNAL, _Code.UNKNOWN) and "stream" in details.lower()):
+                    raise PeerAwayError(f"{peer} is not available: {details}") from None
+                raise (InputError if code in _REFUSED else RunFailedError)(f"{peer} says: {details}") from None
+            time.sleep(_RETRY_SECONDS)
 
 
-def check_wire_version(version: int, context: grpc.ServicerContext) -> None:
-    if version != WIRE_VERSION:
-        context.abort(
-            grpc.StatusCode.FAILED_PRECONDITION, f"wire version {version} was offered; this end has {WIRE_VERSION}"
-        )
+def check_health(peer: Peer) -> None:
+    stub: Any = health_pb2_grpc.HealthStub(peer.channel())
+    answer = translated(lambda: stub.Check(health_pb2.HealthCheckRequest(), _HEALTH_SECONDS), peer.address)
+    if answer.status != health_pb2.HealthCheckResponse.SERVING:
+        raise PeerAwayError(f"{peer.address} is stopping")
 
 
-def retrying(call: Callable[[], T], peer: str, patience: float, headway: Callable[[], int] = lambda: 0) -> T:
+def retrying(call: Callable[[], T], patience: float, headway: Callable[[], int] = lambda: 0) -> T:
     """Repeat a call while its peer is away, for `patience` seconds since `headway` last changed."""
     give_up: dict[int, float] = {}
     while True:
         try:
             return call()
-        except grpc.RpcError as error:
-            if error.code() in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.FAILED_PRECONDITION):
-                raise InputError(f"{peer} says: {error.details()}") from None
-            if error.code() not in _PASSING:
-                raise RunFailedError(f"{peer} says: {error.details()}") from None
+        except PeerAwayError as error:
             if time.monotonic() > give_up.setdefault(headway(), time.monotonic() + patience):
-                raise RunFailedError(f"{peer} could not be reached for {patience:g} s: {error.details()}") from None
+                raise PeerAwayError(f"for {patience:g} s, {error}") from None
             time.sleep(_RETRY_SECONDS)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from fleetgate.errors import InputError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.messages import Assignment, Upload
+from fleetgate.federation.operation import OperationSettings
 from fleetgate.rpc.v1 import aggregator_pb2, evaluator_pb2
 from fleetgate.settings import validated
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
@@ -47,9 +48,13 @@ def encode_config(config: RunConfig) -> str:
 
 def decode_config(text: str) -> RunConfig:
     try:
-        return validated(RunConfig, json.loads(text), "run config")
-    except json.JSONDecodeError:
+        values = json.loads(text)
+    except (ValueError, RecursionError):
         raise InputError("the run config is not JSON") from None
+    # A later release may have more keys here, and no peer's result depends on them.
+    if isinstance(values, dict) and isinstance(operation := values.get("operation"), dict):
+        values["operation"] = {name: operation[name] for name in operation if name in OperationSettings.model_fields}
+    return validated(RunConfig, values, "run config")
 
 
 def encode_assignment(assignment: Assignment) -> aggregator_pb2.Assignment:

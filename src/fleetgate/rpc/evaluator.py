@@ -1,27 +1,33 @@
 """Both ends of EvaluatorService."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import grpc
 
-from fleetgate.errors import InputError
+from fleetgate.errors import FleetgateError, InputError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.definition import check_model_fits
 from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.interfaces import OnEpisode
+from fleetgate.federation.messages import PeerAwayError
 from fleetgate.federation.pool import WorkerPool
-from fleetgate.rpc import codecs
-from fleetgate.rpc.channels import WIRE_VERSION, answering, check_wire_version, retrying
+from fleetgate.rpc import codecs, counters, versions
+from fleetgate.rpc.channels import Peer, retrying, translated
+from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import evaluator_pb2 as pb
 from fleetgate.rpc.v1 import evaluator_pb2_grpc as stubs
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 from fleetgate.sim.model import MAX_MODEL_BYTES, Model, check_shapes, decode_model, decode_tensors, encode_tensors
 
+T = TypeVar("T")
 MAX_EPISODES_PER_CALL = 2_000_000
+log = logging.getLogger(__name__)
 
 
 class _Job(NamedTuple):
@@ -31,9 +37,15 @@ class _Job(NamedTuple):
     engine: str
 
 
+def _counted(result: EpisodeResult) -> pb.EpisodeResult:
+    counters.EVALUATOR_EPISODES.inc()
+    counters.EVALUATOR_STEPS.inc(result.steps)
+    return codecs.encode_result(result)
+
+
 class EvaluatorServicer(stubs.EvaluatorServiceServicer):
-    def __init__(self, pool: WorkerPool) -> None:
-        self._pool = pool
+    def __init__(self, pool: WorkerPool, guard: Guard) -> None:
+        self._pool, self._guard = pool, guard
 
     def register(self, server: grpc.Server) -> None:
         stubs.add_EvaluatorServiceServicer_to_server(self, server)
@@ -41,30 +53,30 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
     def Evaluate(
         self, request_iterator: Iterator[pb.EvaluateRequest], context: grpc.ServicerContext
     ) -> Iterator[pb.EvaluateResponse]:
-        with answering(context):
+        with self._guard.admit(context, "aggregator"):
             job = self._read((request.part for request in request_iterator), context)
             with closing(job.evaluator.batches(job.model, job.episodes, job.engine)) as batches:
                 for batch in batches:
-                    yield pb.EvaluateResponse(results=map(codecs.encode_result, batch))
+                    yield pb.EvaluateResponse(results=map(_counted, batch))
 
     def FineTune(
         self, request_iterator: Iterator[pb.FineTuneRequest], context: grpc.ServicerContext
     ) -> Iterator[pb.FineTuneResponse]:
-        with answering(context):
+        with self._guard.admit(context, "aggregator"):
             job = self._read((request.part for request in request_iterator), context)
             tuned, results = job.evaluator.finetune(job.model, job.episodes)
         for result in results:
-            yield pb.FineTuneResponse(results=[codecs.encode_result(result)])
+            yield pb.FineTuneResponse(results=[_counted(result)])
         for chunk in codecs.pieces(encode_tensors(tuned.parameters), codecs.CHUNK_BYTES):
-            yield pb.FineTuneResponse(chunk=chunk)
+            yield pb.FineTuneResponse(chunk=counters.sent(chunk))
 
     def _read(self, parts: Iterator[pb.JobPart], context: grpc.ServicerContext) -> _Job:
         first = next(parts, pb.JobPart())
-        check_wire_version(first.wire_version, context)
+        versions.check(first, context)
         config, blob = codecs.decode_config(first.config_json), bytearray()
         episodes: list[EpisodeKey] = []
         for part in itertools.chain([first], parts):
-            blob += part.model_chunk
+            blob += counters.received(part.model_chunk)
             episodes += [EpisodeKey(key.scenario, key.seed) for key in part.episodes]
             if len(blob) > MAX_MODEL_BYTES or len(episodes) > MAX_EPISODES_PER_CALL:
                 raise InputError(
@@ -79,30 +91,33 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
 
 
 class RemoteEvaluator:
-    """Implements `Evaluator` over one or more replicas, which share each call's episodes."""
+    """Implements `Evaluator` over replicas, which share each call's episodes and stand in for one that is away."""
 
-    def __init__(self, config: RunConfig, channels: Sequence[grpc.Channel]) -> None:
-        self._config = config
-        self._replicas = [stubs.EvaluatorServiceStub(channel) for channel in channels]
+    def __init__(self, config: RunConfig, replicas: Sequence[Peer]) -> None:
+        self._config, self._replicas = config, replicas
+        self._lock = threading.Lock()
+        self._calls: dict[int, grpc.RpcContext] = {}  # by shard
+        self._excuses: dict[int, str] = {}
+        self._halted: FleetgateError | None = None
 
     def evaluate(
         self, model: Model, episodes: Sequence[EpisodeKey], engine: str, on_episode: OnEpisode
     ) -> list[EpisodeResult]:
         count = len(self._replicas)
 
-        def run_shard(replica: int) -> list[EpisodeResult]:
-            shard = episodes[replica::count]
+        def run_shard(number: int) -> list[EpisodeResult]:
+            shard = episodes[number::count]
             results: list[EpisodeResult] = []
 
-            def fetch_rest() -> None:
+            def fetch_rest(stub: stubs.EvaluatorServiceStub) -> None:
                 if rest := shard[len(results) :]:
                     requests = (pb.EvaluateRequest(part=part) for part in self._parts(model, rest, engine))
-                    for response in self._replicas[replica].Evaluate(requests):
+                    for response in self._following(number, stub.Evaluate(requests)):
                         for result in map(codecs.decode_result, response.results):
                             results.append(result)
                             on_episode(result)
 
-            retrying(fetch_rest, "the evaluator", self._config.operation.evaluator_deadline, lambda: len(results))
+            self._call(number, fetch_rest, lambda: len(results))
             return results
 
         with ThreadPoolExecutor(count) as threads:
@@ -110,20 +125,58 @@ class RemoteEvaluator:
         return [result for row in itertools.zip_longest(*shards) for result in row if result]
 
     def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[Model, list[EpisodeResult]]:
-        def call() -> list[pb.FineTuneResponse]:
-            return list(
-                self._replicas[0].FineTune(pb.FineTuneRequest(part=part) for part in self._parts(model, episodes))
-            )
+        def call(stub: stubs.EvaluatorServiceStub) -> list[pb.FineTuneResponse]:
+            requests = (pb.FineTuneRequest(part=part) for part in self._parts(model, episodes))
+            return list(self._following(0, stub.FineTune(requests)))
 
-        responses = retrying(call, "the evaluator", self._config.operation.evaluator_deadline)
-        parameters = decode_tensors(b"".join(response.chunk for response in responses))
+        responses = self._call(0, call)
+        parameters = decode_tensors(counters.received(b"".join(response.chunk for response in responses)))
         check_shapes(parameters, model.shapes)
         results = [codecs.decode_result(result) for response in responses for result in response.results]
         return model.with_parameters(parameters), results
 
+    def waiting_for(self) -> list[str]:
+        return list(dict.fromkeys(self._excuses.copy().values()))
+
+    def halt(self, error: FleetgateError) -> None:
+        with self._lock:
+            self._halted = self._halted or error
+            for call in self._calls.values():
+                call.cancel()
+
+    def _following(self, shard: int, responses: Iterator[T]) -> Iterator[T]:
+        with self._lock:
+            self._calls[shard] = call = cast(grpc.RpcContext, responses)
+            if self._halted:
+                call.cancel()
+        for response in responses:
+            self._excuses.pop(shard, None)
+            yield response
+
+    def _call(
+        self, shard: int, call: Callable[[stubs.EvaluatorServiceStub], T], headway: Callable[[], int] = lambda: 0
+    ) -> T:
+        replicas = itertools.islice(itertools.cycle(self._replicas), shard, None)
+
+        def try_next() -> T:
+            peer = next(replicas)
+            stub = stubs.EvaluatorServiceStub(peer.channel())
+            try:
+                return translated(lambda: call(stub), f"the evaluator at {peer.address}")
+            except PeerAwayError as error:
+                if self._halted:
+                    raise self._halted from None
+                if shard not in self._excuses:
+                    log.warning("waiting: %s", error)
+                self._excuses[shard] = f"the evaluator at {peer.address}, which is out of reach"
+                raise
+
+        return retrying(try_next, self._config.operation.evaluator_deadline, headway)
+
     def _parts(self, model: Model, episodes: Sequence[EpisodeKey], engine: str = "") -> Iterator[pb.JobPart]:
-        yield pb.JobPart(wire_version=WIRE_VERSION, config_json=codecs.encode_config(self._config), engine=engine)
+        versions.stamp(first := pb.JobPart(config_json=codecs.encode_config(self._config), engine=engine))
+        yield first
         for chunk in codecs.pieces(model.blob, codecs.CHUNK_BYTES):
-            yield pb.JobPart(model_chunk=chunk)
+            yield pb.JobPart(model_chunk=counters.sent(chunk))
         for keys in codecs.pieces(episodes, codecs.EPISODES_PER_MESSAGE):
             yield pb.JobPart(episodes=[pb.EpisodeKey(**key._asdict()) for key in keys])

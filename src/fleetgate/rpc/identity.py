@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, NamedTuple, cast, get_args
+from typing import Literal, NamedTuple, get_args
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -74,7 +74,7 @@ def identity_of(certificate: x509.Certificate) -> Identity:
             f"the certificate of {certificate.subject.rfc4514_string()} needs exactly one alternative name "
             f"such as {_URN}operator or {_URN}client:0-3"
         )
-    return Identity(cast(Role, role), parse_ids(ids) if ids else frozenset())
+    return Identity(role, parse_ids(ids) if ids else frozenset())
 
 
 def read_certificates(path: Path) -> list[x509.Certificate]:

@@ -12,6 +12,7 @@ CLIENT_DECISION_COLUMNS = (
 )
 CLIENT_CONTEXT_COLUMNS = (
     *("ema_sr_lower", "ema_cr_upper", "ema_v_upper", "scenario", "engine", "attempts", "multiplier_reset"),
+    "own_scenario",
 )
 CLIENT_COLUMNS = (
     *CLIENT_DECISION_COLUMNS,
@@ -29,6 +30,7 @@ ROUND_COLUMNS = (
     *(f"{name}_{test}_{what}" for name in CANDIDATES for test in CONDITIONS for what in ("mean", "se", "bound")),
     *(f"{test}_{what}" for test in CONDITIONS for what in ("margin", "episodes")),
     *("fit_episodes", "fit_steps", "serverops_episodes", "serverops_steps", "attempts", "seconds"),
+    "absent",
 )
 
 EPISODE_COLUMNS = (

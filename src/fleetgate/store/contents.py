@@ -21,10 +21,16 @@ def published_model(store: RunStore, round_: int | None = None) -> Model:
         return load_model(store, last.models["published"] if last else store.header.initial_model_sha256)
     if not 0 <= round_ < (done := store.rounds_done()):
         raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
-    sha256 = store.rounds(round_)[0].models["published"]
+    sha256 = store.rounds(round_, round_ + 1)[0].models["published"]
     if store.blob_size(sha256) is None:
         raise InputError(f"the model of round {round_} was pruned")
     return load_model(store, sha256)
+
+
+def own_scenario_clients(store: RunStore) -> list[int]:
+    flagged = (row["round"] for row in store.summaries() if "OWN_SCENARIO" in row["flags"])
+    rows = (row for round_ in flagged for row in store.rounds(round_, round_ + 1)[0].clients)
+    return sorted({row["client_id"] for row in rows if row["own_scenario"]})
 
 
 def server_episodes(store: RunStore, record: RoundRecord) -> list[Row]:

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import math
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
@@ -12,8 +13,8 @@ from typing import IO, Any, Self
 
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import write_atomic, writing
-from fleetgate.store.interface import LeaseLostError
-from fleetgate.store.records import RoundRecord, RunHeader, Status, decode, encode
+from fleetgate.store.interface import InUseError, LeaseLostError, OnLost, checked_blob, out_of_turn
+from fleetgate.store.records import DOCUMENT_NAME, RoundRecord, Row, RunHeader, Status, decode, encode
 
 DATABASE = "run.sqlite"
 SCHEMA_VERSION = 1
@@ -46,7 +47,7 @@ def _exclusive(folder: Path) -> Iterator[None]:
         deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
         while not _try_lock(file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
-                raise InputError(f"the run in {folder} is in use by another process; stop that first")
+                raise InUseError(f"the run in {folder} is in use by another process; stop that first")
             time.sleep(0.05)
         yield
 
@@ -67,6 +68,7 @@ def _transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connect
 class EmbeddedStore:
     def __init__(self, folder: Path) -> None:
         self.folder, self._database = folder, folder / DATABASE
+        self.name = self.place = str(folder)
         if not self._database.is_file():
             why = f"it has no {DATABASE}" if folder.is_dir() else "there is no such folder"
             raise InputError(f"{folder} is not a run: {why}")
@@ -114,7 +116,7 @@ class EmbeddedStore:
                     raise InputError(f"{folder} holds a file {name} that the run would overwrite; choose another --out")
 
     @contextmanager
-    def lease(self) -> Iterator["_Lease"]:
+    def lease(self, on_lost: OnLost | None = None) -> Iterator["_Lease"]:
         with _exclusive(self.folder):
             with _transaction(self._database, write=True) as database:
                 database.execute("UPDATE run SET token = token + 1")
@@ -124,6 +126,9 @@ class EmbeddedStore:
     def wait_until_free(self) -> None:
         with _exclusive(self.folder):
             pass
+
+    def waiting_for(self) -> list[str]:
+        return []
 
     def status(self) -> Status:
         # Probed on both sides of the read, since the run may start or end in between.
@@ -143,12 +148,19 @@ class EmbeddedStore:
         with _transaction(self._database) as database:
             return _rounds_done(database)
 
-    def rounds(self, start: int = 0) -> list[RoundRecord]:
+    def rounds(self, start: int = 0, stop: int | None = None) -> list[RoundRecord]:
         with _transaction(self._database) as database:
             rows = database.execute(
-                "SELECT round, record FROM rounds WHERE round >= ? ORDER BY round", (start,)
+                "SELECT round, record FROM rounds WHERE round >= ? AND round < ? ORDER BY round",
+                (start, math.inf if stop is None else stop),
             ).fetchall()
         return [RoundRecord(**decode(record, f"round {round_} in {self._database}")) for round_, record in rows]
+
+    def summaries(self, start: int = 0) -> list[Row]:
+        return [self.rounds(round_, round_ + 1)[0].summary for round_ in range(start, self.rounds_done())]
+
+    def mend_round(self, record: RoundRecord) -> None:
+        pass  # all of it is in the database
 
     def put_blob(self, data: bytes) -> str:
         sha256 = hashlib.sha256(data).hexdigest()
@@ -160,10 +172,7 @@ class EmbeddedStore:
 
     def get_blob(self, sha256: str) -> bytes:
         path = _blob_path(self.folder, sha256)
-        data = _read(path)
-        if hashlib.sha256(data).hexdigest() != sha256:
-            raise StorageError(f"{path} is damaged: its content no longer matches its hash")
-        return data
+        return checked_blob(_read(path), sha256, str(path))
 
     def blob_size(self, sha256: str) -> int | None:
         path = _blob_path(self.folder, sha256)
@@ -172,6 +181,9 @@ class EmbeddedStore:
     def delete_blob(self, sha256: str) -> None:
         with writing(path := _blob_path(self.folder, sha256)):
             path.unlink(missing_ok=True)
+
+    def documents(self) -> list[str]:
+        return sorted(path.name for path in self.folder.iterdir() if DOCUMENT_NAME.fullmatch(path.name))
 
     def put_document(self, name: str, data: bytes) -> None:
         write_atomic(self.folder / name, data)
@@ -214,7 +226,7 @@ class _Lease:
     def commit_round(self, record: RoundRecord) -> None:
         with self._fenced() as database:
             if record.round != (due := _rounds_done(database)):
-                raise StorageError(f"round {record.round} cannot be committed: the next is round {due}")
+                raise out_of_turn(record, due)
             database.execute("INSERT INTO rounds VALUES (?, ?)", (record.round, encode(asdict(record))))
 
 

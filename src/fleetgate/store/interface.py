@@ -1,14 +1,36 @@
 """What the rest of Fleetgate needs of a store, for one run."""
 
+import hashlib
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from fleetgate.errors import StorageError
-from fleetgate.store.records import RoundRecord, RunHeader, Status
+from fleetgate.errors import InputError, StorageError
+from fleetgate.store.records import RoundRecord, Row, RunHeader, Status
+
+OnLost = Callable[[StorageError], None]
 
 
 class LeaseLostError(StorageError):
     pass
+
+
+class StoreDownError(StorageError):
+    pass
+
+
+class InUseError(InputError):
+    pass
+
+
+def checked_blob(data: bytes, sha256: str, source: str) -> bytes:
+    if hashlib.sha256(data).hexdigest() != sha256:
+        raise StorageError(f"{source} is damaged: its content no longer matches its hash")
+    return data
+
+
+def out_of_turn(record: RoundRecord, due: int) -> StorageError:
+    return StorageError(f"round {record.round} cannot be committed: the next is round {due}")
 
 
 class Lease(Protocol):
@@ -25,14 +47,29 @@ class Lease(Protocol):
 
 class RunStore(Protocol):
     header: RunHeader
+    name: str  # by which a command finds the run
+    place: str
 
-    def lease(self) -> AbstractContextManager[Lease]: ...
+    def lease(self, on_lost: OnLost | None = None) -> AbstractContextManager[Lease]:
+        """Raises InUseError. `on_lost` hears, on another thread, if the lease cannot be kept."""
+
+    def wait_until_free(self) -> None:
+        """Wait out a dead holder's lease. Raises InUseError for a live one."""
+
+    def waiting_for(self) -> list[str]:
+        """The servers that are out of reach, in words."""
 
     def status(self) -> Status: ...
 
     def rounds_done(self) -> int: ...
 
-    def rounds(self, start: int = 0) -> list[RoundRecord]: ...
+    def rounds(self, start: int = 0, stop: int | None = None) -> list[RoundRecord]: ...
+
+    def summaries(self, start: int = 0) -> list[Row]:
+        """Each round's summary, which is much less to read than its record."""
+
+    def mend_round(self, record: RoundRecord) -> None:
+        """Store again whatever part of a committed record is kept as a blob."""
 
     def put_blob(self, data: bytes) -> str:
         """Store data under its SHA-256, which is returned."""
@@ -42,6 +79,8 @@ class RunStore(Protocol):
     def blob_size(self, sha256: str) -> int | None: ...
 
     def delete_blob(self, sha256: str) -> None: ...
+
+    def documents(self) -> list[str]: ...
 
     def put_document(self, name: str, data: bytes) -> None: ...
 

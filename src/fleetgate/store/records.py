@@ -1,6 +1,7 @@
 """What a run stores. Everything is JSON with a format version, or a safetensors model."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -8,6 +9,11 @@ from typing import Any, Literal, NamedTuple
 from fleetgate.errors import StorageError
 
 FORMAT_VERSION = 1
+RUN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,199}")
+# What a run keeps beside its rounds. A run's folder may hold the user's own files too.
+DOCUMENT_NAME = re.compile(
+    r"resolved_config\.toml|rule_source\.txt|(scenario_manifest|seeds|environment(-from-round-[0-9]+)?)\.json"
+)
 
 Row = dict[str, Any]
 State = Literal["created", "running", "interrupted", "failed", "diverged", "completed"]
@@ -44,6 +50,18 @@ class RoundRecord:
     models: dict[str, str]  # blob hashes: `published`, and each candidate
     episodes_sha256: str  # a blob with every server episode's result
     state: dict[str, Any]  # all that the next round needs, beside the published model
+
+
+@dataclass(frozen=True, order=True)
+class Order:
+    """An operator's wish that aggregators play a run. Resuming it makes a new order."""
+
+    submitted: str
+    ticket: str
+    run_id: str
+    overrides: list[str]  # of operation.* keys
+    by: str
+    outcome: Literal["open", "ended", "failed", "stopped"] = "open"
 
 
 def encode(content: Mapping[str, Any], indent: int | None = None) -> bytes:

@@ -45,7 +45,7 @@ def _jsonl(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, list):
-        value = " ".join(value)
+        value = " ".join(map(str, value))
     # A spreadsheet would run such text as a formula.
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return "'" + value

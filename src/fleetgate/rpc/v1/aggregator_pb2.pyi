@@ -65,6 +65,8 @@ class _IncidentEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Incident.Val
     """The client cannot go on until its operator acts."""
     INCIDENT_MULTIPLIER_RESET: _Incident.ValueType  # 3
     """The client lost its multiplier, and its operator accepted a fresh one."""
+    INCIDENT_OWN_SCENARIO: _Incident.ValueType  # 4
+    """The upload that follows is from the site's own scenario, so only the site knows its D."""
 
 class Incident(_Incident, metaclass=_IncidentEnumTypeWrapper): ...
 
@@ -75,6 +77,8 @@ INCIDENT_FATAL: Incident.ValueType  # 2
 """The client cannot go on until its operator acts."""
 INCIDENT_MULTIPLIER_RESET: Incident.ValueType  # 3
 """The client lost its multiplier, and its operator accepted a fresh one."""
+INCIDENT_OWN_SCENARIO: Incident.ValueType  # 4
+"""The upload that follows is from the site's own scenario, so only the site knows its D."""
 Global___Incident: _TypeAlias = Incident  # noqa: Y015
 
 @_typing.final
@@ -110,18 +114,27 @@ class JoinRequest(_message.Message):
 
     WIRE_VERSION_FIELD_NUMBER: _builtins.int
     CLIENT_IDS_FIELD_NUMBER: _builtins.int
+    PROTOCOL_VERSION_FIELD_NUMBER: _builtins.int
+    GENERATOR_VERSION_FIELD_NUMBER: _builtins.int
     wire_version: _builtins.int
+    protocol_version: _builtins.int
+    """Of the method, and of the episode generator. Unset means 1."""
+    generator_version: _builtins.int
     @_builtins.property
-    def client_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def client_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """May be empty, to learn the config."""
+
     def __init__(
         self,
         *,
         wire_version: _builtins.int = ...,
         client_ids: _abc.Iterable[_builtins.int] | None = ...,
+        protocol_version: _builtins.int = ...,
+        generator_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_ids", b"client_ids", "wire_version", b"wire_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_ids", b"client_ids", "generator_version", b"generator_version", "protocol_version", b"protocol_version", "wire_version", b"wire_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -182,24 +195,52 @@ Global___PollRequest: _TypeAlias = PollRequest  # noqa: Y015
 class PollResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AbsentSinceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ASSIGNMENTS_FIELD_NUMBER: _builtins.int
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
+    ABSENT_SINCE_FIELD_NUMBER: _builtins.int
     model_sha256: _builtins.str
     """The model from which those assignments start."""
     finished: _builtins.bool
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]: ...
+    @_builtins.property
+    def absent_since(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """By client id, for one that missed the last round: the first round that it missed. It goes on with the
+        multiplier that it had then.
+        """
+
     def __init__(
         self,
         *,
         assignments: _abc.Iterable[Global___Assignment] | None = ...,
         model_sha256: _builtins.str = ...,
         finished: _builtins.bool = ...,
+        absent_since: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "finished", b"finished", "model_sha256", b"model_sha256"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent_since", b"absent_since", "assignments", b"assignments", "finished", b"finished", "model_sha256", b"model_sha256"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -75,7 +75,9 @@ class AggregatorServiceServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Join(self, request, context):
-        """Fails with FAILED_PRECONDITION for another wire version, and INVALID_ARGUMENT for an unknown client.
+        """Fails with FAILED_PRECONDITION for another version, INVALID_ARGUMENT for an unknown client, and
+        UNAVAILABLE while no run is being played. Any call fails with PERMISSION_DENIED for a client id that the
+        caller's certificate does not name, and RESOURCE_EXHAUSTED past the rate limit.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

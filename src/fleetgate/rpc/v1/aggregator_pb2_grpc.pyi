@@ -17,7 +17,10 @@ GRPC_VERSION: str
 class AggregatorServiceStub:
     def __init__(self, channel: _grpc.Channel) -> None: ...
     Join: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.JoinRequest, _aggregator_pb2.JoinResponse]
-    """Fails with FAILED_PRECONDITION for another wire version, and INVALID_ARGUMENT for an unknown client."""
+    """Fails with FAILED_PRECONDITION for another version, INVALID_ARGUMENT for an unknown client, and
+    UNAVAILABLE while no run is being played. Any call fails with PERMISSION_DENIED for a client id that the
+    caller's certificate does not name, and RESOURCE_EXHAUSTED past the rate limit.
+    """
     Poll: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.PollRequest, _aggregator_pb2.PollResponse]
     """Waits up to a second for work."""
     FetchModel: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.FetchModelRequest, _aggregator_pb2.FetchModelResponse]
@@ -35,7 +38,10 @@ class AggregatorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.JoinRequest,
         context: _grpc.ServicerContext,
     ) -> _aggregator_pb2.JoinResponse:
-        """Fails with FAILED_PRECONDITION for another wire version, and INVALID_ARGUMENT for an unknown client."""
+        """Fails with FAILED_PRECONDITION for another version, INVALID_ARGUMENT for an unknown client, and
+        UNAVAILABLE while no run is being played. Any call fails with PERMISSION_DENIED for a client id that the
+        caller's certificate does not name, and RESOURCE_EXHAUSTED past the rate limit.
+        """
 
     @_abc_1.abstractmethod
     def Poll(

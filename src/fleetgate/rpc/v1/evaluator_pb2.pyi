@@ -66,7 +66,7 @@ Global___EpisodeKey: _TypeAlias = EpisodeKey  # noqa: Y015
 
 @_typing.final
 class JobPart(_message.Message):
-    """A job is its parts, joined in order. The first carries the version, the config and the engine."""
+    """A job is its parts, joined in order. The first carries the versions, the config and the engine."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -75,12 +75,17 @@ class JobPart(_message.Message):
     MODEL_CHUNK_FIELD_NUMBER: _builtins.int
     EPISODES_FIELD_NUMBER: _builtins.int
     ENGINE_FIELD_NUMBER: _builtins.int
+    PROTOCOL_VERSION_FIELD_NUMBER: _builtins.int
+    GENERATOR_VERSION_FIELD_NUMBER: _builtins.int
     wire_version: _builtins.int
     config_json: _builtins.str
     model_chunk: _builtins.bytes
     """Part of a model file."""
     engine: _builtins.str
     """Where Evaluate runs the episodes. If empty, on the config's engine, which FineTune always uses."""
+    protocol_version: _builtins.int
+    """Of the method, and of the episode generator. Unset means 1."""
+    generator_version: _builtins.int
     @_builtins.property
     def episodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___EpisodeKey]: ...
     def __init__(
@@ -91,10 +96,12 @@ class JobPart(_message.Message):
         model_chunk: _builtins.bytes = ...,
         episodes: _abc.Iterable[Global___EpisodeKey] | None = ...,
         engine: _builtins.str = ...,
+        protocol_version: _builtins.int = ...,
+        generator_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "engine", b"engine", "episodes", b"episodes", "model_chunk", b"model_chunk", "wire_version", b"wire_version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "engine", b"engine", "episodes", b"episodes", "generator_version", b"generator_version", "model_chunk", b"model_chunk", "protocol_version", b"protocol_version", "wire_version", b"wire_version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,108 @@
+"""`submit`, `stop` and `status`: an operator's commands to a running aggregator."""
+
+import json
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from fleetgate.cli import text
+from fleetgate.cli.options import AggregatorAddress, AllowPlaintext, ConfigFile, Json, Overrides, Preset, Tls
+from fleetgate.errors import InputError, RunFailedError
+
+if TYPE_CHECKING:
+    from fleetgate.rpc.operator import RemoteOperator
+
+_POLL_SECONDS = 0.5
+_STOP_SECONDS = 60
+
+Wait = Annotated[bool, typer.Option("--wait", help="Wait until the run ends on the aggregator, and exit as it does.")]
+
+
+def connect(aggregator: str | None, tls: Path | None, allow_plaintext: bool) -> "RemoteOperator":
+    from fleetgate.rpc.channels import peers
+    from fleetgate.rpc.operator import RemoteOperator
+    from fleetgate.rpc.security import Security
+
+    if not aggregator:
+        raise InputError("say where the aggregator is, with --aggregator HOST:PORT or FLEETGATE_AGGREGATOR")
+    return RemoteOperator(peers(aggregator, Security(tls, "operator", allow_plaintext)))
+
+
+def _print(report: dict[str, Any], as_json: bool) -> None:
+    print(json.dumps(report, indent=2) if as_json else text.status_report(report))
+
+
+def follow(operator: "RemoteOperator", run_id: str, wait: bool, as_json: bool) -> None:
+    report = operator.status(run_id)
+    # With its store away, the aggregator knows no queue, and no count of rounds.
+    while wait and (run_id in report["queue"] or (report["rounds"] is None and report["status"] != "failed")):
+        time.sleep(_POLL_SECONDS)
+        report = operator.status(run_id)
+    _print(report, as_json)
+    if wait and report["status"] not in ("completed", "diverged"):
+        raise typer.Exit(RunFailedError.exit_code)
+
+
+def submit(
+    file: ConfigFile = None,
+    preset: Preset = "protocol",
+    overrides: Overrides = None,
+    wait: Wait = False,
+    aggregator: AggregatorAddress = None,
+    tls: Tls = None,
+    allow_plaintext: AllowPlaintext = False,
+    as_json: Json = False,
+) -> None:
+    """Queue a run on a running aggregator."""
+    from fleetgate.federation.config_file import load_config
+    from fleetgate.federation.definition import initial_model
+
+    config, operator = load_config(file, preset, overrides or []), connect(aggregator, tls, allow_plaintext)
+    follow(operator, operator.submit(config, initial_model(config, config.build_task())), wait, as_json)
+
+
+def stop(
+    run_id: Annotated[str, typer.Argument(metavar="RUN_ID")],
+    aggregator: AggregatorAddress = None,
+    tls: Tls = None,
+    allow_plaintext: AllowPlaintext = False,
+    as_json: Json = False,
+) -> None:
+    """Stop a run on its aggregator, or take it off the queue. Finished rounds are kept."""
+    operator, give_up = connect(aggregator, tls, allow_plaintext), time.monotonic() + _STOP_SECONDS
+    operator.stop(run_id)
+    while (report := operator.status(run_id))["status"] == "running":
+        if time.monotonic() > give_up:
+            raise RunFailedError(f"the run is off the queue, but is still running after {_STOP_SECONDS} s")
+        time.sleep(_POLL_SECONDS)
+    _print(report, as_json)
+
+
+def status(
+    run: Annotated[
+        str | None, typer.Argument(metavar="[RUN]", help="A run's folder or id.", show_default="the run in play")
+    ] = None,
+    aggregator: AggregatorAddress = None,
+    tls: Tls = None,
+    allow_plaintext: AllowPlaintext = False,
+    as_json: Json = False,
+) -> None:
+    """Say where a run stands, and what its round is waiting for."""
+    if aggregator and not (run and Path(run).is_dir()):
+        _print(connect(aggregator, tls, allow_plaintext).status(run), as_json)
+        return
+    from fleetgate.cli.runs import configured_store, open_run
+    from fleetgate.federation.status import run_status
+    from fleetgate.store.catalog import FolderCatalog
+    from fleetgate.store.embedded import EmbeddedStore
+
+    if run:
+        store = open_run(run)
+    elif stores := (catalog := configured_store()).runs():
+        store = max(stores, key=lambda found: (found.status().state == "running", found.header.created))
+    else:
+        raise InputError(f"there is no run in {catalog.place}; name one, or an --aggregator")
+    home = FolderCatalog(store.folder.parent) if isinstance(store, EmbeddedStore) else configured_store()
+    _print(run_status(store, home.orders()), as_json)

@@ -1,0 +1,44 @@
+"""Finding the run that a user means: a folder, or an id in the configured store or in runs/."""
+
+import os
+from pathlib import Path
+
+from fleetgate.cli.options import RUNS
+from fleetgate.errors import InputError
+from fleetgate.federation.orders import find_run
+from fleetgate.store.catalog import Catalog, FolderCatalog, open_catalog
+from fleetgate.store.embedded import DATABASE, EmbeddedStore
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import RUN_ID
+from fleetgate.store.settings import REDIS_URL, S3_URL, store_settings
+
+CLIENT_STATE = "clients"
+
+
+def configured_store() -> Catalog:
+    """Redis and S3 if the environment names them, or else runs/. One that is away is reported at once."""
+    catalog = open_catalog(store_settings(os.environ), RUNS)
+    for connection in catalog.connections:
+        connection.ping()
+    return catalog
+
+
+def remote_store() -> Catalog:
+    if isinstance(catalog := configured_store(), FolderCatalog):
+        raise InputError(f"no store is configured; set {REDIS_URL} and {S3_URL}")
+    return catalog
+
+
+def open_run(run: str) -> RunStore:
+    if RUN_ID.fullmatch(run) and not Path(run, DATABASE).exists():
+        catalog = configured_store()
+        if store := catalog.find(run) or FolderCatalog(RUNS).find(run):
+            return store
+        if not (isinstance(catalog, FolderCatalog) or Path(run).exists()):
+            return find_run(catalog, run)  # which names the nearest id
+    return EmbeddedStore(Path(run))
+
+
+def local_folder(store: RunStore) -> Path:
+    """Where this machine's clients keep their multipliers, and its services their logs."""
+    return store.folder if isinstance(store, EmbeddedStore) else RUNS / store.header.run_id

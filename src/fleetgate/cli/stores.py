@@ -1,0 +1,57 @@
+"""`runs` and `copy`."""
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fleetgate.cli import text
+from fleetgate.cli.options import Json, Run
+from fleetgate.errors import InputError
+
+
+def runs(as_json: Json = False) -> None:
+    """List the runs in the configured store, or else in runs/."""
+    from fleetgate.cli.runs import configured_store
+
+    catalog = configured_store()
+    rows: list[dict[str, Any]] = [
+        {"run": store.name, "run_id": store.header.run_id, "created": store.header.created}
+        | {"status": store.status().state, "rounds_done": store.rounds_done(), "rounds": store.header.config["rounds"]}
+        for store in sorted(catalog.runs(), key=lambda store: store.header.created)
+    ]
+    cells = [[row["run"], row["status"], f"{row['rounds_done']} of {row['rounds']}", row["created"]] for row in rows]
+    listing = text.table(["run", "status", "rounds", "created"], cells) if rows else f"No runs in {catalog.place}"
+    print(json.dumps(rows, indent=2) if as_json else listing)
+
+
+def copy(
+    run: Run,
+    to: Annotated[Path | None, typer.Option(metavar="DIR", help="Copy into this folder: a backup.")] = None,
+    to_store: Annotated[bool, typer.Option("--to-store", help="Copy into Redis and S3: a restore.")] = False,
+) -> None:
+    """Copy a run's finished rounds between stores. A later copy adds what is new, and mends what is damaged."""
+    from fleetgate.cli.runs import CLIENT_STATE, local_folder, open_run, remote_store
+    from fleetgate.federation.client_memory import ClientMemory
+    from fleetgate.store.copying import copy_run
+    from fleetgate.store.embedded import DATABASE, EmbeddedStore
+
+    if bool(to) == to_store:
+        raise InputError("say where to: either --to DIR or --to-store")
+    source = open_run(run)
+    if to:
+        copied = copy_run(
+            source, EmbeddedStore(to) if (to / DATABASE).exists() else None, partial(EmbeddedStore.create, to)
+        )
+    else:
+        catalog = remote_store()
+        copied = copy_run(source, catalog.find(source.header.run_id), catalog.create)
+    run_id, target = source.header.run_id, copied.target
+    ClientMemory(local_folder(source) / CLIENT_STATE).copy_to(ClientMemory(local_folder(target) / CLIENT_STATE), run_id)
+    print(
+        f"Copied {run_id} to {target.place}: {text.counted(copied.rounds_added, 'new round')}, "
+        f"{text.counted(copied.blobs_written, 'blob')}. It is {target.status().state} there, "
+        f"with {text.counted(target.rounds_done(), 'round')}."
+    )

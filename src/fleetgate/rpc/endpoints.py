@@ -1,0 +1,112 @@
+"""A service's two HTTP ports: metrics, as private as its gRPC, and probes, which give nothing away."""
+
+import logging
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from cryptography import x509
+from prometheus_client import CollectorRegistry, generate_latest
+
+from fleetgate.errors import InputError
+from fleetgate.network import split_address
+from fleetgate.rpc import identity as ids
+from fleetgate.rpc.security import PLAINTEXT, Security
+
+Page = Callable[[], tuple[HTTPStatus, bytes]]
+OnCaller = Callable[[ids.Identity, x509.Certificate], None]
+_SILENCE_SECONDS = 10
+log = logging.getLogger(__name__)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: "_Server"
+
+    def do_GET(self) -> None:
+        if not self._may_read():
+            status, body = HTTPStatus.FORBIDDEN, b"this needs a monitor's or an operator's certificate\n"
+        elif page := self.server.pages.get(self.path.partition("?")[0]):
+            status, body = page()
+        else:
+            status, body = HTTPStatus.NOT_FOUND, f"try {' or '.join(self.server.pages)}\n".encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def _may_read(self) -> bool:
+        if not isinstance(self.connection, ssl.SSLSocket):
+            return True
+        certificate = x509.load_der_x509_certificate(self.connection.getpeercert(binary_form=True) or b"")
+        try:
+            identity = ids.identity_of(certificate)
+        except InputError:
+            return False
+        self.server.on_caller(identity, certificate)
+        return identity.role in ("monitor", "operator")
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    def __init__(self, address: str, pages: Mapping[str, Page], security: Security, on_caller: OnCaller) -> None:
+        self.pages, self._folder, self.on_caller = pages, security.folder, on_caller
+        host, port = split_address(address)
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        # On the connection's own thread, so that a silent caller holds up no other; and from the files as they are now.
+        request.settimeout(_SILENCE_SECONDS)
+        if not self._folder:
+            super().finish_request(request, client_address)
+            return
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self._folder / ids.AUTHORITY)
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_cert_chain(self._folder / ids.CERTIFICATE, self._folder / ids.KEY)
+        with context.wrap_socket(request, server_side=True) as secured:
+            super().finish_request(secured, client_address)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        log.debug("an HTTP request from %s failed", client_address[0], exc_info=True)
+
+
+@contextmanager
+def _serving(address: str, pages: Mapping[str, Page], security: Security, on_caller: OnCaller | None) -> Iterator[None]:
+    try:
+        server = _Server(address, pages, security, on_caller or (lambda *_: None))
+    except OSError as error:
+        raise InputError(f"cannot listen on {address}: {error.strerror}") from None
+    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+@contextmanager
+def serving_metrics(
+    address: str, registry: CollectorRegistry, security: Security, on_caller: OnCaller | None = None
+) -> Iterator[None]:
+    security.check(address)
+    with _serving(address, {"/metrics": lambda: (HTTPStatus.OK, generate_latest(registry))}, security, on_caller):
+        yield
+
+
+@contextmanager
+def serving_probes(address: str, is_ready: Callable[[], bool]) -> Iterator[None]:
+    """Plain HTTP, since Kubernetes' probes carry no certificate."""
+
+    def ready() -> tuple[HTTPStatus, bytes]:
+        return (HTTPStatus.OK, b"ready\n") if is_ready() else (HTTPStatus.SERVICE_UNAVAILABLE, b"not ready\n")
+
+    with _serving(address, {"/healthz": lambda: (HTTPStatus.OK, b"alive\n"), "/readyz": ready}, PLAINTEXT, None):
+        yield

@@ -1,0 +1,115 @@
+"""The aggregator's metrics. A run's counts are read from its records, so no restart loses or repeats one."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, get_args
+
+from prometheus_client.core import CounterMetricFamily, Metric
+
+from fleetgate.aggregate.acceptance import CONDITIONS, Label
+from fleetgate.aggregate.bounds import CHANNELS
+from fleetgate.federation.dispatch import Dispatcher
+from fleetgate.federation.monitor import Monitor, RunView
+from fleetgate.federation.orders import failed_runs
+from fleetgate.federation.progress import STAGES
+from fleetgate.federation.summary import pass_power, training_health
+from fleetgate.rpc.counters import PHASE_SECONDS
+from fleetgate.rpc.metrics import gauge
+from fleetgate.store.columns import CANDIDATES
+from fleetgate.store.records import State
+
+_FLAGS = (
+    *("FT_APPLIED", "FT_ROLLBACK", "WEIGHT_COLLAPSE", "PARTIAL", "EMA_STALE_RESET", "MULTIPLIER_RESET", "OWN_SCENARIO"),
+    *(f"FIT_{kind}_{channel.letter.upper()}" for kind in ("FALLBACK", "WEAK") for channel in CHANNELS),
+    "FIT_SUPPORT_WEAK",
+)
+
+
+class PhaseClock:
+    """Charges the time between two reports of progress to the stage of the first."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._since: tuple[str, float] | None = None
+
+    def __call__(self, progress: Mapping[str, Any] | None) -> None:
+        with self._lock:
+            now = time.monotonic()
+            if self._since:
+                PHASE_SECONDS.labels(self._since[0]).inc(now - self._since[1])
+            self._since = (progress["stage"], now) if progress else None
+
+
+def aggregator_metrics(dispatcher: Dispatcher, monitor: Monitor) -> Iterator[Metric]:
+    host, orders, failure = dispatcher.host, monitor.orders, dispatcher.unrecorded
+    failed = [*failed_runs(orders), *([failure.order.run_id] if failure else [])]
+    up = {(kind.lower(),): is_up for kind, is_up in monitor.up.items()}
+    yield gauge("store_up", "Whether a store answers", up, "store")
+    yield gauge("queued_runs", "Runs queued or in play", {(): sum(order.outcome == "open" for order in orders)})
+    yield gauge("run_failed", "A run failed, and was not resumed or stopped", {(id_,): 1 for id_ in failed}, "run_id")
+    inbox, progress = host.inbox, host.progress
+    yield gauge("playing", "Whether this aggregator plays a run", {(): bool(inbox and progress)})
+    if view := monitor.view:
+        state = "failed" if failure and failure.order.run_id == view.run_id else view.status.state
+        yield from _of_run(view.run_id, _recorded(view, state))
+    if inbox and progress:
+        clients = {(str(client),): liveness for client, liveness in enumerate(inbox.liveness())}
+        silence = {client: liveness.silent_seconds for client, liveness in clients.items()}
+        awaited = {client: liveness.awaited for client, liveness in clients.items()}
+        live = [
+            gauge("phase", "The phase in hand", {(stage,): stage == progress["stage"] for stage in STAGES}, "phase"),
+            gauge("steps_per_second", "Simulator steps a second, in all", {(): progress["steps_per_second"]}),
+            gauge("seconds_since_progress", "Since any work was done", {(): progress["seconds_since_progress"]}),
+            gauge("client_silence_seconds", "Since a client was last heard from", silence, "client"),
+            gauge("client_awaited", "Whether the round waits for a client", awaited, "client"),
+        ]
+        yield from _of_run(inbox.run_id, live)
+
+
+def _of_run(run_id: str, families: Iterable[Metric]) -> Iterator[Metric]:
+    for family in families:
+        for sample in family.samples:
+            sample.labels["run_id"] = run_id
+        yield family
+
+
+def _counter(name: str, meaning: str, counts: Mapping[Any, int], *labels: str) -> Metric:
+    family = CounterMetricFamily(f"fleetgate_{name}", meaning, labels=labels)
+    for values, count in counts.items():
+        family.add_metric(values, count)
+    return family
+
+
+def _recorded(view: RunView, state: str) -> Iterator[Metric]:
+    rounds, config = view.summaries, view.config
+    yield gauge("run_state", "The run's status", {(name,): name == state for name in get_args(State)}, "state")
+    yield gauge("rounds_done", "Rounds finished", {(): len(rounds)})
+    yield gauge("rounds_planned", "Rounds in the run", {(): config.rounds})
+    labels, flags = Counter(row["label"] for row in rounds), Counter(flag for row in rounds for flag in row["flags"])
+    failures = Counter((name, test) for row in rounds for name in CANDIDATES for test in row.get(f"{name}_failed", ()))
+    failures.update({(name, test): 0 for name in CANDIDATES for test in CONDITIONS})
+    yield _counter("decisions", "Rounds by label", {(label,): labels[label] for label in get_args(Label)}, "label")
+    yield _counter("flags", "Rounds by flag", {(flag,): flags[flag] for flag in (*_FLAGS, *flags)}, "flag")
+    yield _counter("pass_failures", "Conditions of PASS that failed", failures, "candidate", "condition")
+    if health := training_health(rounds, config):
+        breached = {(mark,): mark in health.breached for mark in health.shares}
+        yield gauge("health_breached", "Whether a share is outside its limit", breached, "mark")
+    if power := pass_power(rounds, config):
+        yield gauge("pass_weak", "Whether PASS has too little power at this n_eval", {(): power["weak"]})
+    if rounds:
+        yield from _last_round(view)
+
+
+def _last_round(view: RunView) -> Iterator[Metric]:
+    last, rows = view.summaries[-1], {row["client_id"]: row for row in view.clients}
+    clients = {(str(client),): rows.get(client, {}) for client in range(view.config.client_count)}
+    yield gauge("client_weight", "A client's weight", {c: row.get("weight", 0) for c, row in clients.items()}, "client")
+    yield gauge("client_gate", "A client's gate", {c: row.get("gate") for c, row in clients.items()}, "client")
+    yield gauge("client_present", "Whether a client took part", {c: bool(row) for c, row in clients.items()}, "client")
+    yield gauge("effective_clients", "exp(H) of the weights", {(): last["k_eff"]})
+    yield gauge("c_max", "The collision cap", {(): last["c_max"]})
+    yield gauge("round_seconds", "How long the last round took", {(): last["seconds"]})
+    rates = {(rate,): last.get(rate) for rate in ("sr", "cr", "c_ind")}
+    yield gauge("published_rate", "The published model on the accept episodes", rates, "rate")

@@ -1,0 +1,86 @@
+"""How a process secures its connections: mutual TLS from a folder, or plaintext."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import grpc
+
+from fleetgate.errors import InputError
+from fleetgate.network import check_plaintext, split_address
+from fleetgate.rpc import identity as ids
+from fleetgate.rpc.identity import Credentials, Role
+
+log = logging.getLogger(__name__)
+
+
+class Pems(NamedTuple):
+    authorities: bytes
+    key: bytes
+    chain: bytes
+
+
+def _pems(credentials: Credentials) -> Pems:
+    return Pems(
+        ids.certificates_pem(credentials.authorities),
+        ids.key_pem(credentials.key),
+        ids.certificates_pem(credentials.chain),
+    )
+
+
+class Security:
+    """The files are read again when they change, so a renewal needs no restart."""
+
+    def __init__(self, folder: Path | None = None, role: Role | None = None, allow_plaintext: bool = False) -> None:
+        self.folder, self.allow_plaintext = folder, allow_plaintext
+        self._role, self._stamp = role, self._stamp_now()
+        self._held = self._read(folder) if folder else None
+
+    def credentials(self) -> Credentials | None:
+        return held[0] if (held := self._current()) else None
+
+    def pems(self) -> Pems | None:
+        return held[1] if (held := self._current()) else None
+
+    def check(self, address: str) -> None:
+        host, _ = split_address(address)
+        if not self.folder:
+            check_plaintext(host, self.allow_plaintext, "Give --tls a certificate's folder")
+
+    def server_credentials(self) -> grpc.ServerCredentials | None:
+        def configuration() -> grpc.ServerCertificateConfiguration:
+            pems = self.pems()
+            assert pems
+            return grpc.ssl_server_certificate_configuration([(pems.key, pems.chain)], pems.authorities)
+
+        if not self.folder:
+            return None
+        return grpc.dynamic_ssl_server_credentials(configuration(), configuration, require_client_authentication=True)
+
+    def _read(self, folder: Path) -> tuple[Credentials, Pems]:
+        held = ids.read_credentials(folder)
+        if self._role and held.identity.role != self._role:
+            raise InputError(f"the certificate in {folder} is for the role {held.identity.role}, not {self._role}")
+        if lapse := ids.lapse(held.chain[0]):
+            raise InputError(f"the certificate in {folder} {lapse}; renew it with `fleetgate certs renew`")
+        return held, _pems(held)
+
+    def _stamp_now(self) -> object:
+        with suppress(OSError):
+            if self.folder:
+                stats = ((self.folder / name).stat() for name in (ids.CERTIFICATE, ids.KEY, ids.AUTHORITY))
+                return [(stat.st_ino, stat.st_mtime_ns, stat.st_size) for stat in stats]
+        return None
+
+    def _current(self) -> tuple[Credentials, Pems] | None:
+        if self.folder and (stamp := self._stamp_now()) != self._stamp:
+            self._stamp = stamp
+            try:
+                self._held = self._read(self.folder)
+            except InputError as error:
+                log.warning("keeping the certificate in use: %s", error)
+        return self._held
+
+
+PLAINTEXT = Security()

@@ -1,0 +1,83 @@
+"""A store as a whole: its runs by id, and the orders to play them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from fleetgate.errors import FleetgateError
+from fleetgate.files import read_bytes, write_atomic
+from fleetgate.store.embedded import DATABASE, EmbeddedStore
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import Order, RunHeader, decode, encode
+from fleetgate.store.settings import StoreSettings
+
+if TYPE_CHECKING:
+    from fleetgate.store.connections import Connection
+
+_ORDERS = ".orders"
+_MAX_ORDER_BYTES = 2**23
+
+
+class Catalog(Protocol):
+    place: str
+
+    @property
+    def connections(self) -> Sequence["Connection"]: ...
+
+    def risks(self) -> list[str]:
+        """Each way in which the store is set up to lose data, in words."""
+
+    def create(self, header: RunHeader, documents: Mapping[str, bytes], initial_model: bytes) -> RunStore: ...
+
+    def find(self, run_id: str) -> RunStore | None: ...
+
+    def runs(self) -> Sequence[RunStore]: ...
+
+    def orders(self) -> list[Order]:
+        """Oldest first."""
+
+    def put_order(self, order: Order) -> None:
+        """Add it, or replace the one with its ticket."""
+
+
+class FolderCatalog:
+    """A folder of runs' folders, which may have any names."""
+
+    connections = ()
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.place = folder, f"{folder}/"
+
+    def risks(self) -> list[str]:
+        return []
+
+    def create(self, header: RunHeader, documents: Mapping[str, bytes], initial_model: bytes) -> EmbeddedStore:
+        return EmbeddedStore.create(self._folder / header.run_id, header, documents, initial_model)
+
+    def find(self, run_id: str) -> EmbeddedStore | None:
+        return next((store for store in self.runs() if store.header.run_id == run_id), None)
+
+    def runs(self) -> list[EmbeddedStore]:
+        stores = []
+        for database in sorted(self._folder.glob(f"*/{DATABASE}")):
+            with suppress(FleetgateError):  # one damaged run must not hide the others
+                stores.append(EmbeddedStore(database.parent))
+        return stores
+
+    def orders(self) -> list[Order]:
+        paths = (self._folder / _ORDERS).glob("*.json")
+        return sorted(Order(**decode(read_bytes(path, "order", _MAX_ORDER_BYTES), str(path))) for path in paths)
+
+    def put_order(self, order: Order) -> None:
+        write_atomic(self._folder / _ORDERS / f"{order.ticket}.json", encode(asdict(order)))
+
+
+def open_catalog(settings: StoreSettings | None, folder: Path) -> Catalog:
+    """Nothing is dialled yet."""
+    if settings is None:
+        return FolderCatalog(folder)
+    from fleetgate.store.remote_catalog import RemoteCatalog  # its clients are slow to import
+
+    return RemoteCatalog(settings)

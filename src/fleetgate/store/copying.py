@@ -1,0 +1,69 @@
+"""Copying a run between any two stores, which is also backup and restore."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import DOCUMENT_NAME, RUN_ID, RoundRecord, RunHeader, Status
+
+Create = Callable[[RunHeader, Mapping[str, bytes], bytes], RunStore]
+
+
+class Copied(NamedTuple):
+    target: RunStore
+    rounds_added: int
+    blobs_written: int
+
+
+def copy_run(source: RunStore, target: RunStore | None, create: Create) -> Copied:
+    """Bring `target`, or a new run, up to the source's finished rounds, and mend what is damaged in it.
+
+    The source may be running. Every blob is checked against its hash, and the target never loses a round.
+    """
+    header = source.header
+    if not RUN_ID.fullmatch(header.run_id):
+        raise StorageError(f"{source.name} is damaged: {header.run_id!r:.80} is no run id")
+    # In this order, so that a copy marked as completed has every round.
+    status, done = source.status(), source.rounds_done()
+    documents = {name: source.get_document(name) for name in source.documents() if DOCUMENT_NAME.fullmatch(name)}
+    if target is None:
+        target = create(header, documents, source.get_blob(header.initial_model_sha256))
+    elif target.header.config_sha256 != header.config_sha256:
+        raise InputError(f"{target.name} holds another run, {target.header.run_id}")
+
+    with target.lease() as lease:
+        ours, theirs = source.summaries(), target.summaries()
+        for row, other in zip(ours, theirs, strict=False):
+            if (row["model_sha256"], row["flags"]) != (other["model_sha256"], other["flags"]):
+                raise InputError(
+                    f"{target.name} has played round {row['round']} to another result; it is left as it is"
+                )
+        for name, data in documents.items():
+            target.put_document(name, data)
+        written = int(_copy_blob(source, target, header.initial_model_sha256))
+        for round_ in range(done):
+            (record,) = source.rounds(round_, round_ + 1)
+            written += sum(_copy_blob(source, target, sha256) for sha256 in _blobs(source, record, round_ == done - 1))
+            if round_ >= len(theirs):
+                lease.commit_round(record)
+            else:
+                target.mend_round(record)
+        if len(theirs) <= done and not target.status().final:
+            lease.set_status(Status("interrupted") if status.state == "running" else status)
+    return Copied(target, max(done - len(theirs), 0), written)
+
+
+def _blobs(source: RunStore, record: RoundRecord, latest: bool) -> set[str]:
+    """All that the round names, less the models that were pruned."""
+    needed = {record.episodes_sha256, *[record.models["published"]] * latest}
+    return needed | {sha256 for sha256 in record.models.values() if source.blob_size(sha256) is not None}
+
+
+def _copy_blob(source: RunStore, target: RunStore, sha256: str) -> bool:
+    try:
+        target.get_blob(sha256)
+    except StorageError:
+        target.put_blob(source.get_blob(sha256))
+        return True
+    return False

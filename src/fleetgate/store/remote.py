@@ -1,0 +1,209 @@
+"""A run in Redis and S3. Redis has its state and each round's record; S3 has all that is large, under its hash."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any, NamedTuple, Self
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.store.connections import RedisConnection, S3Connection
+from fleetgate.store.interface import OnLost, StoreDownError, checked_blob, out_of_turn
+from fleetgate.store.records import RoundRecord, Row, RunHeader, Status, decode, encode
+from fleetgate.store.remote_lease import FencedWriter, wait_for_lapse
+
+SCHEMA_VERSION = 1
+_DOCUMENT = "document:"
+_CREATE = """
+if redis.call('EXISTS', KEYS[1]) == 0 then
+    redis.call('HSET', KEYS[1], unpack(ARGV, 2))
+    redis.call('SADD', KEYS[2], ARGV[1])
+end
+return redis.call('HGET', KEYS[1], 'header')
+"""
+_SET_IF_THERE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end"
+_STATUS = "return {redis.call('EXISTS', KEYS[2]), unpack(redis.call('HMGET', KEYS[1], 'status', 'token'))}"
+_COMMIT = """
+local round, record = ...
+local due = redis.call('LLEN', KEYS[3])
+if due == tonumber(round) then redis.call('RPUSH', KEYS[3], record) end
+return due
+"""
+
+
+class Servers(NamedTuple):
+    redis: RedisConnection
+    s3: S3Connection
+    lease_seconds: float
+
+    def key(self, *parts: str) -> str:
+        """Named after the bucket, so that stores can share a Redis."""
+        return ":".join(("fleetgate", self.s3.endpoint.path, *parts))
+
+    def __str__(self) -> str:
+        return f"{self.redis} and {self.s3}"
+
+
+class RemoteStore:
+    def __init__(self, servers: Servers, run_id: str) -> None:
+        self._servers, self._redis, self._s3 = servers, servers.redis, servers.s3
+        self.name, self.place = run_id, str(servers)
+        self._fields, self._lease, self._rounds = (servers.key(part, run_id) for part in ("run", "lease", "rounds"))
+        schema, header = self._redis.command("HMGET", self._fields, "schema", "header")
+        if header is None:
+            raise InputError(f"there is no run {run_id} in {self._redis}")
+        if schema != b"%d" % SCHEMA_VERSION:
+            raise StorageError(
+                f"{run_id} has store format {bytes(schema or b'?').decode()}, "
+                f"and this Fleetgate reads {SCHEMA_VERSION}; upgrade"
+            )
+        self.header = RunHeader(**decode(header, f"the header of {run_id}"))
+
+    @classmethod
+    def create(cls, servers: Servers, header: RunHeader, documents: Mapping[str, bytes], initial_model: bytes) -> Self:
+        """The header appears last and whole, so the store holds a complete run or none."""
+        run_id, encoded = header.run_id, encode(asdict(header))
+        key = servers.key("run", run_id)
+        taken = InputError(f"the store already holds this run. Continue it with `fleetgate resume {run_id}`")
+        if servers.redis.command("EXISTS", key):
+            raise taken
+        _put_blob(servers.s3, run_id, initial_model)
+        fields: list[str | bytes | int] = ["schema", SCHEMA_VERSION, "header", encoded]
+        fields += ["status", encode(Status("created")._asdict())]
+        for name, data in documents.items():
+            fields += [_DOCUMENT + name, _put_blob(servers.s3, run_id, data)]
+        if servers.redis.command("EVAL", _CREATE, 2, key, servers.key("runs"), run_id, *fields) != encoded:
+            raise taken
+        return cls(servers, run_id)
+
+    @contextmanager
+    def lease(self, on_lost: OnLost | None = None) -> Iterator["_Lease"]:
+        keys = (self._fields, self._lease, self._rounds)
+        with FencedWriter(self._redis, self.name, keys, self._servers.lease_seconds, on_lost) as writer:
+            yield _Lease(self.name, self._s3, writer)
+
+    def wait_until_free(self) -> None:
+        wait_for_lapse(self.name, lambda: int(self._redis.command("PTTL", self._lease)))
+
+    def waiting_for(self) -> list[str]:
+        outages = ((server, server.seconds_down()) for server in (self._redis, self._s3))
+        return [f"{server}, out of reach for {down:.0f} s" for server, down in outages if down is not None]
+
+    def status(self) -> Status:
+        held, stored, token = self._redis.command("EVAL", _STATUS, 2, self._fields, self._lease)
+        if stored is None:
+            raise StorageError(f"the run {self.name} is no longer in {self._redis}")
+        status = Status(**decode(stored, f"the status of {self.name}"))
+        if status.state != "running" or held:
+            return status
+        with suppress(StoreDownError):
+            if note := self._s3.get(_failure_note(self.name, token.decode()), once=True):
+                return Status(**decode(note, f"the status of {self.name}"))
+        return Status("interrupted")
+
+    def rounds_done(self) -> int:
+        return int(self._redis.command("LLEN", self._rounds))
+
+    def rounds(self, start: int = 0, stop: int | None = None) -> list[RoundRecord]:
+        records = []
+        for entry in self._entries(start, stop):
+            clients = decode(self.get_blob(entry.pop("clients_sha256")), f"round {entry['round']} of {self.name}")
+            records.append(RoundRecord(**entry, **clients))
+        return records
+
+    def summaries(self, start: int = 0) -> list[Row]:
+        return [entry["summary"] for entry in self._entries(start, None)]
+
+    def mend_round(self, record: RoundRecord) -> None:
+        # Clients' rows count their attempts, so another play of the round may have stored other bytes.
+        (entry,) = self._entries(record.round, record.round + 1)
+        try:
+            self.get_blob(entry["clients_sha256"])
+        except StorageError:
+            entry["clients_sha256"] = self.put_blob(encode({"clients": record.clients}))
+            self._redis.command("LSET", self._rounds, record.round, encode(entry))
+
+    def _entries(self, start: int, stop: int | None) -> list[dict[str, Any]]:
+        # Redis counts negative places from the end.
+        start = max(start, 0)
+        if stop is not None and stop <= start:
+            return []
+        entries = self._redis.command("LRANGE", self._rounds, start, -1 if stop is None else stop - 1)
+        return [decode(entry, f"round {round_} of {self.name}") for round_, entry in enumerate(entries, start)]
+
+    def put_blob(self, data: bytes) -> str:
+        return _put_blob(self._s3, self.name, data)
+
+    def get_blob(self, sha256: str) -> bytes:
+        name = _blob_name(self.name, sha256)
+        if (data := self._s3.get(name)) is None:
+            raise StorageError(f"{name} is missing from {self._s3}")
+        return checked_blob(data, sha256, f"{name} in {self._s3}")
+
+    def blob_size(self, sha256: str) -> int | None:
+        return self._s3.size(_blob_name(self.name, sha256))
+
+    def delete_blob(self, sha256: str) -> None:
+        self._s3.delete(_blob_name(self.name, sha256))
+
+    def documents(self) -> list[str]:
+        fields = (field.decode() for field in self._redis.command("HKEYS", self._fields))
+        return sorted(field.removeprefix(_DOCUMENT) for field in fields if field.startswith(_DOCUMENT))
+
+    def put_document(self, name: str, data: bytes) -> None:
+        self._redis.command("EVAL", _SET_IF_THERE, 1, self._fields, _DOCUMENT + name, self.put_blob(data))
+
+    def get_document(self, name: str) -> bytes:
+        if (sha256 := self._redis.command("HGET", self._fields, _DOCUMENT + name)) is None:
+            raise StorageError(f"the run {self.name} has no {name}")
+        return self.get_blob(sha256.decode())
+
+    def set_progress(self, progress: dict[str, Any]) -> None:
+        if self._redis.seconds_down() is None:
+            with suppress(StorageError):
+                self._redis.command("EVAL", _SET_IF_THERE, 1, self._fields, "progress", encode(progress), once=True)
+
+    def progress(self) -> dict[str, Any] | None:
+        try:
+            return decode(self._redis.command("HGET", self._fields, "progress", once=True), "progress")
+        except StorageError:
+            return None
+
+
+class _Lease:
+    def __init__(self, run_id: str, s3: S3Connection, writer: FencedWriter) -> None:
+        self._run_id, self._s3, self._writer = run_id, s3, writer
+
+    def set_status(self, status: Status) -> None:
+        try:
+            self._writer.write("return redis.call('HSET', KEYS[1], 'status', ...)", encode(status._asdict()))
+        except StoreDownError:
+            # So that a run which failed for want of Redis says so once Redis is back.
+            if status.state == "failed":
+                self._s3.put(_failure_note(self._run_id, self._writer.token), encode(status._asdict()))
+            raise
+
+    def count_attempt(self, round_: int) -> int:
+        return self._writer.write("return redis.call('HINCRBY', KEYS[1], 'attempts:' .. (...), 1)", round_)
+
+    def commit_round(self, record: RoundRecord) -> None:
+        entry = dict(vars(record))
+        entry["clients_sha256"] = _put_blob(self._s3, self._run_id, encode({"clients": entry.pop("clients")}))
+        if (due := self._writer.write(_COMMIT, record.round, encode(entry))) != record.round:
+            raise out_of_turn(record, due)
+
+
+def _blob_name(run_id: str, sha256: str) -> str:
+    if len(sha256) != 64 or not sha256.isalnum():
+        raise StorageError(f"a record of {run_id} is damaged: {sha256!r:.80} is no SHA-256")
+    return f"{run_id}/blobs/{sha256}"
+
+
+def _failure_note(run_id: str, token: str) -> str:
+    return f"{run_id}/failures/{token}.json"
+
+
+def _put_blob(s3: S3Connection, run_id: str, data: bytes) -> str:
+    sha256 = hashlib.sha256(data).hexdigest()
+    s3.put(_blob_name(run_id, sha256), data)
+    return sha256

@@ -1,0 +1,37 @@
+"""All the runs in one Redis and one bucket."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from fleetgate.store.connections import Connection, RedisConnection, S3Connection
+from fleetgate.store.records import Order, RunHeader, decode, encode
+from fleetgate.store.remote import RemoteStore, Servers
+from fleetgate.store.settings import StoreSettings
+
+
+class RemoteCatalog:
+    def __init__(self, settings: StoreSettings) -> None:
+        self._servers = Servers(RedisConnection(settings), S3Connection(settings), settings.lease_seconds)
+        self._redis, self.place = self._servers.redis, str(self._servers)
+        self.connections: list[Connection] = [self._servers.redis, self._servers.s3]
+
+    def risks(self) -> list[str]:
+        return self._redis.risks()
+
+    def create(self, header: RunHeader, documents: Mapping[str, bytes], initial_model: bytes) -> RemoteStore:
+        return RemoteStore.create(self._servers, header, documents, initial_model)
+
+    def find(self, run_id: str) -> RemoteStore | None:
+        held = run_id.isascii() and self._redis.command("SISMEMBER", self._servers.key("runs"), run_id)
+        return RemoteStore(self._servers, run_id) if held else None
+
+    def runs(self) -> list[RemoteStore]:
+        run_ids = self._redis.command("SMEMBERS", self._servers.key("runs"))
+        return [RemoteStore(self._servers, run_id.decode()) for run_id in sorted(run_ids)]
+
+    def orders(self) -> list[Order]:
+        stored = self._redis.command("HVALS", self._servers.key("orders"))
+        return sorted(Order(**decode(order, f"an order in {self._redis}")) for order in stored)
+
+    def put_order(self, order: Order) -> None:
+        self._redis.command("HSET", self._servers.key("orders"), order.ticket, encode(asdict(order)))
