@@ -61,7 +61,7 @@ groups:
         expr: min by (subject) (fleetgate_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
         labels: {severity: page}
         annotations:
-          summary: The certificate of {{ $labels.subject }} has under 14 days left
+          summary: A certificate has under 14 days left ({{ $labels.subject }})
           runbook: docs/monitoring.md#certificateexpiring
 
   - name: fleetgate-warnings
@@ -107,24 +107,15 @@ groups:
           summary: Client {{ $labels.client }} has sent no heartbeat for 5 minutes
           runbook: docs/monitoring.md#clientsilent
 
-      # In these two, the second half catches a reason's first count, which increase() cannot see.
       - alert: UploadsRefused
-        expr: >-
-          max by (reason) (
-            increase(fleetgate_uploads_refused_total[15m]) > 0
-            or (fleetgate_uploads_refused_total > 0 unless fleetgate_uploads_refused_total offset 15m)
-          )
+        expr: max by (reason) (increase(fleetgate_uploads_refused_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Uploads were refused ({{ $labels.reason }})
           runbook: docs/monitoring.md#uploadsrefused
 
       - alert: CallsRefused
-        expr: >-
-          max by (job, reason) (
-            increase(fleetgate_calls_refused_total[15m]) > 0
-            or (fleetgate_calls_refused_total > 0 unless fleetgate_calls_refused_total offset 15m)
-          )
+        expr: max by (job, reason) (increase(fleetgate_calls_refused_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: The {{ $labels.job }} refused calls ({{ $labels.reason }})

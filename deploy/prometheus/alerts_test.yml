@@ -134,7 +134,7 @@ tests:
         alertname: CertificateExpiring
         exp_alerts:
           - exp_labels: {severity: page, subject: s}
-            exp_annotations: {summary: The certificate of s has under 14 days left, runbook: docs/monitoring.md#certificateexpiring}
+            exp_annotations: {summary: A certificate has under 14 days left (s), runbook: docs/monitoring.md#certificateexpiring}
       - {eval_time: 22m, alertname: CertificateExpiring, exp_alerts: []}
 
   - name: a run diverges
@@ -210,7 +210,7 @@ tests:
   - name: the first refused upload counts, and so does a later one
     interval: 1m
     input_series:
-      - {series: 'fleetgate_uploads_refused_total{reason="stale"}', values: _x5 1x24 2x5}
+      - {series: 'fleetgate_uploads_refused_total{reason="stale"}', values: 0x4 1x24 2x5}
     alert_rule_test:
       - {eval_time: 4m, alertname: UploadsRefused, exp_alerts: []}
       - eval_time: 6m
@@ -225,11 +225,11 @@ tests:
           - exp_labels: {severity: warning, reason: stale}
             exp_annotations: {summary: Uploads were refused (stale), runbook: docs/monitoring.md#uploadsrefused}
 
-  - name: calls are refused for one reason, then for a new one
+  - name: calls are refused for one reason, then for another
     interval: 1m
     input_series:
       - {series: 'fleetgate_calls_refused_total{job="evaluator",reason="identity"}', values: 0x4 1x30}
-      - {series: 'fleetgate_calls_refused_total{job="aggregator",reason="version"}', values: _x30 1x5}
+      - {series: 'fleetgate_calls_refused_total{job="aggregator",reason="version"}', values: 0x29 1x5}
     alert_rule_test:
       - {eval_time: 4m, alertname: CallsRefused, exp_alerts: []}
       - eval_time: 6m
