@@ -30,7 +30,7 @@ spec:
             - {name: metrics, containerPort: 9100}
             - {name: probes, containerPort: 9101}
           resources:
-            requests: {cpu: 1, memory: 1Gi}
+            requests: {cpu: 1, memory: 1280Mi}
             limits: {cpu: 2, memory: 2Gi}
           volumeMounts:
             # A pod sees its own key only. Files mounted like this are renewed only by a restart.

@@ -26,7 +26,7 @@ spec:
             - {name: metrics, containerPort: 9100}
             - {name: probes, containerPort: 9101}
           resources:
-            requests: {cpu: 1, memory: 1536Mi}
+            requests: {cpu: 1, memory: 1280Mi}
             limits: {cpu: 2, memory: 2560Mi}
           volumeMounts:
             - {name: secrets, mountPath: /run/fleetgate, readOnly: true}

@@ -13,5 +13,5 @@ spec:
           image: fleetgate:local-cuda
           resources:
             # The CPU figures and 2Gi for CUDA's libraries, which is an allowance and no measurement.
-            requests: {memory: 3584Mi, nvidia.com/gpu: 1}
+            requests: {memory: 3328Mi, nvidia.com/gpu: 1}
             limits: {memory: 4608Mi, nvidia.com/gpu: 1}

@@ -1,0 +1,42 @@
+"""No kubelet runs here, so the pods' own commands, environment and probes run as processes."""
+
+import re
+
+from federation_support import JUMP
+from fleetgate import cache
+from fleetgate.deploy.kubernetes import write_secrets
+from kubernetes_support import Rehearsal, built, pods_of, secrets_in
+from process_support import eventually, fleetgate, fleetgate_json
+from server_support import ROOT
+
+
+def test_the_pods_train_and_pass_their_probes_and_are_scraped(tmp_path):
+    write_secrets(out := tmp_path / "secrets", {})
+    # To be quick: a tiny run, of an arm that loads no PyTorch, on the suite's own cache.
+    changes = {
+        "aggregator": {"FLEETGATE_PRESET": "smoke", "FLEETGATE_SET": " ".join([*JUMP, "rounds=1", "arm=E2"])},
+        **{app: {cache.VARIABLE: str(cache.folder())} for app in ("evaluator", "client")},
+    }
+    with Rehearsal(pods_of(built("cpu"), secrets_in(out)), tmp_path, changes).running() as cluster:
+        assert cluster.await_query('fleetgate_run_state{state="completed"} == 1', 180), cluster.logs()
+        assert cluster.await_query("sum(up) == 4 and count(fleetgate_site_uploads_total > 0) == 2", 30), cluster.logs()
+        assert eventually(lambda: not cluster.failing_probes(), 30), cluster.failing_probes()
+        assert cluster.query('ALERTS{alertstate="firing",severity="page"}') == []
+        exported = {series["metric"]["__name__"] for series in cluster.query('{__name__=~"fleetgate_.+"}')}
+        assert exported <= set(re.findall(r"`(fleetgate_\w+)`", (ROOT / "docs/monitoring.md").read_text()))
+
+        # The operator of docs/kubernetes.md, who reaches these ports by forwarding.
+        operator = {
+            "FLEETGATE_TLS": out / "operator",
+            "FLEETGATE_AGGREGATOR": f"localhost:{cluster.ports['aggregator-0', 7000]}",
+            "FLEETGATE_REDIS_URL": f"rediss://localhost:{cluster.ports['redis-0', 6379]}",
+            "FLEETGATE_S3_URL": f"https://localhost:{cluster.ports['minio-0', 9000]}/fleetgate",
+            "FLEETGATE_STORE_CA": out / "operator/ca.crt",
+            "FLEETGATE_REDIS_PASSWORD_FILE": out / "operator/redis-password",
+            "FLEETGATE_S3_ACCESS_KEY_FILE": out / "operator/s3-access-key",
+            "FLEETGATE_S3_SECRET_KEY_FILE": out / "operator/s3-secret-key",
+        }
+        run_id = fleetgate_json("status", env=operator)["run_id"]
+        copied = fleetgate("copy", run_id, "--to", tmp_path / "backup", env=operator)
+        assert copied.returncode == 0, copied.stderr
+    assert fleetgate_json("show", tmp_path / "backup")["rounds_done"] == 1
