@@ -1,0 +1,57 @@
+import re
+
+import pytest
+
+from compose_support import compose_config
+from server_support import ROOT
+
+MAIN = ROOT / "docker-compose.yml"
+
+
+@pytest.fixture(scope="module")
+def services():
+    return compose_config(MAIN)["services"]
+
+
+def test_every_container_is_confined(services):
+    for service in services.values():
+        assert service["user"].split(":")[0] not in ("0", "root")
+        assert (service["read_only"], service["cap_drop"]) == (True, ["ALL"])
+        assert service["restart"] == "no" or service["healthcheck"]["test"]
+        assert "FLEETGATE_ALLOW_PLAINTEXT" not in service.get("environment", {})
+
+
+def test_only_monitoring_is_published_and_only_to_this_machine(services):
+    published = {(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", [])}
+    assert published == {("prometheus", "127.0.0.1"), ("grafana", "127.0.0.1")}
+
+
+def test_a_service_sees_its_own_secrets_only_and_from_files(services):
+    written = {mount["source"]: mount["target"] for mount in services["secrets"]["volumes"]}
+    for name in services.keys() - {"secrets"}:
+        mounts = [mount for mount in services[name]["volumes"] if mount["source"] in written]
+        assert [(written[mount["source"]], mount["read_only"]) for mount in mounts] == [(f"/secrets/{name}", True)]
+        secret = [key for key in services[name].get("environment", {}) if re.search("PASSWORD|KEY", key)]
+        assert all(key.endswith("_FILE") for key in secret)
+
+
+def test_the_image_makes_every_folder_that_the_first_step_writes(services):
+    """Docker would give any other volume to root."""
+    made = re.search(r"install -d [^\n]*\\\n(.*)", (ROOT / "deploy/Dockerfile").read_text())[1].split()
+    assert {mount["target"] for mount in services["secrets"]["volumes"]} == {f"/secrets/{name}" for name in made}
+
+
+def test_the_default_is_quick_on_the_cpu_with_sixteen_clients(services):
+    environment = services["aggregator"]["environment"]
+    assert (environment["FLEETGATE_PRESET"], environment["FLEETGATE_SET"]) == ("quick", "")
+    assert services["secrets"]["command"][-2:] == ["--site=site-a=0-7", "--site=site-b=8-15"]
+
+
+def test_the_gpu_override_changes_only_the_evaluator_and_the_device():
+    variables = {"FLEETGATE_SET": "rounds=2"}
+    plain = compose_config(MAIN, variables=variables)["services"]
+    gpu = compose_config(MAIN, ROOT / "docker-compose.gpu.yml", variables=variables)["services"]
+    assert {name for name in gpu if gpu[name] != plain[name]} == {"aggregator", "evaluator"}
+    assert gpu["aggregator"]["environment"]["FLEETGATE_SET"] == "device=cuda rounds=2"
+    assert gpu["evaluator"]["build"]["args"] == {"TORCH_INDEX": ""}
+    assert gpu["evaluator"]["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]

@@ -1,0 +1,111 @@
+"""One run of docker-compose.yml's own commands and environment, watched by a real Prometheus."""
+
+import json
+import re
+import time
+
+import pytest
+import yaml
+
+from compose_support import VARIABLES, Cluster, compose_config, embedded_hash, until
+from server_support import ROOT
+
+ALERTS = [
+    rule
+    for group in yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())["groups"]
+    for rule in group["rules"]
+]
+
+
+def board_queries(part):
+    if isinstance(part, dict):
+        return [part["expr"]] if "expr" in part else board_queries(list(part.values()))
+    return [query for item in part for query in board_queries(item)] if isinstance(part, list) else []
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    config = compose_config(ROOT / "docker-compose.yml", variables=VARIABLES)
+    with Cluster(tmp_path_factory.mktemp("compose"), {"machine": config}) as cluster:
+        made = cluster["secrets"].run()
+        assert made.returncode == 0, made.stderr
+        cluster.healthy_too_soon = [each.name for each in cluster.daemons if each.healthy()]
+        cluster.began = time.time()
+        # Some series exist only while a run is in play, so one site is held back until they have been scraped.
+        late = cluster["site-b"]
+        early = [each for each in cluster.daemons if each is not late]
+        for container in early:
+            container.start()
+        cluster.wait_until_healthy(early)
+        assert until(lambda: cluster.query("fleetgate_steps_per_second and on () sum(fleetgate_client_awaited) == 2"))
+        late.start()
+        cluster.wait_until_healthy([late])
+        cluster.shown = cluster.finished_run()
+        assert until(lambda: cluster.query('fleetgate_run_state{state="completed"} == 1 and on () sum(up) == 4'))
+        assert until(lambda: cluster.query("rate(fleetgate_evaluator_steps_total[1m])"))  # which takes two scrapes
+        cluster.ended = time.time() + 1
+        time.sleep(1)
+        yield cluster
+
+
+def ever(cluster, expression):
+    return cluster.prometheus("query_range", query=expression, start=cluster.began, end=cluster.ended, step=1)["result"]
+
+
+def test_it_trains_with_no_further_step_to_the_model_of_an_embedded_run(cluster, pool, tmp_path):
+    assert (cluster.shown["status"], cluster.shown["rounds_done"]) == ("completed", 3)
+    assert cluster.shown["model_sha256"] == embedded_hash(tmp_path / "run", pool)
+
+
+def test_health_checks_fail_while_their_service_is_down(cluster):
+    assert cluster.healthy_too_soon == []
+
+
+def test_certificates_name_what_is_dialled(cluster):
+    assert {callee.name for _, callee, _, _ in cluster.dialled} >= {"aggregator", "evaluator", "redis", "minio"}
+    cluster.check_certificates()
+
+
+def test_every_query_of_the_board_returns_data(cluster):
+    queries = board_queries(json.loads((ROOT / "deploy/grafana/dashboards/fleetgate.json").read_text()))
+    assert len(queries) > 20
+    # All but the table of firing alerts.
+    assert {query for query in queries if not ever(cluster, query)} <= {'ALERTS{alertstate="firing"}'}
+
+
+def test_every_alert_is_loaded_and_reads_series_that_exist(cluster):
+    loaded = [rule for group in cluster.prometheus("rules")["groups"] for rule in group["rules"]]
+    assert sorted(rule["name"] for rule in loaded) == sorted(rule["alert"] for rule in ALERTS)
+    assert [rule["name"] for rule in loaded if rule["health"] == "err"] == []
+    pattern = r"\b(?:fleetgate_\w+|process_\w+|up)\b(?:\{[^}]*\})?"
+    selectors = {selector for rule in ALERTS for selector in re.findall(pattern, rule["expr"])}
+    # There is one series for each failed run, and none failed.
+    assert {selector for selector in selectors if not ever(cluster, selector)} == {"fleetgate_run_failed"}
+    holding = [rule for rule in ALERTS if cluster.query(rule["expr"])]
+    assert [rule["alert"] for rule in holding if rule["labels"]["severity"] == "page"] == []
+
+
+def test_the_operator_can_back_a_run_up(cluster):
+    operator = cluster["operator"]
+    copied = operator.run("fleetgate", "copy", cluster.shown["run_id"], "--to", "/data/backup")
+    assert copied.returncode == 0, copied.stderr
+    assert operator.json("fleetgate", "show", "/data/backup")["model_sha256"] == cluster.shown["model_sha256"]
+
+
+def test_the_stores_need_their_passwords_and_no_log_shows_one(cluster):
+    ping = ["redis-cli", "--tls", "--cacert", "/run/fleetgate/ca.crt", "-p", "6379", "ping"]
+    assert "NOAUTH" in cluster["redis"].run("sh", "-c", " ".join(ping)).stdout
+    listing = cluster["minio"].run(
+        "curl", "-s", "--cacert", "/run/fleetgate/ca.crt", "https://localhost:9000/fleetgate"
+    )
+    assert "AccessDenied" in listing.stdout
+    vault = cluster["secrets"].root / "secrets/vault"
+    passwords = [path.read_text() for path in vault.iterdir() if path.is_file()]
+    logs = "".join(each.server.log.read_text() for each in cluster.daemons)
+    assert len(passwords) == 5
+    assert not any(password in logs for password in passwords)
+
+
+def test_every_service_stops_cleanly(cluster):
+    """Last, since it ends the cluster."""
+    assert cluster.stop() == [0] * 7

@@ -1,0 +1,99 @@
+import itertools
+import os
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from fleetgate.deploy.secrets import SERVICES, provide, site
+from fleetgate.errors import InputError
+from fleetgate.rpc.authority import Authority
+from fleetgate.rpc.identity import read_credentials
+from process_support import fleetgate
+
+TLS = {"tls.crt", "tls.key", "ca.crt"}
+
+
+def supply(folder, ids=range(4)):
+    return provide(folder / "vault", {folder / name: needs for name, needs in (SERVICES | {"site": site(ids)}).items()})
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_each_service_gets_only_what_it_needs_whatever_the_umask(tmp_path):
+    umask = os.umask(0o077)
+    try:
+        supply(tmp_path)
+    finally:
+        os.umask(umask)
+    for name in ("evaluator", "site", "prometheus"):
+        assert contents(tmp_path / name).keys() == TLS
+    assert contents(tmp_path / "redis").keys() == TLS | {"redis-password", "password.conf"}
+    assert contents(tmp_path / "grafana").keys() == {"grafana-password", "grafana-secret-key"}
+    for path in tmp_path.rglob("*"):
+        if "vault" not in path.relative_to(tmp_path).parts:
+            assert path.stat().st_mode & 0o777 == (0o755 if path.is_dir() else 0o644)
+    assert (tmp_path / "vault").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_second_start_changes_nothing_and_another_deployment_shares_nothing(tmp_path):
+    supply(tmp_path / "one")
+    supply(tmp_path / "two")
+    before = contents(tmp_path / "one")
+    assert supply(tmp_path / "one") == []
+    assert contents(tmp_path / "one") == before
+    assert not set(before.values()) & set(contents(tmp_path / "two").values())
+
+
+@pytest.mark.parametrize("days_left", [30, -0.01])
+def test_a_certificate_that_is_due_is_renewed_and_nothing_else(tmp_path, days_left):
+    supply(tmp_path)
+    Authority(tmp_path / "vault/ca").renew(tmp_path / "minio", days_left)
+    before = contents(tmp_path)
+    assert supply(tmp_path) == [f"renewed {tmp_path / 'minio/tls.crt'}"]
+    after = contents(tmp_path)
+    assert {name for name in after if after[name] != before[name]} == {"minio/tls.crt", "minio/public.crt"}
+    assert (read_credentials(tmp_path / "minio").chain[0].not_valid_after_utc - datetime.now(UTC)).days == 364
+
+
+def test_other_ids_get_a_new_certificate(tmp_path):
+    supply(tmp_path)
+    assert supply(tmp_path, [7]) == [f"issued {tmp_path / 'site/tls.crt'}"]
+    assert read_credentials(tmp_path / "site").identity.client_ids == {7}
+
+
+def test_it_can_be_cut_short_at_any_write(tmp_path, monkeypatch):
+    replace = Path.replace
+    for writes in itertools.count():
+        folder, left = tmp_path / str(writes), iter(range(writes))
+        folders = {folder / name: SERVICES[name] for name in ("minio", "operator")}
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", lambda *paths, left=left: (next(left), replace(*paths)))
+            try:
+                provide(folder / "vault", folders)
+                break
+            except StopIteration:
+                passwords = {path: path.read_text() for path in folder.glob("*/s3-*")}
+        provide(folder / "vault", folders)
+        assert passwords == {path: path.read_text() for path in passwords}
+        assert len({path.read_text() for path in folder.glob("*/s3-secret-key")}) == 1
+        for each in folders:
+            read_credentials(each).chain[0].verify_directly_issued_by(Authority(folder / "vault/ca").certificate)
+    assert writes > 15
+
+
+def test_a_lost_authority_is_not_silently_replaced(tmp_path):
+    supply(tmp_path)
+    shutil.rmtree(tmp_path / "vault")
+    with pytest.raises(InputError, match=r"its authority .* is gone"):
+        supply(tmp_path)
+
+
+@pytest.mark.parametrize(("second", "message"), [("site-b=3-5", "client ids 3"), ("redis=4", "a name of its own")])
+def test_sites_must_differ(tmp_path, second, message):
+    done = fleetgate("deploy", "secrets", tmp_path, "--site=site-a=0-3", f"--site={second}")
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert message in done.stderr

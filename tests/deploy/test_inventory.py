@@ -1,0 +1,155 @@
+import re
+
+import pytest
+
+from compose_support import VARIABLES, Cluster, compose_config, embedded_hash, until
+from fleetgate.deploy.inventory import read_inventory
+from fleetgate.deploy.servers import write_servers
+from fleetgate.errors import InputError
+from fleetgate.rpc.authority import Authority
+from fleetgate.rpc.identity import read_certificates
+from process_support import fleetgate
+from server_support import ROOT
+
+EXAMPLE = (ROOT / "examples/inventory.toml").read_text()
+TRAIN, FLEET, STORE = (f"{name}.example.org" for name in ("train", "fleet", "store"))
+WITH_EXISTING_STORES = re.sub(r"(?m)^# (?=\[|\w+ = )", "", EXAMPLE)
+
+
+def write(folder, text=EXAMPLE):
+    (folder / "inventory.toml").write_text(text)
+    return write_servers(read_inventory(folder / "inventory.toml"), folder, ROOT, folder / "out")
+
+
+def services(folder, host):
+    return compose_config(folder / "out" / host / "docker-compose.yml")["services"]
+
+
+def port_list(folder, host):
+    return {tuple(line.split()) for line in (folder / "out" / host / "ports.txt").read_text().splitlines()[1:]}
+
+
+def secrets_of(folder, host):
+    return {path.name for path in (folder / "out" / host / "secrets").iterdir()}
+
+
+def test_the_servers_files_train_to_the_model_of_an_embedded_run(tmp_path, pool):
+    two_sites = EXAMPLE.replace('ids = "0-15"', 'ids = "0-2"\n[[clients]]\nhost = "192.0.2.7"\nids = "3"')
+    (tmp_path / "inventory.toml").write_text(two_sites)
+    done = fleetgate("deploy", "servers", tmp_path / "inventory.toml", "--out", tmp_path / "out", cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    files = (tmp_path / "out").glob("*/docker-compose.yml")
+    configs = {file.parent.name: compose_config(file, variables=VARIABLES) for file in files}
+    assert configs.keys() == {TRAIN, FLEET, "192.0.2.7", STORE}
+    with Cluster(tmp_path / "hosts", configs) as cluster:
+        for container in cluster.daemons:
+            container.start()
+        cluster.wait_until_healthy(cluster.daemons)
+        assert cluster.finished_run()["model_sha256"] == embedded_hash(tmp_path / "run", pool)
+        assert until(lambda: cluster.query("sum(up) == 4"))
+        cluster.check_certificates()
+        crossing = [(caller, callee, port) for caller, callee, _, port in cluster.dialled if caller.host != callee.host]
+        for host in configs:
+            needed = {("in", str(port), by.host, to.name) for by, to, port in crossing if to.host == host}
+            needed |= {("out", str(port), to.host, to.name) for by, to, port in crossing if by.host == host}
+            assert port_list(tmp_path, host) == needed
+        assert cluster.stop() == [0] * 7
+
+
+def test_a_server_gets_only_its_own_secrets_and_opens_only_the_listed_ports(tmp_path):
+    write(tmp_path)
+    expected = {TRAIN: "aggregator evaluator operator", FLEET: "site", STORE: "redis minio prometheus grafana"}
+    for host, names in expected.items():
+        here = services(tmp_path, host)
+        assert here.keys() == secrets_of(tmp_path, host) == set(names.split())
+        assert (tmp_path / "out" / host / "secrets").stat().st_mode & 0o777 == 0o700
+        assert not list((tmp_path / "out" / host).rglob("ca.key"))
+        ports = [port for service in here.values() for port in service.get("ports", [])]
+        listed = {port for way, port, _, _ in port_list(tmp_path, host) if way == "in"}
+        assert {port["published"] for port in ports if port["host_ip"] != "127.0.0.1"} == listed
+    assert port_list(tmp_path, FLEET) == {("out", "7000", TRAIN, "aggregator"), ("in", "9104", STORE, "site")}
+
+
+def test_writing_again_keeps_secrets_and_renews_what_is_due(tmp_path):
+    write(tmp_path)
+    due = tmp_path / "out" / FLEET / "secrets/site"
+    Authority(tmp_path / "out/.vault/ca").renew(due, days=5)
+    before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
+    assert f"renewed {due / 'tls.crt'}" in write(tmp_path)
+    assert [path for path, data in before.items() if path.read_bytes() != data] == [due / "tls.crt"]
+
+
+def test_an_authority_put_in_the_vault_first_is_used(tmp_path):
+    own = Authority.create(tmp_path / "out/.vault/ca").certificate
+    write(tmp_path)
+    assert read_certificates(tmp_path / "out" / FLEET / "secrets/site/tls.crt")[0].issuer == own.subject
+
+
+def test_roles_can_share_a_host_and_move_apart(tmp_path):
+    write(tmp_path, EXAMPLE.replace(STORE, TRAIN).replace(FLEET, "old.example.org"))
+    together = services(tmp_path, TRAIN)
+    assert together["aggregator"]["environment"]["FLEETGATE_REDIS_URL"] == "rediss://redis:6379"
+    assert "ports" not in together["minio"]
+    assert "old.example.org is no longer in the inventory" in write(tmp_path)[-1]
+    assert secrets_of(tmp_path, TRAIN) == {"aggregator", "evaluator", "operator"}
+
+
+def test_a_gpu_and_an_ipv6_address(tmp_path):
+    write(tmp_path, EXAMPLE.replace("gpu = false", "gpu = true").replace(TRAIN, "2001:DB8::1"))
+    here = services(tmp_path, "2001:db8::1")
+    assert here["evaluator"]["image"] == "fleetgate:local-cuda"
+    assert here["aggregator"]["environment"]["FLEETGATE_SET"].split() == ["device=cuda"]
+    assert services(tmp_path, FLEET)["site"]["environment"]["FLEETGATE_AGGREGATOR"] == "[2001:db8::1]:7000"
+
+
+def test_existing_stores_replace_ours(tmp_path):
+    theirs = Authority.create(tmp_path / "company").certificate
+    (tmp_path / "company/ca.crt").rename(tmp_path / "company-ca.crt")
+    for name in ("redis-password", "s3-access-key", "s3-secret-key"):
+        (tmp_path / name).write_text(f"their {name}\r\n")
+    write(tmp_path, WITH_EXISTING_STORES.replace('"fleetgate"', '"fleet$gate"'))
+    assert services(tmp_path, STORE).keys() == secrets_of(tmp_path, STORE) == {"prometheus", "grafana"}
+    for name in ("aggregator", "operator"):
+        environment, folder = (
+            services(tmp_path, TRAIN)[name]["environment"],
+            tmp_path / "out" / TRAIN / "secrets" / name,
+        )
+        chosen = [environment[f"FLEETGATE_{key}"] for key in ("REDIS_URL", "REDIS_USERNAME", "S3_URL", "S3_REGION")]
+        assert chosen == ["rediss://redis.example.org:6379", "fleet$gate", "https://s3.example.org/bucket", "eu-west-1"]
+        assert (folder / "s3-secret-key").read_text() == "their s3-secret-key"
+        assert theirs in read_certificates(folder / environment["FLEETGATE_STORE_CA"].removeprefix("/run/fleetgate/"))
+    outgoing = {row[1:] for row in port_list(tmp_path, TRAIN) if row[0] == "out"}
+    assert outgoing == {("6379", "redis.example.org", "redis"), ("443", "s3.example.org", "s3")}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("gpu =", "gpus =", "did you mean 'aggregator.gpu'"),
+        ("[storage]", "[storage", "not valid TOML"),
+        (TRAIN, f"{TRAIN}:7000", "without a scheme or port"),
+        (TRAIN, "../up", "no host name"),
+        (TRAIN, "LocalHost", "by which the other servers reach it"),
+        (TRAIN, "0.0.0.0", "by which the other servers reach it"),
+        ('"0-15"', '"15-0"', "no list of client ids"),
+        ('"0-15"', '"0-15"\n[[clients]]\nhost = "b"\nids = "14-20"', "both have the client ids 14-15"),
+        ('"0-15"', f'"0-15"\n[[clients]]\nhost = "{FLEET.upper()}"\nids = "16"', "twice"),
+        ("rediss://", "redis://", "redis.url should begin with rediss://"),
+        ("rediss://", "rediss://me:hunter2@", "no user or password"),
+        ("/bucket", "", "https://HOST:PORT/bucket"),
+        ("redis-password", "absent", "cannot read password file"),
+    ],
+)
+def test_a_bad_inventory_is_explained_and_nothing_is_written(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=re.escape(message)) as refusal:
+        write(tmp_path, WITH_EXISTING_STORES.replace(old, new))
+    assert "hunter2" not in str(refusal.value)
+    assert not (tmp_path / "out").exists()
+
+
+def test_it_needs_a_checkout_and_a_folder_of_its_own(tmp_path):
+    (tmp_path / "out/notes").mkdir(parents=True)
+    with pytest.raises(InputError, match="is not empty"):
+        write(tmp_path)
+    with pytest.raises(InputError, match="no checkout"):
+        write_servers(read_inventory(tmp_path / "inventory.toml"), tmp_path, tmp_path, tmp_path / "new")
