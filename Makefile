@@ -2,7 +2,7 @@ BIN := .venv/bin
 READY := .venv/ready
 DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup demo test lint format stubs lock
+.PHONY: setup demo test chaos lint format stubs lock
 
 setup: $(READY)
 
@@ -21,6 +21,10 @@ demo: $(READY)
 test: lint
 	@scripts/fetch-tools
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+chaos: $(READY)
+	@scripts/fetch-tools
+	$(BIN)/pytest tests/services/test_chaos.py --capture no --long-chaos $(or $(SEED),1)
 
 lint: $(READY)
 	$(BIN)/ruff check .

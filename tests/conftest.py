@@ -28,3 +28,7 @@ def pytest_terminal_summary(terminalreporter):
         for reason, count in missing.items():
             terminalreporter.line(f"{count} tests: {reason}", red=True)
         terminalreporter.line("Install those programs, or micromamba, and run `make test` again.", red=True)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long-chaos", type=int, metavar="SEED", help="play the long chaos run, on the twin")

@@ -27,9 +27,9 @@ def settings(*overrides):
 
 
 @contextmanager
-def started(*arguments):
+def started(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with psutil.Popen([FLEETGATE, *map(str, arguments)], **pipes) as process:
+    with psutil.Popen([FLEETGATE, *map(str, arguments)], **pipes, **options) as process:
         try:
             yield process
         finally:

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import socket
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -132,3 +133,58 @@ class StoreServers:
     def __exit__(self, *exception):
         self.redis.kill()
         self.minio.kill()
+
+
+class Proxy:
+    """A link to a port on loopback, which can be cut."""
+
+    def __init__(self, target):
+        self._target, self._sockets = target, set()
+        self._listener = socket.create_server(("127.0.0.1", free_port()))
+        self.port = self._listener.getsockname()[1]
+        self.lose_reply_to = None  # the next request with these bytes arrives, and its reply does not
+        self.silent = False  # takes everything, and passes nothing on
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        """Returns how many connections were open."""
+        ends = list(self._sockets)
+        self._end(*ends)
+        return len(ends) // 2
+
+    def _end(self, *ends):
+        for end in ends:
+            self._sockets.discard(end)
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                threading.Thread(target=self._link, args=(self._listener.accept()[0],), daemon=True).start()
+
+    def _link(self, near):
+        with near, suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as far:
+            self._sockets |= {near, far}
+            doomed = threading.Event()
+            (back := threading.Thread(target=self._pump, args=(far, near, doomed, False), daemon=True)).start()
+            self._pump(near, far, doomed, True)
+            back.join()
+
+    def _pump(self, source, sink, doomed, requests):
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while (data := source.recv(2**16)) and (requests or not doomed.is_set()):
+                if requests and self.lose_reply_to and self.lose_reply_to in data:
+                    self.lose_reply_to = None
+                    doomed.set()
+                if not self.silent:
+                    sink.sendall(data)
+        self._end(source, sink)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self._end(self._listener, *list(self._sockets))
+        self._listener.close()

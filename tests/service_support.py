@@ -12,6 +12,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from fleetgate.errors import FleetgateError
+from fleetgate.files import write_atomic
 from fleetgate.rpc.authority import Authority
 from fleetgate.rpc.channels import peers
 from fleetgate.rpc.identity import METRICS_HOST, Identity, parse_ids
@@ -109,6 +110,19 @@ class Deployment(ExitStack):
     def site(self, ids, **settings):
         settings = {"AGGREGATOR": self.aggregator.address, "STATE": self.folder / f"state{ids}"} | settings
         return self._add("client", self.pki.issue("client", ids), settings, label=f"site{ids}")
+
+    def with_checkpoints(self, *aggregators):
+        self.hold_at("none")
+        for aggregator in aggregators:
+            aggregator.command = [sys.executable, str(Path(__file__).with_name("checkpointed_aggregator.py"))]
+
+    def hold_at(self, point):
+        """Let a held aggregator go, and hold it again at "ROUND STAGE"."""
+        (self.folder / f"reached {point}").unlink(missing_ok=True)
+        write_atomic(self.folder / "checkpoint", point.encode(), durable=False)
+
+    def reaches(self, point):
+        return eventually((self.folder / f"reached {point}").exists, seconds=120, pause=0.005)
 
     def submit(self, config):
         return self.operator.submit(config, config.build_task().initial_model(config.hidden))

@@ -63,7 +63,9 @@ class Inbox:
         self.run_id, self.config = run_id, config
         self._task = config.build_task()
         self._scenarios = self._task.clients()
-        self._changed = threading.Condition()
+        # Two conditions on one lock, or each upload would wake every site's poll.
+        lock = threading.RLock()
+        self._changed, self._offered = threading.Condition(lock), threading.Condition(lock)
         self._round: _Round | None = None  # kept after it closes, so that a late repeat is still recognised
         self._open = self.finished = False
         self._halted: FleetgateError | None = None
@@ -79,7 +81,7 @@ class Inbox:
         deadline = self.config.operation.round_deadline
         with self._changed:
             self._round, self._open = current, True
-            self._changed.notify_all()
+            self._offered.notify_all()
             try:
                 self._changed.wait_for(lambda: self._halted or current.error or not current.missing, deadline)
             finally:
@@ -114,7 +116,7 @@ class Inbox:
     def finish(self) -> None:
         with self._changed:
             self.finished = True
-            self._changed.notify_all()
+            self._offered.notify_all()
 
     def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment]) -> Offer:
         self.heartbeat(client_ids)
@@ -127,7 +129,7 @@ class Inbox:
             return [a for client in wanted if (a := Assignment(self.run_id, self._round.number, client)) not in taken]
 
         with self._changed:
-            self._changed.wait_for(lambda: self.finished or work(), POLL_SECONDS)
+            self._offered.wait_for(lambda: self.finished or work(), POLL_SECONDS)
             if not (self._round and (assignments := work())):
                 return Offer([], finished=self.finished)
             for assignment in assignments:

@@ -6,6 +6,7 @@ from typing import Any
 from fleetgate.errors import FleetgateError
 from fleetgate.federation.dispatch import Dispatcher
 from fleetgate.federation.orders import find_run, in_focus
+from fleetgate.store.catalog import Catalog
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Order, Status
 
@@ -35,20 +36,29 @@ def run_status(store: RunStore, orders: Sequence[Order] = ()) -> dict[str, Any]:
 
 
 def service_status(dispatcher: Dispatcher, run_id: str | None) -> dict[str, Any]:
-    """Of that run, or else of the one in play or last played. With the store away, what this process knows."""
-    catalog, host = dispatcher.catalog, dispatcher.host
-    try:
-        for connection in catalog.connections:
+    """Of that run, or else of the one in play or last played."""
+    away = {}
+    for connection in dispatcher.catalog.connections:
+        try:
             connection.ping()
-    except FleetgateError as error:
-        if (failure := dispatcher.unrecorded) and run_id in (None, failure.order.run_id):
-            report = _report(failure.order.run_id, Status("failed", failure.reason), None)
-        elif (inbox := host.inbox) and (progress := host.progress) and run_id in (None, inbox.run_id):
-            report = _report(inbox.run_id, Status("running"), progress)
-        else:
-            report = _report(run_id, None, None)
-        return report | {"waiting_for": [f"the store: {error}"]}
+        except FleetgateError as error:
+            away[connection.kind] = f"the store: {error}"
+    report = _remembered(dispatcher, run_id) if "Redis" in away else _stored(dispatcher.catalog, run_id)
+    return report | {"waiting_for": list(away.values())} if away else report
+
+
+def _stored(catalog: Catalog, run_id: str | None) -> dict[str, Any]:
     orders = catalog.orders()
     if not (run_id := run_id or getattr(in_focus(orders), "run_id", None)):
         return _report(None, None, None) | {"waiting_for": ["a run to be submitted"]}
     return run_status(find_run(catalog, run_id), orders)
+
+
+def _remembered(dispatcher: Dispatcher, run_id: str | None) -> dict[str, Any]:
+    """What this process knows without the store."""
+    if (failure := dispatcher.unrecorded) and run_id in (None, failure.order.run_id):
+        return _report(failure.order.run_id, Status("failed", failure.reason), None)
+    inbox, progress = dispatcher.host.inbox, dispatcher.host.progress
+    if inbox and progress and run_id in (None, inbox.run_id):
+        return _report(inbox.run_id, Status("running"), progress)
+    return _report(run_id, None, None)

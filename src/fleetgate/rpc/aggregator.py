@@ -1,5 +1,6 @@
 """Both ends of AggregatorService."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ from fleetgate.sim.model import MAX_MODEL_BYTES
 
 T = TypeVar("T")
 _NO_RUN = "it is playing no run"
+log = logging.getLogger(__name__)
 
 
 class AggregatorServicer(stubs.AggregatorServiceServicer):
@@ -63,7 +65,7 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
         with self._guard.admit(context, "client") as caller:
             inbox = self._inbox()
             upload = codecs.decode_upload(request_iterator, inbox.upload_limit())
-            caller.speaks_for([upload.assignment.client_id])
+            caller.speaks_for([client := upload.assignment.client_id])
             counters.received(upload.parameters)
             # A stream whose connection was cut can end as if it were whole.
             if not context.is_active():
@@ -72,6 +74,7 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
                 return pb.UploadResponse(counted=inbox.upload(upload))
             except UploadRefusedError as error:
                 counters.UPLOADS_REFUSED.labels(error.refusal).inc()
+                log.warning("%s", error, extra={"round": upload.assignment.round, "client_id": client})
                 return pb.UploadResponse(refusal=codecs.encode_enum(pb.Refusal, error.refusal), detail=error.detail)
 
     def SendTelemetry(

@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 @dataclass
 class _Allowance:
     since: float
-    calls: float = BURST
+    calls: float
     in_hand: int = 0
 
 
@@ -108,7 +108,7 @@ class Guard:
             now = time.monotonic()
             if len(self._allowances) > _MAX_IDLE_CALLERS:
                 self._allowances = {key: held for key, held in self._allowances.items() if held.in_hand}
-            held = self._allowances.setdefault(caller, _Allowance(now))
+            held = self._allowances.setdefault(caller, _Allowance(now, BURST))
             held.since, held.calls = now, min(BURST, held.calls + (now - held.since) * CALLS_A_SECOND)
             if allowed := held.calls >= 1 and held.in_hand < CALLS_AT_ONCE:
                 held.calls, held.in_hand = held.calls - 1, held.in_hand + 1

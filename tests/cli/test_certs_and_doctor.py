@@ -1,0 +1,106 @@
+import json
+import os
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from typer.testing import CliRunner
+
+from fleetgate.cli import app, checks
+from fleetgate.errors import InputError
+from fleetgate.rpc.identity import format_ids, parse_ids
+from process_support import fleetgate
+from server_support import StoreServers, free_port
+from service_support import Pki
+
+
+@pytest.fixture
+def certs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def call(line):
+        return CliRunner().invoke(app, ["certs", *line.split()], catch_exceptions=False).stdout
+
+    call("init ca")
+    call("issue site --ca ca --role client --ids 0-3,7 --days 10")
+    return call
+
+
+@given(st.frozensets(st.integers(0, 4095), min_size=1))
+def test_client_ids_survive_their_short_form(ids):
+    assert parse_ids(format_ids(ids)) == ids
+
+
+def test_a_certificate_is_issued_and_renewed_with_the_same_key_and_rights(certs):
+    (before,), key = json.loads(certs("show site --json")), Path("site/tls.key").read_bytes()
+    assert (before["role"], before["client_ids"]) == ("client", [0, 1, 2, 3, 7])
+    assert {stat.S_IMODE(Path(name).stat().st_mode) for name in ("site/tls.key", "ca/ca.key")} == {0o600}
+    certs("renew site --ca ca")
+    (after,) = json.loads(certs("show site --json"))
+    assert after.pop("expires") > before.pop("expires")
+    assert (after, Path("site/tls.key").read_bytes()) == (before, key)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("init ca", "already holds an authority"),
+        ("issue site --ca ca --role operator", "already holds a certificate"),
+        ("issue new --ca ca --role client", "needs its client ids"),
+        ("issue new --ca ca --role client --ids 3-1", "no list of client ids"),
+        ("issue new --ca ca --role client --ids 0-999999999", "no list of client ids"),
+        ("issue new --ca ca --role client --ids 1 --host aggregator", "no other role takes any"),
+        ("issue new --ca ca --role aggregator", "needs its host names"),
+        ("issue new --ca ca --role aggregator --host a.example:7000", "without a scheme or port"),
+        ("issue new --ca site --role operator", "cannot read key site/ca.key"),
+        ("renew site --ca other", "not issued by this authority"),
+        ("show ca", "cannot read certificate ca/tls.crt"),
+    ],
+)
+def test_a_bad_request_is_named_and_changes_nothing(certs, line, message):
+    certs("init other")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*")}
+    with pytest.raises(InputError, match=message):
+        certs(line)
+    assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("client --aggregator=127.0.0.1:{port} --state=s --tls=site --ids=4", "is for client 0-3,7, not 4"),
+        ("client --aggregator=example.invalid:7000 --state=s --ids=4", "plaintext works only on loopback"),
+        ("evaluator --tls=site", "is for the role client, not evaluator"),
+    ],
+)
+def test_a_service_with_bad_settings_says_so_and_exits_2(certs, line, message):
+    name, *flags = line.format(port=free_port()).split()
+    done = subprocess.run([Path(sys.executable).with_name(f"fleetgate-{name}"), *flags], capture_output=True)
+    assert done.returncode == 2
+    assert message in json.loads(done.stderr.splitlines()[-1])["message"]
+
+
+def test_doctor_tries_each_thing_and_fails_on_what_is_wrong(certs, tmp_path):
+    with StoreServers(tmp_path / "stores") as servers:
+        variables = os.environ | servers.environment()
+        done = fleetgate("doctor", "--json", "--tls=site", f"--aggregator=127.0.0.1:{free_port()}", env=variables)
+    report = json.loads(done.stdout)
+    verdicts = {check["check"]: check["verdict"] for check in report["checks"]}
+    assert verdicts.pop("gpu") in ("ok", "skipped")
+    working = dict.fromkeys(("python", "cache", "metadrive", "twin", "store"), "ok")
+    assert verdicts == working | {"certificate": "warning", "aggregator": "failed"}
+    assert (done.returncode, report["ok"]) == (1, False)
+
+
+def test_doctor_names_both_absent_stores_and_a_foreign_authority(certs, tmp_path, monkeypatch):
+    for name, value in StoreServers(tmp_path / "never started").environment().items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(checks, "_drive", lambda engine: ("skipped", ""))
+    Path("site/ca.crt").write_bytes((Pki(tmp_path / "other").folder / "ca/ca.crt").read_bytes())
+    found = {name: (verdict, detail) for name, verdict, detail in checks.all_checks(None, Path("site"), False)}
+    assert found["certificate"] == ("failed", "the certificate in site was not issued by the ca.crt beside it")
+    assert (found["store"][0], found["store"][1].count("cannot be reached")) == ("failed", 2)

@@ -1,0 +1,136 @@
+"""Every command that takes a run, on Redis and MinIO; and copying between stores."""
+
+import os
+import secrets
+import shutil
+import signal
+from functools import partial
+
+import pytest
+
+from federation_support import JUMP, create, jump_config, play, without_timing
+from fleetgate.errors import InputError
+from fleetgate.store.copying import copy_run
+from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.prune import prune
+from fleetgate.store.remote_catalog import RemoteCatalog
+from fleetgate.store.settings import store_settings
+from process_support import eventually, fleetgate, fleetgate_json, settings, started
+from server_support import ROOT, StoreServers
+
+SIZE = ["clients=2", "ppo.rollout_steps=2048", "acceptance.n_eval=600"]
+RUN = ["run", "--preset=smoke", "--workers=1", *settings(*JUMP, *SIZE)]
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    with StoreServers(tmp_path_factory.mktemp("stores")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, pool):
+    return play(create(tmp_path_factory.mktemp("unbroken"), jump_config(*SIZE)), jump_config(*SIZE), pool)
+
+
+@pytest.fixture
+def here(servers, tmp_path):
+    """How to run a command in a new folder, with a new store configured."""
+    return {"env": os.environ | servers.environment(secrets.token_hex(8)), "cwd": tmp_path}
+
+
+def catalog(here):
+    return RemoteCatalog(store_settings(here["env"]))
+
+
+def test_a_run_moves_from_the_store_to_a_folder_and_back_and_commands_read_both_alike(here, unbroken, tmp_path):
+    run_id, cli = unbroken.header.run_id, partial(fleetgate_json, **here)
+    # A service's own settings, left in the shell, must not reach the processes of a local run.
+    stray = here | {"env": here["env"] | {"FLEETGATE_SCENARIO": "nowhere", "FLEETGATE_METRICS": "nowhere"}}
+    with started(*RUN, **stray) as run:
+        assert eventually(lambda: (store := catalog(here).find(run_id)) and store.rounds_done())
+        run.send_signal(signal.SIGINT)
+        assert f"fleetgate resume {run_id}" in run.communicate()[1]
+    assert cli("status")["status"] == "interrupted"
+
+    assert fleetgate("copy", run_id, "--to", "my folder", **here).returncode == 0
+    assert fleetgate_json("resume", tmp_path / "my folder", "--transport=inprocess")["status"] == "completed"
+    assert cli("resume", run_id)["status"] == "completed"
+    for store in (EmbeddedStore(tmp_path / "my folder"), catalog(here).find(run_id)):
+        assert without_timing(store) == without_timing(unbroken)
+
+    fleetgate("copy", run_id, "--to", "backup", **here)
+    for command in (["show"], ["status"], ["evaluate", "--against=initial", "--episodes=2", "--workers=1"]):
+        assert cli(*command, run_id) == cli(*command, "backup")
+    names = {"clients": "c.csv", "rounds": "r.jsonl", "episodes": "e.csv", "model": "m.safetensors"}
+    for run in (run_id, "backup"):
+        fleetgate("export", run, *(f"--{what}={run}-{name}" for what, name in names.items()), **here)
+    for name in names.values():
+        assert (tmp_path / f"{run_id}-{name}").read_bytes() == (tmp_path / f"backup-{name}").read_bytes()
+    assert fleetgate("prune", run_id, **here).stdout == fleetgate("prune", "backup", **here).stdout != ""
+    assert [(row["run"], row["status"]) for row in cli("runs")] == [(run_id, "completed")]
+    assert f"did you mean {run_id!r}" in fleetgate("show", run_id[:-1], **here).stderr
+
+
+def test_the_first_releases_run_is_copied_into_the_store_and_resumes_there(here, tmp_path):
+    old = EmbeddedStore(shutil.copytree(ROOT / "tests/store/format_1", tmp_path / "old"))
+    assert "1 new round" in fleetgate("copy", "old", "--to-store", **here).stdout
+    assert catalog(here).find(old.header.run_id).rounds() == old.rounds()
+    assert fleetgate_json("resume", old.header.run_id, "--transport=inprocess", **here)["rounds_done"] == 2
+
+
+def test_a_copy_adds_what_is_new_and_never_loses_a_round(here, unbroken, tmp_path):
+    remote = catalog(here)
+    assert copy_run(unbroken, None, remote.create).rounds_added == 3
+    (store,) = remote.runs()
+    assert copy_run(unbroken, store, remote.create)[1:] == (0, 0)
+    assert {name: store.get_document(name) for name in store.documents()} == {
+        name: unbroken.get_document(name) for name in unbroken.documents()
+    }
+    assert copy_run(create(tmp_path / "empty", jump_config(*SIZE)), store, remote.create)[1:] == (0, 0)
+    assert (store.status().state, store.rounds()) == ("completed", unbroken.rounds())
+
+    prune(store)
+    thin = copy_run(store, None, partial(EmbeddedStore.create, tmp_path / "thin")).target
+    assert (thin.rounds(), prune(thin).models) == (unbroken.rounds(), 0)
+
+
+def test_a_copy_mends_a_store_that_lost_only_its_bucket(here, servers, unbroken):
+    store = copy_run(unbroken, None, catalog(here).create).target
+    servers.minio.kill()
+    shutil.rmtree(servers.folder / "minio")
+    servers.minio.start()
+    assert "is missing from S3" in fleetgate("export", store.name, "--clients=c.csv", **here).stderr
+    copy_run(unbroken, store, None)
+    assert (store.rounds(), store.get_document("seeds.json")) == (
+        unbroken.rounds(),
+        unbroken.get_document("seeds.json"),
+    )
+
+
+def test_a_copy_refuses_another_run_and_another_history(unbroken, tmp_path):
+    with pytest.raises(InputError, match="holds another run"):
+        copy_run(unbroken, create(tmp_path / "other", jump_config()), None)
+    forked, first = create(tmp_path / "forked", jump_config(*SIZE)), unbroken.rounds()[0]
+    with forked.lease() as lease:
+        first.summary["model_sha256"] = "0" * 64
+        lease.commit_round(first)
+    with pytest.raises(InputError, match="has played round 0 to another result"):
+        copy_run(unbroken, forked, None)
+    assert forked.rounds() == [first]
+
+
+def test_a_local_run_whose_redis_stays_down_fails_with_the_reason_and_resumes(here, servers, unbroken):
+    here["env"] |= {"FLEETGATE_STORE_DEADLINE": "2", "FLEETGATE_LEASE_SECONDS": "2"}
+    run_id = unbroken.header.run_id
+    with started(*RUN, **here) as run:
+        assert eventually(lambda: (store := catalog(here).find(run_id)) and store.rounds_done())
+        servers.redis.kill()
+        _, errors = run.communicate()
+    assert (run.returncode, "could not be reached for 2 s" in errors) == (2, True)
+    assert "Redis at 127.0.0.1" in fleetgate("show", run_id, **here).stderr
+    servers.redis.start()
+    shown = fleetgate_json("show", run_id, **here)
+    assert (shown["status"], shown["reason"] in errors) == ("failed", True)
+    assert fleetgate_json("resume", run_id, "--transport=inprocess", **here)["status"] == "completed"
+    assert without_timing(catalog(here).find(run_id)) == without_timing(unbroken)
