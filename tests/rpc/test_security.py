@@ -183,7 +183,7 @@ def test_certificates_from_an_authority_of_ones_own_work(tmp_path):
     openssl("-subj", "/CN=Ours", "-keyout", "ca.key", "-out", "ca.crt")
     for name, names in (
         ("server", "URI:urn:fleetgate:aggregator,IP:127.0.0.1"),
-        ("site", "URI:urn:fleetgate:client:1"),
+        ("site", "URI:urn:fleetgate:client:1+5-6"),
     ):
         (tmp_path / name).mkdir()
         openssl(
@@ -198,7 +198,7 @@ def test_certificates_from_an_authority_of_ones_own_work(tmp_path):
         site(served, Security(tmp_path / "site")).join([1])
         site(served, Security(tmp_path / "issued")).join([2])
         assert never_heard(served) == [0]
-    assert read_credentials(tmp_path / "site").identity == ("client", {1})
+    assert read_credentials(tmp_path / "site").identity == ("client", {1, 5, 6})
 
 
 def test_calls_past_the_rate_limit_are_refused_for_that_caller_alone(served, pki, monkeypatch):

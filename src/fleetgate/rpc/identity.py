@@ -74,7 +74,8 @@ def identity_of(certificate: x509.Certificate) -> Identity:
             f"the certificate of {certificate.subject.rfc4514_string()} needs exactly one alternative name "
             f"such as {_URN}operator or {_URN}client:0-3"
         )
-    return Identity(role, parse_ids(ids) if ids else frozenset())
+    # OpenSSL's command line takes a comma for the end of the name.
+    return Identity(role, parse_ids(ids.replace("+", ",")) if ids else frozenset())
 
 
 def read_certificates(path: Path) -> list[x509.Certificate]:
