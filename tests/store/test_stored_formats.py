@@ -1,14 +1,20 @@
-"""format_1 is a run as the first release stored it, stopped after one round. It is never regenerated."""
+"""Runs as they were first stored, in a folder and in Redis and S3, stopped after one round. Never regenerated."""
 
+import json
 import shutil
 from pathlib import Path
 
 from federation_support import play
+from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config_file import load_config, stored_config
+from fleetgate.federation.inprocess import run_in_process
 from fleetgate.federation.summary import summarise_run
 from fleetgate.store.contents import published_model
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.remote_catalog import RemoteCatalog
+from fleetgate.store.settings import store_settings
 from fleetgate.store.tables import client_table, episode_table
+from server_support import StoreServers
 
 MODEL = "960f48272194f018ea182900f8a138ea09114019e00c966cde527ada3cb763ac"
 
@@ -24,3 +30,26 @@ def test_a_format_1_run_opens_whole_and_resumes(tmp_path, pool):
 
     play(store, stored_config(store.header), pool)
     assert (store.status(), store.rounds_done()) == (("completed", None), 2)
+
+
+def test_a_format_1_run_in_redis_and_s3_opens_whole_and_resumes(tmp_path):
+    saved = Path(__file__).with_name("remote_format_1")
+    with StoreServers(tmp_path) as servers:
+        catalog = RemoteCatalog(store_settings(servers.environment()))
+        redis, s3 = catalog.connections
+        for line in (saved / "redis.jsonl").read_text().splitlines():
+            redis.command(*json.loads(line))
+        for blob in saved.glob("bucket/*/blobs/*"):
+            s3.put(blob.relative_to(saved / "bucket").as_posix(), blob.read_bytes())
+
+        (order,) = catalog.orders()
+        assert (order.run_id, order.outcome) == ("E5-K3-T2-E1-s0-v1-ffb760f998", "open")
+        store = catalog.find(order.run_id)
+        assert (store.status().state, store.summaries()[0]["absent"]) == ("interrupted", [1])
+        assert published_model(store).sha256.startswith("f48b3761deeb6258fb00")
+        assert [row["weight"] for row in client_table(store)[1]] == [0.2351450184917797, 0.7648549815082203]
+        assert len(episode_table(store)[1]) == 17 + 4 * 6 + 1
+        assert len([store.get_document(name) for name in store.documents()]) == 4
+
+        run_in_process(store, stored_config(store.header), ClientMemory(tmp_path), workers=1)
+        assert (store.status(), "EMA_STALE_RESET" in store.summaries()[1]["flags"]) == (("completed", None), True)

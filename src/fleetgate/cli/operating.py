@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.5
 _STOP_SECONDS = 60
+_RESTART_SECONDS = 600  # that a waiting command allows an aggregator
 
 Wait = Annotated[bool, typer.Option("--wait", help="Wait until the run ends on the aggregator, and exit as it does.")]
 
@@ -35,11 +36,13 @@ def _print(report: dict[str, Any], as_json: bool) -> None:
 
 
 def follow(operator: "RemoteOperator", run_id: str, wait: bool, as_json: bool) -> None:
+    from fleetgate.rpc.channels import retrying
+
     report = operator.status(run_id)
     # With its store away, the aggregator knows no queue, and no count of rounds.
     while wait and (run_id in report["queue"] or (report["rounds"] is None and report["status"] != "failed")):
         time.sleep(_POLL_SECONDS)
-        report = operator.status(run_id)
+        report = retrying(lambda: operator.status(run_id), _RESTART_SECONDS)
     _print(report, as_json)
     if wait and report["status"] not in ("completed", "diverged"):
         raise typer.Exit(RunFailedError.exit_code)

@@ -11,19 +11,17 @@ from fleetgate.cli import text
 from fleetgate.cli.display import Display
 from fleetgate.cli.runs import CLIENT_STATE, local_folder
 from fleetgate.cli.supervisor import Supervisor
-from fleetgate.errors import FleetgateError, RunFailedError, StorageError
+from fleetgate.errors import FleetgateError, RunFailedError
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
-from fleetgate.federation.definition import ENVIRONMENT, check_resumable
-from fleetgate.federation.environment import changes, environment
+from fleetgate.federation.definition import check_resumable, note_environment
 from fleetgate.federation.inprocess import run_in_process
 from fleetgate.federation.progress import work_from
 from fleetgate.federation.summary import summarise_run
 from fleetgate.processes import available_cores
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import decode, encode
 
 
 @dataclass(frozen=True)
@@ -81,14 +79,8 @@ class Session:
             f"Estimate: {text.duration(seconds)} on typical cores. A machine's first run also compiles and builds "
             "maps, for a few minutes.\nCtrl-C stops it, and finished rounds are kept."
         )
-        now = environment()
-        try:
-            differences = changes(decode(self.store.get_document(ENVIRONMENT), ENVIRONMENT), now)
-        except StorageError as error:
-            differences = [str(error)]
-        if differences:
-            self.store.put_document(f"environment-from-round-{done}.json", encode(now, indent=1))
-            display.say(f"Warning: {'; '.join(differences)}. The model's bytes may differ from an unbroken run's.")
+        if warning := note_environment(self.store):
+            display.say(f"Warning: {warning}")
 
     def _how_to_resume(self) -> str:
         return f"Finished rounds are kept. Continue with: fleetgate resume {shlex.quote(self.store.name)}"

@@ -7,17 +7,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from fleetgate.errors import InputError
+from fleetgate.errors import InputError, StorageError
 from fleetgate.federation import seeds
 from fleetgate.federation.config import BUILTIN_MODEL, PROTOCOL_VERSION, RunConfig
 from fleetgate.federation.config_file import to_toml
-from fleetgate.federation.environment import environment
+from fleetgate.federation.environment import changes, environment
 from fleetgate.federation.user_rule import UserRule, load_rule
 from fleetgate.files import user_path
 from fleetgate.scenarios.streams import GENERATOR_VERSION
 from fleetgate.sim.model import Model, read_model
 from fleetgate.sim.task import Task
-from fleetgate.store.records import RunHeader, encode
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import RunHeader, decode, encode
 
 ENVIRONMENT = "environment.json"
 MAX_CLIENT_ROUNDS = 500_000
@@ -89,6 +90,19 @@ def define_run(config: RunConfig, rule_folders: Sequence[Path] = (), model: Mode
     if rule:
         documents["rule_source.txt"] = rule.source
     return RunDefinition(header, documents, model.blob)
+
+
+def note_environment(store: RunStore) -> str | None:
+    """If this machine differs from the one that began the run, record it, and return a warning."""
+    now = environment()
+    try:
+        differences = changes(decode(store.get_document(ENVIRONMENT), ENVIRONMENT), now)
+    except StorageError as error:
+        differences = [str(error)]
+    if not differences:
+        return None
+    store.put_document(f"environment-from-round-{store.rounds_done()}.json", encode(now, indent=1))
+    return f"{'; '.join(differences)}. The model's bytes may differ from an unbroken run's."
 
 
 def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:

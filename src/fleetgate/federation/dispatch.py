@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fleetgate.errors import FleetgateError, StorageError
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.definition import note_environment
 from fleetgate.federation.host import Host
 from fleetgate.federation.interfaces import HaltedError
 from fleetgate.federation.orders import open_orders
@@ -85,6 +86,8 @@ class Dispatcher:
         threading.Thread(target=self._watch, args=(order, over), daemon=True).start()
         log.info("taking up the run", extra=about)
         try:
+            if warning := note_environment(store):
+                log.warning("%s", warning, extra=about)
             self.host.play(store, lease, stored_config(store.header, order.overrides))
         except (HaltedError, LeaseLostError) as error:
             log.warning("leaving the run: %s", str(error) or "this aggregator is stopping", extra=about)
