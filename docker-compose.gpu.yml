@@ -2,6 +2,7 @@
 services:
   aggregator:
     environment:
+      FLEETGATE_PRESET: ${FLEETGATE_PRESET:-quick} # never empty, since the overrides need a run
       FLEETGATE_SET: device=cuda ${FLEETGATE_SET:-}
 
   evaluator:
