@@ -1,6 +1,6 @@
 # Every Fleetgate program. Build it from the repository's root.
 # Any Debian with Python 3.11 and its venv module will do.
-ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
+ARG BASE_IMAGE=python:3.11-slim-bookworm
 FROM ${BASE_IMAGE}
 
 # MetaDrive imports an OpenCV that needs libGL, even headless. Health checks use curl.

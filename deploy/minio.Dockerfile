@@ -1,6 +1,6 @@
 # MinIO no longer publishes images, so this one is made from conda-forge's build.
-ARG MICROMAMBA_IMAGE=docker.io/mambaorg/micromamba:2.3.3
-ARG BASE_IMAGE=docker.io/library/debian:bookworm-slim
+ARG MICROMAMBA_IMAGE=mambaorg/micromamba:2.3.3
+ARG BASE_IMAGE=debian:bookworm-slim
 
 FROM ${MICROMAMBA_IMAGE} AS fetch
 ARG MINIO_PACKAGE=minio-server>=2025.01.20

@@ -3,12 +3,16 @@
 import codecs
 import os
 import tempfile
+import tomllib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from fleetgate.errors import InputError, StorageError
+
+_MAX_TOML_BYTES = 2**20
 
 
 def user_path(text: str) -> Path:
@@ -42,6 +46,14 @@ def read_text(path: Path, what: str, limit: int) -> str:
     if "\0" in text:
         raise InputError(f"{what} {path} is not UTF-8 text; save the file as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    text = read_text(path, what, _MAX_TOML_BYTES)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{what} {path} is not valid TOML: {error}") from None
 
 
 @contextmanager

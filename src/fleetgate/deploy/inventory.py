@@ -1,14 +1,12 @@
 """Which server runs what."""
 
 import ipaddress
-import tomllib
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from fleetgate.errors import InputError
-from fleetgate.files import read_text
+from fleetgate.files import read_toml
 from fleetgate.network import is_loopback
 from fleetgate.rpc.authority import host_name
 from fleetgate.rpc.identity import format_ids, parse_ids
@@ -54,6 +52,7 @@ class ExistingS3(Settings):
 
 
 class Inventory(Settings):
+    format_version: Literal[1] = 1
     aggregator: AggregatorServer
     clients: list[ClientServer] = Field(min_length=1)
     storage: Server
@@ -79,9 +78,4 @@ class Inventory(Settings):
 
 
 def read_inventory(path: Path) -> Inventory:
-    text = read_text(path, "inventory", 2**20)
-    try:
-        values = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"inventory {path} is not valid TOML: {error}") from None
-    return validated(Inventory, values, f"inventory {path}")
+    return validated(Inventory, read_toml(path, "inventory"), f"inventory {path}")

@@ -4,7 +4,7 @@ import base64
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import Field
@@ -25,6 +25,7 @@ _MAX_FILE_BYTES = 2**20
 class Layout(Settings):
     """Kept beside the secrets, so that a renewal need not repeat it, and cannot change it by omission."""
 
+    format_version: Literal[1] = 1
     namespace: Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$")] = "fleetgate"
     sites: Annotated[int, Field(ge=1, le=_MAX_SITES)] = 2
     clients: Annotated[int, Field(ge=1, le=MAX_SLOTS)] = 16

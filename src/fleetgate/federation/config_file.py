@@ -10,12 +10,11 @@ import tomli_w
 from fleetgate.errors import InputError, unknown
 from fleetgate.federation.config import BUILTIN_MODEL, RunConfig
 from fleetgate.federation.presets import PRESETS
-from fleetgate.files import read_text, user_path
+from fleetgate.files import read_toml, user_path
 from fleetgate.settings import Settings, validated
 from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.store.records import RunHeader
 
-MAX_CONFIG_BYTES = 2**20
 _COMMENT_COLUMN = 32
 
 
@@ -44,14 +43,6 @@ def stored_config(header: RunHeader, overrides: Sequence[str] = ()) -> RunConfig
         if "operation" not in _parse_override(override):
             raise InputError(f"--set {override}: only operation.* keys can change once a run has begun")
     return config
-
-
-def read_toml(file: Path, what: str) -> dict[str, Any]:
-    text = read_text(file, what, MAX_CONFIG_BYTES)
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{what} {file} is not valid TOML: {error}") from None
 
 
 def load_scenario(file: Path) -> OwnClient:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from fleetgate.errors import InputError
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.messages import Aggregator, PeerAwayError
+from fleetgate.federation.messages import NO_RUN, Aggregator, PeerAwayError
 from fleetgate.federation.site import Site
 
 _REJOIN_SECONDS = 0.25
@@ -40,7 +40,7 @@ class Membership:
                 self._take_part(site)
             except PeerAwayError as error:
                 if complaint != (complaint := str(error)):
-                    log.warning("waiting: %s", error)
+                    log.log(logging.INFO if NO_RUN in complaint else logging.WARNING, "waiting: %s", error)
             self._left.wait(_REJOIN_SECONDS)
 
     def leave(self) -> None:

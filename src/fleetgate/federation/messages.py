@@ -10,6 +10,7 @@ Refusal = Literal["stale", "unknown-client", "oversized", "misshapen", "non-fini
 # A client's try failed, and may be repeated; it cannot go on; it lost its multiplier and starts afresh;
 # it trained on its site's own scenario.
 Incident = Literal["failed", "fatal", "multiplier-reset", "own-scenario"]
+NO_RUN = "it is playing no run"
 
 
 class Assignment(NamedTuple):

@@ -9,7 +9,7 @@ import grpc
 from fleetgate.errors import InputError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.inbox import Inbox
-from fleetgate.federation.messages import Assignment, Incident, Offer, PeerAwayError, Upload, UploadRefusedError
+from fleetgate.federation.messages import NO_RUN, Assignment, Incident, Offer, PeerAwayError, Upload, UploadRefusedError
 from fleetgate.rpc import codecs, counters, versions
 from fleetgate.rpc.channels import CALL_SECONDS, Peer, translated
 from fleetgate.rpc.guard import Guard
@@ -18,7 +18,6 @@ from fleetgate.rpc.v1 import aggregator_pb2_grpc as stubs
 from fleetgate.sim.model import MAX_MODEL_BYTES
 
 T = TypeVar("T")
-_NO_RUN = "it is playing no run"
 log = logging.getLogger(__name__)
 
 
@@ -31,14 +30,14 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
 
     def _inbox(self) -> Inbox:
         if (inbox := self._current()) is None:
-            raise PeerAwayError(_NO_RUN)
+            raise PeerAwayError(NO_RUN)
         return inbox
 
     def Join(self, request: pb.JoinRequest, context: grpc.ServicerContext) -> pb.JoinResponse:
         with self._guard.admit(context, "client", request.client_ids):
             versions.check(request, context)
             if (inbox := self._inbox()).finished:
-                raise PeerAwayError(_NO_RUN)
+                raise PeerAwayError(NO_RUN)
             inbox.heartbeat(request.client_ids)
         return pb.JoinResponse(run_id=inbox.run_id, config_json=codecs.encode_config(inbox.config))
 
