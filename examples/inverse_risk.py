@@ -11,7 +11,10 @@ def inverse_risk(clients: list[dict[str, Any]], state: dict[str, Any]) -> list[f
 
     Return one weight a client. They need not sum to 1.
     """
-    totals = state.setdefault("cr_upper_totals", [0.0] * len(clients))
+    weights = []
     for client in clients:
-        totals[client["client_id"]] += client["cr_upper"]
-    return [client["p"] / totals[client["client_id"]] for client in clients]
+        # By id, since a client may miss rounds; and as text, which is all that JSON has for keys.
+        total, rounds = state.get(key := str(client["client_id"]), (0.0, 0))
+        total, rounds = state[key] = total + client["cr_upper"], rounds + 1
+        weights.append(client["p"] * rounds / total)
+    return weights

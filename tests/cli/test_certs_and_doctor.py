@@ -39,7 +39,10 @@ def test_a_certificate_is_issued_and_renewed_with_the_same_key_and_rights(certs)
     (before,), key = json.loads(certs("show site --json")), Path("site/tls.key").read_bytes()
     assert (before["role"], before["client_ids"]) == ("client", [0, 1, 2, 3, 7])
     assert {stat.S_IMODE(Path(name).stat().st_mode) for name in ("site/tls.key", "ca/ca.key")} == {0o600}
+    certs("init other")
+    Path("site/ca.crt").write_text(trusted := Path("ca/ca.crt").read_text() + Path("other/ca.crt").read_text())
     certs("renew site --ca ca")
+    assert Path("site/ca.crt").read_text() == trusted
     (after,) = json.loads(certs("show site --json"))
     assert after.pop("expires") > before.pop("expires")
     assert (after, Path("site/tls.key").read_bytes()) == (before, key)
@@ -74,6 +77,7 @@ def test_a_bad_request_is_named_and_changes_nothing(certs, line, message):
     [
         ("client --aggregator=127.0.0.1:{port} --state=s --tls=site --ids=4", "is for client 0-3,7, not 4"),
         ("client --aggregator=example.invalid:7000 --state=s --ids=4", "plaintext works only on loopback"),
+        ("aggregator --evaluator=127.0.0.1:{port} --runs=ca/ca.crt", "cannot write ca/ca.crt"),
         ("evaluator --tls=site", "is for the role client, not evaluator"),
     ],
 )

@@ -13,6 +13,7 @@ from fleetgate.errors import InputError
 from fleetgate.store.copying import copy_run
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.prune import prune
+from fleetgate.store.records import Status
 from fleetgate.store.remote_catalog import RemoteCatalog
 from fleetgate.store.settings import store_settings
 from process_support import eventually, fleetgate, fleetgate_json, settings, started
@@ -95,13 +96,21 @@ def test_a_copy_adds_what_is_new_and_never_loses_a_round(here, unbroken, tmp_pat
     assert (thin.rounds(), prune(thin).models) == (unbroken.rounds(), 0)
 
 
-def test_a_copy_mends_a_store_that_lost_only_its_bucket(here, servers, unbroken):
+def test_a_store_that_lost_only_its_bucket_is_mended_by_a_backup_or_rewound_to_an_older_one(here, servers, unbroken):
     store = copy_run(unbroken, None, catalog(here).create).target
+    store.put_document("environment-from-round-2.json", b"{}")
+    older = EmbeddedStore(shutil.copytree(unbroken.folder, here["cwd"] / "older"))
+    with older.lease() as lease:
+        lease.keep_rounds(1)
+        lease.set_status(Status("running"))
     servers.minio.kill()
     shutil.rmtree(servers.folder / "minio")
     servers.minio.start()
     assert "is missing from S3" in fleetgate("export", store.name, "--clients=c.csv", **here).stderr
-    copy_run(unbroken, store, None)
+    refused = fleetgate("copy", "older", "--to-store", **here)
+    assert (refused.returncode, "With --rewind" in refused.stderr, store.rounds_done()) == (2, True, 3)
+    assert "interrupted there, with 1 round." in fleetgate("copy", "older", "--to-store", "--rewind", **here).stdout
+    assert copy_run(unbroken, store, None).rounds_added == 2
     assert (store.rounds(), store.get_document("seeds.json")) == (
         unbroken.rounds(),
         unbroken.get_document("seeds.json"),

@@ -5,10 +5,11 @@ import math
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from federation_support import create, jump_config, play, without_timing
+from federation_support import JUMP, create, jump_config, play, without_timing
 from fleetgate.errors import InputError, RunFailedError
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config_file import load_config, load_scenario
@@ -161,3 +162,11 @@ def test_a_sites_own_scenario_trains_as_a_listed_one_and_only_its_d_reaches_the_
     strict = driving(KNOWN, "operation.own_scenarios=false")
     with pytest.raises(RunFailedError, match=r"client 1 .* operation.own_scenarios is false"):
         play_with(create(tmp_path / "strict", strict), strict, pool, sites)
+
+
+def test_the_example_rule_allows_for_clients_that_come_late(tmp_path, pool):
+    examples = Path(__file__).parents[2] / "examples"
+    config = load_config(examples / "inverse_risk.toml", "smoke", [*JUMP, "rounds=2", "operation.min_clients=2"])
+    first, second = rows(play_with(create(tmp_path, config, [examples]), config, pool, EVERYONE, {(0, 3)}))
+    mean = (first[0]["cr_upper"] + second[0]["cr_upper"]) / 2
+    assert second[3]["weight"] / second[0]["weight"] == pytest.approx(mean / second[3]["cr_upper"])

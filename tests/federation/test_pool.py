@@ -3,6 +3,8 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -83,3 +85,18 @@ pool.submit(time.sleep, 500).result()
         time.sleep(0.2)
         parent.kill()
     assert all_gone([worker])
+
+
+def test_a_dropped_job_ends_and_its_worker_lives_on():
+    def drop(steps):
+        raise CancelledError
+
+    endless = "from fleetgate.federation.worker import report_steps\nwhile True: report_steps(1)"
+    with WorkerPool(1) as pool:
+        worker = pool.submit(os.getpid).result()
+        with pytest.raises(CancelledError):
+            pool.submit(exec, endless, {}, on_steps=drop).result()
+        # This one may be over before the word reaches it, and the word must not hit the next.
+        with suppress(CancelledError):
+            pool.submit(report_steps, 1, on_steps=drop).result()
+        assert (pool.submit(report_steps, 1).result(), pool.submit(os.getpid).result()) == (None, worker)

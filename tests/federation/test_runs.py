@@ -11,6 +11,7 @@ import pytest
 
 from federation_support import JUMP, create, jump_config, play, without_timing
 from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation import user_rule
 from fleetgate.federation.arms import ARMS
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.definition import check_resumable
@@ -192,11 +193,16 @@ def test_the_resolved_config_defines_the_same_run(tmp_path, monkeypatch):
     )
 
 
-def test_a_rules_source_is_part_of_the_run_and_must_not_change(tmp_path, pool):
+def test_a_rules_source_is_part_of_the_run_and_must_not_change(tmp_path, pool, monkeypatch):
     config, source = own_rule(tmp_path, "return [1, 2, 3, 4]")
     store = broken_off(tmp_path / "first", pool, config, [tmp_path])
     source.write_text(source.read_text().replace("4", "5"))
-    assert create(tmp_path / "second", config, [tmp_path]).header.run_id != store.header.run_id
+    # This process still has the old function, and must not record the new source for it.
+    with pytest.raises(InputError, match="edited after the aggregator loaded it"):
+        create(tmp_path / "second", config, [tmp_path])
+    with monkeypatch.context() as as_a_new_process:
+        as_a_new_process.setattr(user_rule, "_sources_as_imported", {})
+        assert create(tmp_path / "second", config, [tmp_path]).header.run_id != store.header.run_id
     with pytest.raises(InputError, match="has changed since the run began"):
         play(store, config, pool)
 

@@ -1,5 +1,6 @@
 """The aggregator's side of the wire, over real gRPC on loopback."""
 
+import json
 import math
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -40,9 +41,7 @@ def open_round(*overrides, deadline=60, model=MODEL):
         gathered = thread.submit(inbox.train, 3, model, lambda *_: None, {})
         offer = remote.poll([0], [])
         try:
-            yield SimpleNamespace(
-                remote=remote, gathered=gathered, offer=offer, stub=AggregatorServiceStub(channel), inbox=inbox
-            )
+            yield SimpleNamespace(remote=remote, gathered=gathered, offer=offer, stub=AggregatorServiceStub(channel))
         finally:
             for client in range(2):
                 inbox.report(Assignment("run", 3, client), "fatal", "the test is over")
@@ -173,7 +172,6 @@ def test_joining_is_refused_for_another_version_or_an_unknown_id():
         for what in ("protocol", "generator"):
             with pytest.raises(grpc.RpcError, match=f"{what} version 2 was offered; this end has 1"):
                 round_.stub.Join(pb.JoinRequest(wire_version=1, **{f"{what}_version": 2}))
-        assert round_.stub.Join(pb.JoinRequest(wire_version=1)).run_id == "run"  # as the first release joins
         with pytest.raises(InputError, match="no client 7"):
             round_.remote.join([7])
         with pytest.raises(grpc.RpcError, match="must begin with its header"):
@@ -184,3 +182,12 @@ def test_joining_is_refused_for_another_version_or_an_unknown_id():
 def test_plaintext_is_refused_beyond_loopback(address):
     with pytest.raises(InputError, match="plaintext works only on loopback"):
         Peer(address)
+
+
+def test_a_site_of_the_first_release_gets_a_config_that_it_can_read_or_is_told_why_not():
+    first_keys = {*("round_deadline", "evaluator_deadline", "worker_deadline"), "client_failures", "worker_memory_mb"}
+    with open_round() as round_:
+        config = json.loads(round_.stub.Join(pb.JoinRequest(wire_version=1)).config_json)
+    assert set(config["operation"]) == {*first_keys, "telemetry"}
+    with open_round("operation.min_clients=1") as round_, pytest.raises(grpc.RpcError, match="release lacks"):
+        round_.stub.Join(pb.JoinRequest(wire_version=1))

@@ -42,7 +42,7 @@ def up(tmp_path_factory):
 
 def test_services_start_in_any_order_and_status_names_what_is_missing(up, unbroken):
     ready, status = up.early
-    assert ready == 503
+    assert (ready, up.aggregator.said("S3 at 127.0.0.1")) == (503, True)
     assert status["waiting_for"][0].startswith("the store: Redis at 127.0.0.1")
     assert fleetgate("status", *up.operator_flags).stdout == "Waiting for a run to be submitted\n"
 

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 
 from federation_support import JUMP, create, jump_config, play, without_timing
+from fleetgate.store.records import Status
 from process_support import eventually, fleetgate, fleetgate_json, settings
 from server_support import StoreServers
 from service_support import Deployment
@@ -59,9 +60,13 @@ def test_a_client_that_never_comes_fails_the_run_by_name(up, reference):
     run_id = up.until(lambda status: status["status"] == "failed")["run_id"]
     assert eventually(lambda: up.aggregator.metrics().get("run_failed"))
 
+    # Finishing it by hand elsewhere would end the alert too.
+    with up.catalog.find(run_id).lease() as lease:
+        lease.set_status(Status("interrupted"))
+    assert eventually(lambda: not up.aggregator.metrics().get("run_failed"))
+
     late = up.site("2").start()
     assert finish(up, run_id, "--set=operation.round_deadline=600") == reference(jump_config(*keys))
-    assert eventually(lambda: not up.aggregator.metrics().get("run_failed"))
     late.kill()
 
 

@@ -186,3 +186,15 @@ def test_pruning_keeps_theta_0_every_20th_and_the_latest(store):
     assert prune(store).models == 0
     with pytest.raises(InputError, match="round 3 was pruned"):
         published_model(store, 3)
+
+
+def test_later_rounds_and_documents_can_be_dropped(store):
+    with store.lease() as lease:
+        for round_ in range(3):
+            lease.commit_round(record(round_))
+        for count, left in ((5, 3), (1, 1), (0, 0)):
+            lease.keep_rounds(count)
+            assert store.rounds() == [record(round_) for round_ in range(left)]
+        lease.commit_round(record(0))
+    store.delete_document("seeds.json")
+    assert set(store.documents()) == set(DEFINITION.documents) - {"seeds.json"}

@@ -58,6 +58,7 @@ def test_settings_come_from_variables_and_from_files_as_people_save_them(tmp_pat
         ("S3_URL", "https://s3.invalid", "must have the form https://HOST:PORT/bucket"),
         ("S3_URL", "https://s3.invalid:99999/runs", "must have the form"),
         ("S3_SECRET_KEY", "", "S3 needs"),
+        ("S3_ACCESS_KEY", "me\nhunter2", "one line of plain characters"),
         ("S3_SECRET_KEY_FILE", "key", "not both"),
         ("REDIS_PASSWORD_FILE", "no such file", "cannot read"),
         ("STORE_DEADLINE", "2m", "number of seconds"),

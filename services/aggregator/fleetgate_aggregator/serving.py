@@ -16,6 +16,7 @@ from fleetgate.federation.dispatch import Dispatcher
 from fleetgate.federation.host import Host
 from fleetgate.federation.monitor import Monitor
 from fleetgate.federation.orders import find_run, submit_once
+from fleetgate.files import check_writable
 from fleetgate.rpc import counters, service
 from fleetgate.rpc.aggregator import AggregatorServicer
 from fleetgate.rpc.channels import peers, serving
@@ -48,7 +49,7 @@ def first_run(file: Path | None, preset: str | None, overrides: Sequence[str], r
 class Aggregator:
     def __init__(self, evaluators: str, runs: Path, security: Security) -> None:
         replicas = peers(evaluators, security)
-        self._security, self._guard = security, Guard(security)
+        self._runs, self._security, self._guard = runs, security, Guard(security)
         self._catalog = open_catalog(store_settings(os.environ, security.allow_plaintext), runs)
         self._host = Host(lambda config: RemoteEvaluator(config, replicas), PhaseClock())
         self._for_sites = AggregatorServicer(lambda: self._host.inbox, self._guard)
@@ -68,6 +69,10 @@ class Aggregator:
     def serve(
         self, first: RunDefinition | None, rules: Path, listen: str, metrics: str | None, probes: str | None
     ) -> None:
+        if not rules.is_dir():
+            raise InputError(f"--rules {rules} is no folder")
+        if not self._catalog.connections:
+            check_writable(self._runs / "probe")
         dispatcher, monitor = Dispatcher(self._catalog, self._host), Monitor(self._catalog)
 
         def register(server: grpc.Server) -> None:

@@ -1,6 +1,7 @@
 """`submit`, `stop` and `status`: an operator's commands to a running aggregator."""
 
 import json
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -36,13 +37,20 @@ def _print(report: dict[str, Any], as_json: bool) -> None:
 
 
 def follow(operator: "RemoteOperator", run_id: str, wait: bool, as_json: bool) -> None:
+    from fleetgate.federation.messages import PeerAwayError
     from fleetgate.rpc.channels import retrying
 
     report = operator.status(run_id)
+    if wait:
+        print(f"Waiting for {run_id} to end. Ctrl-C ends only the wait.", file=sys.stderr)
     # With its store away, the aggregator knows no queue, and no count of rounds.
     while wait and (run_id in report["queue"] or (report["rounds"] is None and report["status"] != "failed")):
         time.sleep(_POLL_SECONDS)
-        report = retrying(lambda: operator.status(run_id), _RESTART_SECONDS)
+        try:
+            report = operator.status(run_id)
+        except PeerAwayError as error:
+            print(f"Waiting up to {_RESTART_SECONDS} s more: {error}", file=sys.stderr)
+            report = retrying(lambda: operator.status(run_id), _RESTART_SECONDS)
     _print(report, as_json)
     if wait and report["status"] not in ("completed", "diverged"):
         raise typer.Exit(RunFailedError.exit_code)

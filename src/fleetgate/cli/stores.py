@@ -31,6 +31,7 @@ def copy(
     run: Run,
     to: Annotated[Path | None, typer.Option(metavar="DIR", help="Copy into this folder: a backup.")] = None,
     to_store: Annotated[bool, typer.Option("--to-store", help="Copy into Redis and S3: a restore.")] = False,
+    rewind: Annotated[bool, typer.Option("--rewind", help="Drop the target's rounds that RUN lacks.")] = False,
 ) -> None:
     """Copy a run's finished rounds between stores. A later copy adds what is new, and mends what is damaged."""
     from fleetgate.cli.runs import CLIENT_STATE, local_folder, open_run, remote_store
@@ -42,12 +43,11 @@ def copy(
         raise InputError("say where to: either --to DIR or --to-store")
     source = open_run(run)
     if to:
-        copied = copy_run(
-            source, EmbeddedStore(to) if (to / DATABASE).exists() else None, partial(EmbeddedStore.create, to)
-        )
+        held = EmbeddedStore(to) if (to / DATABASE).exists() else None
+        copied = copy_run(source, held, partial(EmbeddedStore.create, to), rewind=rewind)
     else:
         catalog = remote_store()
-        copied = copy_run(source, catalog.find(source.header.run_id), catalog.create)
+        copied = copy_run(source, catalog.find(source.header.run_id), catalog.create, rewind=rewind)
     run_id, target = source.header.run_id, copied.target
     ClientMemory(local_folder(source) / CLIENT_STATE).copy_to(ClientMemory(local_folder(target) / CLIENT_STATE), run_id)
     print(

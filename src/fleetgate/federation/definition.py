@@ -88,6 +88,7 @@ def define_run(config: RunConfig, rule_folders: Sequence[Path] = (), model: Mode
         seeds.DOCUMENT: encode(seeds.seed_plan(config, task)),
     }
     if rule:
+        rule.check_imported()
         documents["rule_source.txt"] = rule.source
     return RunDefinition(header, documents, model.blob)
 
@@ -118,4 +119,6 @@ def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:
             f"the source of the rule {rule.name} has changed since the run began; "
             "restore it from rule_source.txt in the run's folder, or start a new run"
         )
+    if rule:
+        rule.check_imported()
     return rule

@@ -32,14 +32,15 @@ class Membership:
 
     def serve(self) -> None:
         """Until `leave`, or until the aggregator refuses this site."""
-        complaint = None
+        said: set[str] = set()
         while not self._left.is_set():
             try:
                 site = self._join()
-                complaint = None
+                said.clear()
                 self._take_part(site)
             except PeerAwayError as error:
-                if complaint != (complaint := str(error)):
+                if (complaint := str(error)) not in said:
+                    said.add(complaint)
                     log.log(logging.INFO if NO_RUN in complaint else logging.WARNING, "waiting: %s", error)
             self._left.wait(_REJOIN_SECONDS)
 

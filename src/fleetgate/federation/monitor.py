@@ -11,7 +11,7 @@ from cryptography import x509
 from fleetgate.errors import FleetgateError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
-from fleetgate.federation.orders import in_focus
+from fleetgate.federation.orders import failed_runs, in_focus
 from fleetgate.store.catalog import Catalog
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Order, Row, Status
@@ -34,9 +34,11 @@ class Monitor:
         self._catalog = catalog
         self._store: RunStore | None = None
         self._inspected: float | None = None
+        self._reported: set[str] = set()
         self.up = dict.fromkeys((connection.kind for connection in catalog.connections), False)
         self.certificates: dict[str, x509.Certificate] = {}
         self.orders: list[Order] = []
+        self.failed: list[str] = []
         self.view: RunView | None = None
 
     @property
@@ -61,10 +63,12 @@ class Monitor:
             try:
                 connection.ping()
             except FleetgateError as error:
-                if self.up[connection.kind]:
+                if connection.kind not in self._reported:
                     log.warning("%s", error)
+                self._reported.add(connection.kind)
                 self.up[connection.kind], self._inspected = False, None
             else:
+                self._reported.discard(connection.kind)
                 self.up[connection.kind] = True
         if self.ready and (self._inspected is None or time.monotonic() - self._inspected > _CERTIFICATE_SECONDS):
             self._inspected = time.monotonic()
@@ -76,6 +80,9 @@ class Monitor:
 
     def _read(self) -> None:
         self.orders = self._catalog.orders()
+        # One may since have been resumed elsewhere than on an aggregator.
+        stores = {run_id: self._catalog.find(run_id) for run_id in failed_runs(self.orders)}
+        self.failed = [run_id for run_id, store in stores.items() if not store or store.status().state == "failed"]
         order, view = in_focus(self.orders), self.view
         if not (order and self._store and self._store.header.run_id == order.run_id):
             self._store = self._catalog.find(order.run_id) if order else None

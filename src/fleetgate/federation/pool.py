@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple, Self, TypeVar
 
 import psutil
@@ -54,13 +54,16 @@ class _Worker:
         self.process, self._connection = processes.spawn_connected("fleetgate.federation.worker")
 
     def run(self, job: _Job, deadline: float) -> tuple[str, Any]:
-        """("result", value), ("error", exception), or ("lost", what became of the worker)."""
+        """("result", value), ("error", exception), ("dropped", None), or ("lost", what became of the worker)."""
         watchdog = _Watchdog(deadline, self.process.kill)
         try:
             self._connection.send((job.function, job.arguments))
             while (message := self._connection.recv())[0] == "steps":
-                if job.on_steps and message[1]:
-                    job.on_steps(message[1])
+                try:
+                    if job.on_steps and message[1]:
+                        job.on_steps(message[1])
+                except CancelledError:
+                    self._connection.send(None)  # killing it would cost the next job a cold start
                 watchdog.feed()
         except (EOFError, OSError):
             self.process.kill()
@@ -101,7 +104,9 @@ class WorkerPool:
     def submit(
         self, function: Callable[..., T], *arguments: Any, on_steps: Callable[[int], None] | None = None
     ) -> Future[T]:
-        """Run a module-level function in a worker. `on_steps` hears its calls of `worker.report_steps`."""
+        """Run a module-level function in a worker. `on_steps` hears its calls of `worker.report_steps`,
+        and may raise CancelledError to drop the job at the next of them.
+        """
         future: Future[T] = Future()
         self._jobs.put(_Job(future, function, arguments, on_steps))
         return future
@@ -141,10 +146,12 @@ class WorkerPool:
                 worker = self._workers[slot] = self._workers.get(slot) or _Worker()
             kind, value = worker.run(job, self.limits.worker_deadline)
             # After an error the simulator's state is unknown, and a reply may lie unread.
-            if kind != "result" or worker.memory_mb() > self.limits.worker_memory_mb:
+            if kind in ("error", "lost") or worker.memory_mb() > self.limits.worker_memory_mb:
                 self._retire(slot)
             if kind == "error":
                 raise value
+            if kind == "dropped":
+                raise CancelledError
             if kind == "result":
                 return value
             if not self._closed:

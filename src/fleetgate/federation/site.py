@@ -34,6 +34,8 @@ class _Attempt:
     abandoned: bool = False
 
     def abandon(self) -> None:
+        if not self.abandoned:
+            log.info("dropping work that is no longer waited for", extra=self.assignment._asdict())
         self.abandoned = True
         if self.job:
             self.job.cancel()
@@ -65,8 +67,9 @@ class Site:
                     break
                 if offer.model_sha256 and (model := self._fetch(offer.model_sha256)):
                     self.abandon(but_round=offer.assignments[0].round)
-                    for assignment in offer.assignments:
-                        memory_round = offer.absent_since.get(assignment.client_id, assignment.round)
+                    # The longest absent first, so that a site too slow for all its clients gives each a turn.
+                    since = {a: offer.absent_since.get(a.client_id, a.round) for a in offer.assignments}
+                    for assignment, memory_round in sorted(since.items(), key=lambda pair: pair[1]):
                         self._busy[assignment] = attempt = _Attempt(assignment, model, memory_round)
                         threading.Thread(target=self._try, args=(attempt,), daemon=True).start()
             self.abandon()

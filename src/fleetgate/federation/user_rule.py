@@ -16,17 +16,27 @@ import numpy as np
 
 from fleetgate.aggregate.bounds import Vector
 from fleetgate.errors import InputError, RunFailedError
+from fleetgate.files import read_bytes
 from fleetgate.store.records import Row
+
+_MAX_SOURCE_BYTES = 2**30
+# Python imports a module once, and an aggregator outlives edits to it.
+_sources_as_imported: dict[str, bytes] = {}
 
 
 class UserRule(NamedTuple):
     name: str
     function: Callable[[list[Row], dict[str, Any]], Sequence[float]]
     source: bytes  # of the module that it is named by, then of the one that defines it if that is another
+    is_imported: bool  # false if the function is from an earlier state of those files
 
     @property
     def sha256(self) -> str:
         return hashlib.sha256(self.source).hexdigest()
+
+    def check_imported(self) -> None:
+        if not self.is_imported:
+            raise InputError(f"the rule {self.name} was edited after the aggregator loaded it; restart the aggregator")
 
     def weigh(self, clients: list[Row], state: dict[str, Any]) -> tuple[Vector, dict[str, Any]]:
         """Weights that sum to 1, and the state to save."""
@@ -67,4 +77,6 @@ def load_rule(name: str, folders: Sequence[str]) -> UserRule:
     if not callable(function := getattr(module, function_name, None)):
         raise InputError(f"cannot load the rule {name}: {module_name} has no function {function_name!r}")
     files = dict.fromkeys(getattr(part, "__file__", None) for part in (module, inspect.getmodule(function)))
-    return UserRule(name, function, b"".join(Path(file).read_bytes() for file in files if file))
+    sources = {file: read_bytes(Path(file), "rule", _MAX_SOURCE_BYTES) for file in files if file}
+    current = [_sources_as_imported.setdefault(file, source) == source for file, source in sources.items()]
+    return UserRule(name, function, b"".join(sources.values()), all(current))

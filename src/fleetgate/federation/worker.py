@@ -3,6 +3,7 @@
 import sys
 import time
 import traceback
+from concurrent.futures import CancelledError
 from multiprocessing.connection import Connection
 
 from fleetgate import processes
@@ -17,6 +18,9 @@ def report_steps(steps: int) -> None:
     """Tell the pool of simulator steps taken since the last report. Outside a worker it does nothing."""
     if _connection:
         _connection.send(("steps", steps))
+        # All that a pool sends during a job is the word to drop it.
+        if steps and _connection.poll():
+            raise CancelledError
 
 
 def report_life() -> None:
@@ -33,11 +37,14 @@ def serve(descriptor: int) -> None:
     _connection = Connection(descriptor)
     while True:
         try:
-            function, arguments = _connection.recv()
+            if (job := _connection.recv()) is None:
+                continue  # the word to drop a job that is over
         except (EOFError, OSError):
             return
         try:
-            _connection.send(("result", function(*arguments)))
+            _connection.send(("result", job[0](*job[1])))
+        except CancelledError:
+            _connection.send(("dropped", None))
         except FleetgateError as error:
             _connection.send(("error", error))
         except Exception as error:

@@ -38,8 +38,11 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
             versions.check(request, context)
             if (inbox := self._inbox()).finished:
                 raise PeerAwayError(NO_RUN)
+            # A site that states no protocol version is from before `absent_since`.
+            if not request.protocol_version and inbox.config.operation.min_clients != "all":
+                raise InputError("this run has operation.min_clients, which the site's release lacks; upgrade it")
             inbox.heartbeat(request.client_ids)
-        return pb.JoinResponse(run_id=inbox.run_id, config_json=codecs.encode_config(inbox.config))
+        return pb.JoinResponse(run_id=inbox.run_id, config_json=codecs.encode_config_for_peer(inbox.config))
 
     def Poll(self, request: pb.PollRequest, context: grpc.ServicerContext) -> pb.PollResponse:
         with self._guard.admit(context, "client", request.client_ids):

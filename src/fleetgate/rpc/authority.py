@@ -97,17 +97,18 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = self._sign(key, identity, hosts, days)
         write_atomic(folder / ids.KEY, ids.key_pem(key), mode=key_mode)
-        return self._write(folder, certificate)
+        return self._write(folder, certificate, self._chain)
 
     def renew(self, folder: Path, days: float = DAYS) -> x509.Certificate:
-        """The same key and rights, for longer. So a running service never reads half of a renewal."""
+        """The same key, rights and trust, for longer. So a running service never reads half of a renewal."""
         held = ids.read_credentials(folder)
         try:
             held.chain[0].verify_directly_issued_by(self.certificate)
         except (ValueError, TypeError, InvalidSignature):
             raise InputError(f"the certificate in {folder} was not issued by this authority") from None
         key = _usable(held.key, folder / ids.KEY)
-        return self._write(folder, self._sign(key, held.identity, ids.hosts_of(held.chain[0]), days))
+        certificate = self._sign(key, held.identity, ids.hosts_of(held.chain[0]), days)
+        return self._write(folder, certificate, [*self._chain, *held.authorities])
 
     def _sign(self, key: Key, identity: Identity, hosts: Sequence[str], days: float) -> x509.Certificate:
         until = min(datetime.now(UTC) + timedelta(days), self.certificate.not_valid_after_utc)
@@ -129,7 +130,9 @@ class Authority:
             return x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         return x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
 
-    def _write(self, folder: Path, certificate: x509.Certificate) -> x509.Certificate:
-        write_atomic(folder / ids.AUTHORITY, ids.certificates_pem(self._chain))
+    def _write(
+        self, folder: Path, certificate: x509.Certificate, trusted: Sequence[x509.Certificate]
+    ) -> x509.Certificate:
+        write_atomic(folder / ids.AUTHORITY, ids.certificates_pem(dict.fromkeys(trusted)))
         write_atomic(folder / ids.CERTIFICATE, ids.certificates_pem([certificate]))
         return certificate

@@ -1,5 +1,6 @@
 """Servers and channels with matching limits, and retries across them."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -93,6 +94,13 @@ def serving(
         server.stop(grace=1).wait()
 
 
+def _hint(details: str) -> str:
+    """A server that refuses a certificate just hangs up, and gRPC says no more than that."""
+    if "failed to connect" in details and re.search(r"(?i)socket closed|handshake|reset by peer|broken pipe", details):
+        return ". If it is running, TLS failed: both ends need --tls, with valid certificates that the other trusts"
+    return ""
+
+
 def translated(call: Callable[[], T], peer: str) -> T:
     """One call, with gRPC's errors as ours. A call that is over the rate limit waits its turn."""
     give_up = time.monotonic() + CALL_SECONDS
@@ -104,7 +112,7 @@ def translated(call: Callable[[], T], peer: str) -> T:
             if not details.startswith(TOO_MANY_CALLS) or time.monotonic() > give_up:
                 # A connection cut in mid-call may surface as an internal error of the transport.
                 if code in _PASSING or (code in (_Code.INTERNAL, _Code.UNKNOWN) and "stream" in details.lower()):
-                    raise PeerAwayError(f"{peer} is not available: {details}") from None
+                    raise PeerAwayError(f"{peer} is not available: {details}{_hint(details)}") from None
                 raise (InputError if code in _REFUSED else RunFailedError)(f"{peer} says: {details}") from None
             time.sleep(_RETRY_SECONDS)
 

@@ -46,6 +46,13 @@ def encode_config(config: RunConfig) -> str:
     return json.dumps(config.as_dict())
 
 
+def encode_config_for_peer(config: RunConfig) -> str:
+    """Without the keys that only the aggregator reads, and that the first release's peers would refuse."""
+    values = config.as_dict()
+    del values["operation"]["min_clients"], values["operation"]["own_scenarios"]
+    return json.dumps(values)
+
+
 def decode_config(text: str) -> RunConfig:
     try:
         values = json.loads(text)

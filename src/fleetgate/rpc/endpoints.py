@@ -3,9 +3,11 @@
 import logging
 import socket
 import ssl
+import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
@@ -16,7 +18,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from fleetgate.errors import InputError
 from fleetgate.network import split_address
 from fleetgate.rpc import identity as ids
-from fleetgate.rpc.security import PLAINTEXT, Security
+from fleetgate.rpc.security import PLAINTEXT, Pems, Security
 
 Page = Callable[[], tuple[HTTPStatus, bytes]]
 OnCaller = Callable[[ids.Identity, x509.Certificate], None]
@@ -55,23 +57,30 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
+@lru_cache(1)
+def _tls_context(pems: Pems) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=pems.authorities.decode())
+    context.verify_mode = ssl.CERT_REQUIRED
+    with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` takes a key only by its path
+        file.write(pems.key + pems.chain)
+        context.load_cert_chain(file.name)
+    return context
+
+
 class _Server(ThreadingHTTPServer):
     def __init__(self, address: str, pages: Mapping[str, Page], security: Security, on_caller: OnCaller) -> None:
-        self.pages, self._folder, self.on_caller = pages, security.folder, on_caller
+        self.pages, self._security, self.on_caller = pages, security, on_caller
         host, port = split_address(address)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
-        # On the connection's own thread, so that a silent caller holds up no other; and from the files as they are now.
+        # On the connection's own thread, so that a silent caller holds up no other.
         request.settimeout(_SILENCE_SECONDS)
-        if not self._folder:
+        if not (pems := self._security.pems()):
             super().finish_request(request, client_address)
             return
-        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self._folder / ids.AUTHORITY)
-        context.verify_mode = ssl.CERT_REQUIRED
-        context.load_cert_chain(self._folder / ids.CERTIFICATE, self._folder / ids.KEY)
-        with context.wrap_socket(request, server_side=True) as secured:
+        with _tls_context(pems).wrap_socket(request, server_side=True) as secured:
             super().finish_request(secured, client_address)
 
     def handle_error(self, request: Any, client_address: Any) -> None:

@@ -174,7 +174,7 @@ class RemoteEvaluator:
         return retrying(try_next, self._config.operation.evaluator_deadline, headway)
 
     def _parts(self, model: Model, episodes: Sequence[EpisodeKey], engine: str = "") -> Iterator[pb.JobPart]:
-        versions.stamp(first := pb.JobPart(config_json=codecs.encode_config(self._config), engine=engine))
+        versions.stamp(first := pb.JobPart(config_json=codecs.encode_config_for_peer(self._config), engine=engine))
         yield first
         for chunk in codecs.pieces(model.blob, codecs.CHUNK_BYTES):
             yield pb.JobPart(model_chunk=counters.sent(chunk))

@@ -42,7 +42,8 @@ def service_registry(
         yield gauge("build_info", "The release", {(__version__, service): 1}, "version", "service")
         certificates = dict(others())
         if own := security.credentials():
-            certificates |= {str(own.identity): own.chain[0], "authority": own.authorities[0]}
+            soonest = min(own.authorities, key=lambda authority: authority.not_valid_after_utc)
+            certificates |= {str(own.identity): own.chain[0], "authority": soonest}
         ends = {(subject,): found.not_valid_after_utc.timestamp() for subject, found in certificates.items()}
         yield gauge("certificate_expiry_timestamp_seconds", "When a certificate expires", ends, "subject")
 

@@ -12,7 +12,6 @@ from fleetgate.aggregate.acceptance import CONDITIONS, Label
 from fleetgate.aggregate.bounds import CHANNELS
 from fleetgate.federation.dispatch import Dispatcher
 from fleetgate.federation.monitor import Monitor, RunView
-from fleetgate.federation.orders import failed_runs
 from fleetgate.federation.progress import STAGES
 from fleetgate.federation.summary import pass_power, training_health
 from fleetgate.rpc.counters import PHASE_SECONDS
@@ -44,7 +43,7 @@ class PhaseClock:
 
 def aggregator_metrics(dispatcher: Dispatcher, monitor: Monitor) -> Iterator[Metric]:
     host, orders, failure = dispatcher.host, monitor.orders, dispatcher.unrecorded
-    failed = [*failed_runs(orders), *([failure.order.run_id] if failure else [])]
+    failed = [*monitor.failed, *([failure.order.run_id] if failure else [])]
     up = {(kind.lower(),): is_up for kind, is_up in monitor.up.items()}
     yield gauge("store_up", "Whether a store answers", up, "store")
     yield gauge("queued_runs", "Runs queued or in play", {(): sum(order.outcome == "open" for order in orders)})

@@ -100,6 +100,7 @@ def run_service(name: str, serve: Callable[..., None]) -> NoReturn:
     (handler := logging.StreamHandler()).setFormatter(_JsonLines(name))
     logging.basicConfig(handlers=[handler])
     logging.captureWarnings(True)
+    threading.excepthook = lambda crash: logging.error("a thread crashed", exc_info=crash.exc_value)
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     app.command()(serve)
     code = 0

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from fleetgate.errors import InputError, StorageError
-from fleetgate.store.interface import RunStore
+from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import DOCUMENT_NAME, RUN_ID, RoundRecord, RunHeader, Status
 
 Create = Callable[[RunHeader, Mapping[str, bytes], bytes], RunStore]
@@ -16,10 +16,11 @@ class Copied(NamedTuple):
     blobs_written: int
 
 
-def copy_run(source: RunStore, target: RunStore | None, create: Create) -> Copied:
+def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewind: bool = False) -> Copied:
     """Bring `target`, or a new run, up to the source's finished rounds, and mend what is damaged in it.
 
-    The source may be running. Every blob is checked against its hash, and the target never loses a round.
+    The source may be running. Every blob is checked against its hash, and the target loses no round
+    unless it is to `rewind` to the source's last.
     """
     header = source.header
     if not RUN_ID.fullmatch(header.run_id):
@@ -49,9 +50,33 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create) -> Copie
                 lease.commit_round(record)
             else:
                 target.mend_round(record)
-        if len(theirs) <= done and not target.status().final:
+        if rewind and len(theirs) > done:
+            lease.set_status(Status("interrupted"))  # first, so that no completed run lacks rounds
+            lease.keep_rounds(done)
+        for name in set(target.documents()) - set(documents) if rewind else ():
+            target.delete_document(name)
+        _check_beyond(target, done)
+        if target.rounds_done() == done and not target.status().final:
             lease.set_status(Status("interrupted") if status.state == "running" else status)
     return Copied(target, max(done - len(theirs), 0), written)
+
+
+def _check_beyond(target: RunStore, mended: int) -> None:
+    """What the source lacks cannot be mended from it, and a restore must not pass for whole."""
+    done = target.rounds_done()
+    try:
+        for name in target.documents():
+            target.get_document(name)
+        for round_ in range(mended, done):
+            for sha256 in _blobs(target, target.rounds(round_, round_ + 1)[0], round_ == done - 1):
+                target.get_blob(sha256)
+    except StoreDownError:
+        raise
+    except StorageError as error:
+        raise StorageError(
+            f"{error}. The source ends before that, so it cannot mend it. With --rewind, {target.name} goes back to "
+            f"the source's {mended} of its {done} rounds, and `resume` plays the others again"
+        ) from None
 
 
 def _blobs(source: RunStore, record: RoundRecord, latest: bool) -> set[str]:

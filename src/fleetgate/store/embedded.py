@@ -191,6 +191,10 @@ class EmbeddedStore:
     def get_document(self, name: str) -> bytes:
         return _read(self.folder / name)
 
+    def delete_document(self, name: str) -> None:
+        with writing(path := self.folder / name):
+            path.unlink(missing_ok=True)
+
     def set_progress(self, progress: dict[str, Any]) -> None:
         with suppress(StorageError):
             write_atomic(self.folder / _PROGRESS, encode(progress), durable=False)
@@ -228,6 +232,10 @@ class _Lease:
             if record.round != (due := _rounds_done(database)):
                 raise out_of_turn(record, due)
             database.execute("INSERT INTO rounds VALUES (?, ?)", (record.round, encode(asdict(record))))
+
+    def keep_rounds(self, count: int) -> None:
+        with self._fenced() as database:
+            database.execute("DELETE FROM rounds WHERE round >= ?", (count,))
 
 
 def _rounds_done(database: sqlite3.Connection) -> int:

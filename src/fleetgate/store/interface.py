@@ -44,6 +44,9 @@ class Lease(Protocol):
     def commit_round(self, record: RoundRecord) -> None:
         """Add the next round, whole or not at all. Its blobs must be stored first."""
 
+    def keep_rounds(self, count: int) -> None:
+        """Drop all later ones. Only a restore does this, and only when asked."""
+
 
 class RunStore(Protocol):
     header: RunHeader
@@ -85,6 +88,8 @@ class RunStore(Protocol):
     def put_document(self, name: str, data: bytes) -> None: ...
 
     def get_document(self, name: str) -> bytes: ...
+
+    def delete_document(self, name: str) -> None: ...
 
     def set_progress(self, progress: dict[str, Any]) -> None:
         """Best effort: nothing but displays reads it."""

@@ -158,6 +158,9 @@ class RemoteStore:
             raise StorageError(f"the run {self.name} has no {name}")
         return self.get_blob(sha256.decode())
 
+    def delete_document(self, name: str) -> None:
+        self._redis.command("HDEL", self._fields, _DOCUMENT + name)
+
     def set_progress(self, progress: dict[str, Any]) -> None:
         if self._redis.seconds_down() is None:
             with suppress(StorageError):
@@ -191,6 +194,11 @@ class _Lease:
         entry["clients_sha256"] = _put_blob(self._s3, self._run_id, encode({"clients": entry.pop("clients")}))
         if (due := self._writer.write(_COMMIT, record.round, encode(entry))) != record.round:
             raise out_of_turn(record, due)
+
+    def keep_rounds(self, count: int) -> None:
+        self._writer.write(
+            "while redis.call('LLEN', KEYS[3]) > tonumber((...)) do redis.call('RPOP', KEYS[3]) end return 0", count
+        )
 
 
 def _blob_name(run_id: str, sha256: str) -> str:

@@ -62,7 +62,13 @@ def _secret(variables: Mapping[str, str], name: str) -> str | None:
     value, file = variables.get(name), variables.get(f"{name}_FILE")
     if value and file:
         raise InputError(f"set {name} or {name}_FILE, not both")
-    return (read_text(user_path(file), f"{name}_FILE", _MAX_SECRET_BYTES).strip() if file else value) or None
+    secret = read_text(user_path(file), f"{name}_FILE", _MAX_SECRET_BYTES).strip() if file else value
+    if file and not secret:
+        raise InputError(f"{name}_FILE, {file}, is empty")
+    # An HTTP library would quote such a value in its error.
+    if secret and not (secret.isprintable() and (secret.isascii() or not name.endswith("ACCESS_KEY"))):
+        raise InputError(f"{name}{'_FILE' if file else ''} must hold one line of plain characters, and nothing else")
+    return secret or None
 
 
 def _seconds(variables: Mapping[str, str], name: str, default: float) -> float:
