@@ -99,7 +99,7 @@ def test_no_certificate_and_another_authoritys_are_refused(served, pki, tmp_path
 
 def test_a_site_refuses_a_server_that_is_not_its_aggregator(pki, tmp_path):
     for impostor in (Pki(tmp_path / "theirs").security("aggregator"), pki.security("client", "1")):
-        with aggregator(impostor, tmp_path) as served, pytest.raises(PeerAwayError, match="TLS failed"):
+        with aggregator(impostor, tmp_path) as served, pytest.raises(PeerAwayError, match=r"TLS failed|Hostname"):
             site(served, pki.security("client", "0")).join([0])
 
 

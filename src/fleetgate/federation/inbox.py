@@ -18,7 +18,7 @@ from fleetgate.federation.messages import Assignment, Incident, Offer, Upload, U
 from fleetgate.sim.model import Model
 from fleetgate.store.columns import CLIENT_CONTEXT_COLUMNS, CLIENT_DECISION_COLUMNS
 
-POLL_SECONDS = 1.0
+_MAX_POLL_SECONDS = 10
 _MAX_TELEMETRY_VALUES = 64
 _MAX_DETAIL = 1000
 _MAX_NAMED = 20
@@ -118,7 +118,7 @@ class Inbox:
             self.finished = True
             self._offered.notify_all()
 
-    def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment]) -> Offer:
+    def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment], seconds: int = 1) -> Offer:
         self.heartbeat(client_ids)
         taken = set(busy)
 
@@ -129,7 +129,7 @@ class Inbox:
             return [a for client in wanted if (a := Assignment(self.run_id, self._round.number, client)) not in taken]
 
         with self._changed:
-            self._offered.wait_for(lambda: self.finished or work(), POLL_SECONDS)
+            self._offered.wait_for(lambda: self.finished or work(), min(max(seconds, 1), _MAX_POLL_SECONDS))
             if not (self._round and (assignments := work())):
                 return Offer([], finished=self.finished)
             for assignment in assignments:

@@ -53,8 +53,8 @@ class PeerAwayError(RunFailedError):
 class Aggregator(Protocol):
     """The aggregator, as a client sees it."""
 
-    def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment]) -> Offer:
-        """Wait briefly for work for these clients, other than what they are doing."""
+    def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment], seconds: int = 1) -> Offer:
+        """Wait that long, within limits, for work for these clients, other than what they are doing."""
 
     def model(self, sha256: str) -> bytes: ...
 

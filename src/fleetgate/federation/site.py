@@ -22,6 +22,7 @@ HEARTBEAT_SECONDS = 5.0
 _TELL_SECONDS = 1.0  # the twin ends an iteration many times a second
 _AWAY_SECONDS = 0.25
 _DELIVERIES_AT_ONCE = 8
+_POLLS_A_SECOND = 16
 log = logging.getLogger(__name__)
 
 
@@ -60,10 +61,12 @@ class Site:
     def serve(self) -> None:
         """Work until the aggregator says that the run has ended. If it is away, work in hand goes on."""
         ended = threading.Event()
+        # New work ends a wait at once, and only a retry sits it out. Longer waits keep many sites' polls few.
+        wait = self.config.client_count // _POLLS_A_SECOND
         threading.Thread(target=self._beat, args=(ended,), daemon=True).start()
         try:
             while not self._left.is_set():
-                if (offer := self.aggregator.poll(self.client_ids, list(self._busy))).finished:
+                if (offer := self.aggregator.poll(self.client_ids, list(self._busy), wait)).finished:
                     break
                 if offer.model_sha256 and (model := self._fetch(offer.model_sha256)):
                     self.abandon(but_round=offer.assignments[0].round)

@@ -48,7 +48,8 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
         with self._guard.admit(context, "client", request.client_ids):
             if request.run_id != (inbox := self._inbox()).run_id:
                 raise InputError(f"it now serves another run, {inbox.run_id}; join again")
-            offer = inbox.poll(request.client_ids, [codecs.decode_assignment(a) for a in request.busy])
+            busy = [codecs.decode_assignment(assignment) for assignment in request.busy]
+            offer = inbox.poll(request.client_ids, busy, request.wait_seconds)
         return pb.PollResponse(
             assignments=map(codecs.encode_assignment, offer.assignments),
             model_sha256=offer.model_sha256 or "",
@@ -119,8 +120,10 @@ class RemoteAggregator:
                 return codecs.decode_config(response.config_json)
         raise PeerAwayError("; ".join(excuses))
 
-    def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment]) -> Offer:
-        request = pb.PollRequest(run_id=self.run_id, client_ids=client_ids, busy=map(codecs.encode_assignment, busy))
+    def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment], seconds: int = 1) -> Offer:
+        request = pb.PollRequest(
+            run_id=self.run_id, client_ids=client_ids, busy=map(codecs.encode_assignment, busy), wait_seconds=seconds
+        )
         response = self._call(lambda stub: stub.Poll(request, CALL_SECONDS))
         assignments = [codecs.decode_assignment(assignment) for assignment in response.assignments]
         return Offer(assignments, response.model_sha256 or None, response.finished, dict(response.absent_since))

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!fleetgate/rpc/v1/aggregator.proto\x12\x0c\x66leetgate.v1\">\n\nAssignment\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x11\n\tclient_id\x18\x03 \x01(\r\"l\n\x0bJoinRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12\x18\n\x10protocol_version\x18\x03 \x01(\r\x12\x19\n\x11generator_version\x18\x04 \x01(\r\"3\n\x0cJoinResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x02 \x01(\t\"Y\n\x0bPollRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12&\n\x04\x62usy\x18\x03 \x03(\x0b\x32\x18.fleetgate.v1.Assignment\"\xdc\x01\n\x0cPollResponse\x12-\n\x0b\x61ssignments\x18\x01 \x03(\x0b\x32\x18.fleetgate.v1.Assignment\x12\x14\n\x0cmodel_sha256\x18\x02 \x01(\t\x12\x10\n\x08\x66inished\x18\x03 \x01(\x08\x12\x41\n\x0c\x61\x62sent_since\x18\x04 \x03(\x0b\x32+.fleetgate.v1.PollResponse.AbsentSinceEntry\x1a\x32\n\x10\x41\x62sentSinceEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"#\n\x11\x46\x65tchModelRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\"#\n\x12\x46\x65tchModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"u\n\x0cUploadHeader\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12\n\n\x02sr\x18\x02 \x01(\x01\x12\n\n\x02\x63r\x18\x03 \x01(\x01\x12\x0e\n\x01v\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\t\n\x01\x64\x18\x05 \x01(\x01\x42\x04\n\x02_v\"V\n\rUploadRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fleetgate.v1.UploadHeaderH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"Y\n\x0eUploadResponse\x12\x0f\n\x07\x63ounted\x18\x01 \x01(\x08\x12&\n\x07refusal\x18\x02 \x01(\x0e\x32\x15.fleetgate.v1.Refusal\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\xb3\x01\n\x14SendTelemetryRequest\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12>\n\x06values\x18\x02 \x03(\x0b\x32..fleetgate.v1.SendTelemetryRequest.ValuesEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x17\n\x15SendTelemetryResponse\"w\n\rReportRequest\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12(\n\x08incident\x18\x02 \x01(\x0e\x32\x16.fleetgate.v1.Incident\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\x10\n\x0eReportResponse\"&\n\x10HeartbeatRequest\x12\x12\n\nclient_ids\x18\x01 \x03(\r\"\x13\n\x11HeartbeatResponse*\xcb\x01\n\x07Refusal\x12\x17\n\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x11\n\rREFUSAL_STALE\x10\x01\x12\x1a\n\x16REFUSAL_UNKNOWN_CLIENT\x10\x02\x12\x15\n\x11REFUSAL_OVERSIZED\x10\x03\x12\x15\n\x11REFUSAL_MISSHAPEN\x10\x04\x12\x16\n\x12REFUSAL_NON_FINITE\x10\x05\x12\x1c\n\x18REFUSAL_IMPOSSIBLE_RATES\x10\x06\x12\x14\n\x10REFUSAL_CONFLICT\x10\x07*\x87\x01\n\x08Incident\x12\x18\n\x14INCIDENT_UNSPECIFIED\x10\x00\x12\x13\n\x0fINCIDENT_FAILED\x10\x01\x12\x12\n\x0eINCIDENT_FATAL\x10\x02\x12\x1d\n\x19INCIDENT_MULTIPLIER_RESET\x10\x03\x12\x19\n\x15INCIDENT_OWN_SCENARIO\x10\x04\x32\x98\x04\n\x11\x41ggregatorService\x12=\n\x04Join\x12\x19.fleetgate.v1.JoinRequest\x1a\x1a.fleetgate.v1.JoinResponse\x12=\n\x04Poll\x12\x19.fleetgate.v1.PollRequest\x1a\x1a.fleetgate.v1.PollResponse\x12Q\n\nFetchModel\x12\x1f.fleetgate.v1.FetchModelRequest\x1a .fleetgate.v1.FetchModelResponse0\x01\x12\x45\n\x06Upload\x12\x1b.fleetgate.v1.UploadRequest\x1a\x1c.fleetgate.v1.UploadResponse(\x01\x12X\n\rSendTelemetry\x12\".fleetgate.v1.SendTelemetryRequest\x1a#.fleetgate.v1.SendTelemetryResponse\x12\x43\n\x06Report\x12\x1b.fleetgate.v1.ReportRequest\x1a\x1c.fleetgate.v1.ReportResponse\x12L\n\tHeartbeat\x12\x1e.fleetgate.v1.HeartbeatRequest\x1a\x1f.fleetgate.v1.HeartbeatResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!fleetgate/rpc/v1/aggregator.proto\x12\x0c\x66leetgate.v1\">\n\nAssignment\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x11\n\tclient_id\x18\x03 \x01(\r\"l\n\x0bJoinRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12\x18\n\x10protocol_version\x18\x03 \x01(\r\x12\x19\n\x11generator_version\x18\x04 \x01(\r\"3\n\x0cJoinResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x02 \x01(\t\"o\n\x0bPollRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12&\n\x04\x62usy\x18\x03 \x03(\x0b\x32\x18.fleetgate.v1.Assignment\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\r\"\xdc\x01\n\x0cPollResponse\x12-\n\x0b\x61ssignments\x18\x01 \x03(\x0b\x32\x18.fleetgate.v1.Assignment\x12\x14\n\x0cmodel_sha256\x18\x02 \x01(\t\x12\x10\n\x08\x66inished\x18\x03 \x01(\x08\x12\x41\n\x0c\x61\x62sent_since\x18\x04 \x03(\x0b\x32+.fleetgate.v1.PollResponse.AbsentSinceEntry\x1a\x32\n\x10\x41\x62sentSinceEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"#\n\x11\x46\x65tchModelRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\"#\n\x12\x46\x65tchModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"u\n\x0cUploadHeader\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12\n\n\x02sr\x18\x02 \x01(\x01\x12\n\n\x02\x63r\x18\x03 \x01(\x01\x12\x0e\n\x01v\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\t\n\x01\x64\x18\x05 \x01(\x01\x42\x04\n\x02_v\"V\n\rUploadRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fleetgate.v1.UploadHeaderH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"Y\n\x0eUploadResponse\x12\x0f\n\x07\x63ounted\x18\x01 \x01(\x08\x12&\n\x07refusal\x18\x02 \x01(\x0e\x32\x15.fleetgate.v1.Refusal\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\xb3\x01\n\x14SendTelemetryRequest\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12>\n\x06values\x18\x02 \x03(\x0b\x32..fleetgate.v1.SendTelemetryRequest.ValuesEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x17\n\x15SendTelemetryResponse\"w\n\rReportRequest\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12(\n\x08incident\x18\x02 \x01(\x0e\x32\x16.fleetgate.v1.Incident\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\x10\n\x0eReportResponse\"&\n\x10HeartbeatRequest\x12\x12\n\nclient_ids\x18\x01 \x03(\r\"\x13\n\x11HeartbeatResponse*\xcb\x01\n\x07Refusal\x12\x17\n\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x11\n\rREFUSAL_STALE\x10\x01\x12\x1a\n\x16REFUSAL_UNKNOWN_CLIENT\x10\x02\x12\x15\n\x11REFUSAL_OVERSIZED\x10\x03\x12\x15\n\x11REFUSAL_MISSHAPEN\x10\x04\x12\x16\n\x12REFUSAL_NON_FINITE\x10\x05\x12\x1c\n\x18REFUSAL_IMPOSSIBLE_RATES\x10\x06\x12\x14\n\x10REFUSAL_CONFLICT\x10\x07*\x87\x01\n\x08Incident\x12\x18\n\x14INCIDENT_UNSPECIFIED\x10\x00\x12\x13\n\x0fINCIDENT_FAILED\x10\x01\x12\x12\n\x0eINCIDENT_FATAL\x10\x02\x12\x1d\n\x19INCIDENT_MULTIPLIER_RESET\x10\x03\x12\x19\n\x15INCIDENT_OWN_SCENARIO\x10\x04\x32\x98\x04\n\x11\x41ggregatorService\x12=\n\x04Join\x12\x19.fleetgate.v1.JoinRequest\x1a\x1a.fleetgate.v1.JoinResponse\x12=\n\x04Poll\x12\x19.fleetgate.v1.PollRequest\x1a\x1a.fleetgate.v1.PollResponse\x12Q\n\nFetchModel\x12\x1f.fleetgate.v1.FetchModelRequest\x1a .fleetgate.v1.FetchModelResponse0\x01\x12\x45\n\x06Upload\x12\x1b.fleetgate.v1.UploadRequest\x1a\x1c.fleetgate.v1.UploadResponse(\x01\x12X\n\rSendTelemetry\x12\".fleetgate.v1.SendTelemetryRequest\x1a#.fleetgate.v1.SendTelemetryResponse\x12\x43\n\x06Report\x12\x1b.fleetgate.v1.ReportRequest\x1a\x1c.fleetgate.v1.ReportResponse\x12L\n\tHeartbeat\x12\x1e.fleetgate.v1.HeartbeatRequest\x1a\x1f.fleetgate.v1.HeartbeatResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,10 +35,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_options = b'8\001'
   _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._loaded_options = None
   _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_options = b'8\001'
-  _globals['_REFUSAL']._serialized_start=1372
-  _globals['_REFUSAL']._serialized_end=1575
-  _globals['_INCIDENT']._serialized_start=1578
-  _globals['_INCIDENT']._serialized_end=1713
+  _globals['_REFUSAL']._serialized_start=1394
+  _globals['_REFUSAL']._serialized_end=1597
+  _globals['_INCIDENT']._serialized_start=1600
+  _globals['_INCIDENT']._serialized_end=1735
   _globals['_ASSIGNMENT']._serialized_start=51
   _globals['_ASSIGNMENT']._serialized_end=113
   _globals['_JOINREQUEST']._serialized_start=115
@@ -46,35 +46,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JOINRESPONSE']._serialized_start=225
   _globals['_JOINRESPONSE']._serialized_end=276
   _globals['_POLLREQUEST']._serialized_start=278
-  _globals['_POLLREQUEST']._serialized_end=367
-  _globals['_POLLRESPONSE']._serialized_start=370
-  _globals['_POLLRESPONSE']._serialized_end=590
-  _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_start=540
-  _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_end=590
-  _globals['_FETCHMODELREQUEST']._serialized_start=592
-  _globals['_FETCHMODELREQUEST']._serialized_end=627
-  _globals['_FETCHMODELRESPONSE']._serialized_start=629
-  _globals['_FETCHMODELRESPONSE']._serialized_end=664
-  _globals['_UPLOADHEADER']._serialized_start=666
-  _globals['_UPLOADHEADER']._serialized_end=783
-  _globals['_UPLOADREQUEST']._serialized_start=785
-  _globals['_UPLOADREQUEST']._serialized_end=871
-  _globals['_UPLOADRESPONSE']._serialized_start=873
-  _globals['_UPLOADRESPONSE']._serialized_end=962
-  _globals['_SENDTELEMETRYREQUEST']._serialized_start=965
-  _globals['_SENDTELEMETRYREQUEST']._serialized_end=1144
-  _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_start=1099
-  _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_end=1144
-  _globals['_SENDTELEMETRYRESPONSE']._serialized_start=1146
-  _globals['_SENDTELEMETRYRESPONSE']._serialized_end=1169
-  _globals['_REPORTREQUEST']._serialized_start=1171
-  _globals['_REPORTREQUEST']._serialized_end=1290
-  _globals['_REPORTRESPONSE']._serialized_start=1292
-  _globals['_REPORTRESPONSE']._serialized_end=1308
-  _globals['_HEARTBEATREQUEST']._serialized_start=1310
-  _globals['_HEARTBEATREQUEST']._serialized_end=1348
-  _globals['_HEARTBEATRESPONSE']._serialized_start=1350
-  _globals['_HEARTBEATRESPONSE']._serialized_end=1369
-  _globals['_AGGREGATORSERVICE']._serialized_start=1716
-  _globals['_AGGREGATORSERVICE']._serialized_end=2252
+  _globals['_POLLREQUEST']._serialized_end=389
+  _globals['_POLLRESPONSE']._serialized_start=392
+  _globals['_POLLRESPONSE']._serialized_end=612
+  _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_start=562
+  _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_end=612
+  _globals['_FETCHMODELREQUEST']._serialized_start=614
+  _globals['_FETCHMODELREQUEST']._serialized_end=649
+  _globals['_FETCHMODELRESPONSE']._serialized_start=651
+  _globals['_FETCHMODELRESPONSE']._serialized_end=686
+  _globals['_UPLOADHEADER']._serialized_start=688
+  _globals['_UPLOADHEADER']._serialized_end=805
+  _globals['_UPLOADREQUEST']._serialized_start=807
+  _globals['_UPLOADREQUEST']._serialized_end=893
+  _globals['_UPLOADRESPONSE']._serialized_start=895
+  _globals['_UPLOADRESPONSE']._serialized_end=984
+  _globals['_SENDTELEMETRYREQUEST']._serialized_start=987
+  _globals['_SENDTELEMETRYREQUEST']._serialized_end=1166
+  _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_start=1121
+  _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_end=1166
+  _globals['_SENDTELEMETRYRESPONSE']._serialized_start=1168
+  _globals['_SENDTELEMETRYRESPONSE']._serialized_end=1191
+  _globals['_REPORTREQUEST']._serialized_start=1193
+  _globals['_REPORTREQUEST']._serialized_end=1312
+  _globals['_REPORTRESPONSE']._serialized_start=1314
+  _globals['_REPORTRESPONSE']._serialized_end=1330
+  _globals['_HEARTBEATREQUEST']._serialized_start=1332
+  _globals['_HEARTBEATREQUEST']._serialized_end=1370
+  _globals['_HEARTBEATRESPONSE']._serialized_start=1372
+  _globals['_HEARTBEATRESPONSE']._serialized_end=1391
+  _globals['_AGGREGATORSERVICE']._serialized_start=1738
+  _globals['_AGGREGATORSERVICE']._serialized_end=2274
 # @@protoc_insertion_point(module_scope)

@@ -22,7 +22,7 @@ class AggregatorServiceStub:
     caller's certificate does not name, and RESOURCE_EXHAUSTED past the rate limit.
     """
     Poll: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.PollRequest, _aggregator_pb2.PollResponse]
-    """Waits up to a second for work."""
+    """Waits for work."""
     FetchModel: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.FetchModelRequest, _aggregator_pb2.FetchModelResponse]
     Upload: _grpc.StreamUnaryMultiCallable[_aggregator_pb2.UploadRequest, _aggregator_pb2.UploadResponse]
     """One header, then the parameters in chunks. Safe to repeat."""
@@ -49,7 +49,7 @@ class AggregatorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.PollRequest,
         context: _grpc.ServicerContext,
     ) -> _aggregator_pb2.PollResponse:
-        """Waits up to a second for work."""
+        """Waits for work."""
 
     @_abc_1.abstractmethod
     def FetchModel(
