@@ -130,6 +130,7 @@ services:
       FLEETGATE_TLS: /run/fleetgate
       FLEETGATE_AGGREGATOR: aggregator:7000
     restart: "no"
+    depends_on: {} # or a shell with other variables would reissue the certificates
     healthcheck:
       disable: true
     networks: [default, stores]

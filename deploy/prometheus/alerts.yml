@@ -35,12 +35,13 @@ groups:
           runbook: docs/monitoring.md#servicedown
 
       # A target that leaves service discovery has no `up` to be 0. Targets are counted, since a replaced pod
-      # may have a new name, and a count must have held for 5 minutes, since a rollout may add a pod for a while.
+      # may have a new name, and a count must have held for 7 minutes, since a rollout may add a pod for a while
+      # and a restarted Prometheus counts old targets for 5.
       - alert: ServiceVanished
         expr: >-
           absent(up{job="aggregator"}) or absent(up{job="evaluator"})
           or (
-            max_over_time(min_over_time(count by (job) (up{job=~"aggregator|evaluator|client"})[5m:1m])[1h:1m])
+            max_over_time(min_over_time(count by (job) (up{job=~"aggregator|evaluator|client"})[7m:1m])[1h:1m])
             > (count by (job) (up) or 0 * count by (job) (last_over_time(up[1h])))
           )
         for: 5m

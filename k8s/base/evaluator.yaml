@@ -6,6 +6,7 @@ metadata:
 spec:
   replicas: 1
   serviceName: evaluator-metrics
+  podManagementPolicy: Parallel # or a pod that never started would block its own replacement
   selector:
     matchLabels: {app: evaluator}
   template:

@@ -15,7 +15,7 @@ resources:
   - ../../deploy/prometheus
   - ../../deploy/grafana
 configMapGenerator:
-  - name: first-run # submitted once only
+  - name: first-run # a restart does not submit it again; a change does
     literals: [FLEETGATE_PRESET=quick]
   - name: prometheus
     files: [prometheus.yml=scrape-config.yml]

@@ -5,6 +5,7 @@ metadata:
 spec:
   replicas: 1
   serviceName: minio
+  podManagementPolicy: Parallel # or a pod that never started would block its own replacement
   selector:
     matchLabels: {app: minio}
   template:

@@ -5,6 +5,7 @@ metadata:
 spec:
   replicas: 1
   serviceName: redis
+  podManagementPolicy: Parallel # or a pod that never started would block its own replacement
   selector:
     matchLabels: {app: redis}
   template:

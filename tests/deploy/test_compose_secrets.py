@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fleetgate.deploy.secrets import SERVICES, provide, site
+from fleetgate.deploy.secrets import SERVICES, first_run_warning, provide, site
 from fleetgate.errors import InputError
 from fleetgate.rpc.authority import Authority
 from fleetgate.rpc.identity import read_credentials
@@ -97,3 +97,8 @@ def test_sites_must_differ(tmp_path, second, message):
     done = fleetgate("deploy", "secrets", tmp_path, "--site=site-a=0-3", f"--site={second}")
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
     assert message in done.stderr
+
+
+def test_sites_that_lack_some_of_the_first_runs_clients_get_a_warning():
+    assert first_run_warning(range(20)) == []
+    assert "no site has the client ids 0,8-15," in first_run_warning(range(1, 8))[0]

@@ -18,11 +18,14 @@ def kubernetes(
 ) -> None:
     """Write the Secrets for k8s/. Run it again to renew certificates: passwords and options are kept."""
     from fleetgate.deploy.kubernetes import SECRETS, write_secrets
+    from fleetgate.deploy.secrets import first_run_warning
 
     given = {"sites": sites, "clients": clients, "namespace": namespace, "hosts": hosts or None}
     layout, changed = write_secrets(out, {name: value for name, value in given.items() if value is not None})
     print("\n".join(changed) or "Every certificate is up to date.")
     print(f"The client StatefulSet needs replicas: {layout.sites}, for runs of up to {layout.clients} clients.")
+    for warning in first_run_warning(range(layout.clients)):
+        print(warning)
     print(f"After the overlay: kubectl apply --server-side -f {shlex.quote(str(out / SECRETS))}")
     if changed:
         print(f"If the pods already run, then: kubectl -n {layout.namespace} rollout restart statefulset")

@@ -16,6 +16,7 @@ from fleetgate.files import read_text, write_atomic, writing
 from fleetgate.rpc import identity as ids
 from fleetgate.rpc.authority import Authority, host_name
 from fleetgate.rpc.identity import Identity
+from fleetgate.scenarios.design import RUNS
 
 REDIS_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY = "redis-password", "s3-access-key", "s3-secret-key"
 RENEW_WITHIN = timedelta(days=90)
@@ -49,6 +50,16 @@ SERVICES = {
 
 def site(client_ids: Iterable[int]) -> Needs:
     return Needs("client", Identity("client", frozenset(client_ids)))
+
+
+def first_run_warning(client_ids: Collection[int]) -> list[str]:
+    """The run that a deployment starts by itself has a client for each run of the design."""
+    if not (missing := set(range(RUNS)) - set(client_ids)):
+        return []
+    return [
+        f"Warning: no site has the client ids {ids.format_ids(missing)}, and the first run would wait for them. "
+        "Give the aggregator FLEETGATE_SET=clients=N."
+    ]
 
 
 def provide(vault: Path, folders: Mapping[Path, Needs], given: Mapping[str, str] | None = None) -> list[str]:

@@ -48,6 +48,7 @@ def write_servers(inventory: Inventory, beside: Path, checkout: Path, out: Path)
         report.append(f"{out / host}: {', '.join(compose['services'])}")
     _write_monitoring(topology, checkout, out / inventory.storage.host)
 
+    report += secrets.first_run_warning({id_ for site in inventory.clients for id_ in parse_ids(site.ids)})
     stale = [path.parent for path in sorted(out.glob(f"*/{_COMPOSE}")) if path.parent.name not in topology.hosts]
     return report + [f"{folder} is no longer in the inventory, but its secrets still work" for folder in stale]
 
