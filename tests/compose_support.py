@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 from collections import defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from federation_support import JUMP, create, jump_config, play
 from fleetgate.rpc.identity import hosts_of, read_certificates
+from process_support import eventually
 from server_support import ROOT, Server, free_port, tool
 
 OVERRIDES = ["health.from_round=0"]
@@ -44,10 +44,7 @@ def embedded_hash(folder, pool):
 
 def until(condition, seconds=120):
     """For a condition that is too dear to poll quickly."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()) and time.monotonic() < deadline:
-        time.sleep(0.5)
-    return value
+    return eventually(condition, seconds, pause=0.5)
 
 
 class Container:

@@ -6,7 +6,6 @@ import re
 import ssl
 import subprocess
 import sys
-import time
 import urllib.parse
 import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
@@ -183,7 +182,7 @@ class Rehearsal:
         def crashed():
             return not all(server.alive for server in self.servers.values())
 
-        eventually(lambda: crashed() or self.query(expression) or time.sleep(0.25), seconds)
+        eventually(lambda: crashed() or self.query(expression), seconds, pause=0.25)
         return self.query(expression)
 
     def logs(self):

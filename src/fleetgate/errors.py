@@ -24,6 +24,10 @@ class RunFailedError(FleetgateError):
     """The run cannot go on for now. Its finished rounds are kept, and it can be resumed."""
 
 
+def reason_for(error: Exception) -> str:
+    return str(error) if isinstance(error, FleetgateError) else repr(error)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a mistyped name, which offers the nearest valid one."""
     by_case = {choice.lower(): choice for choice in known}

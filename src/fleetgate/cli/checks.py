@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 
 from fleetgate import __version__, cache
 from fleetgate.cli.options import RUNS
@@ -21,7 +20,7 @@ from fleetgate.federation.pool import WorkerPool
 from fleetgate.files import check_writable
 from fleetgate.processes import available_cores, available_memory
 from fleetgate.rpc.channels import check_health, peers
-from fleetgate.rpc.identity import lapse, read_credentials
+from fleetgate.rpc.identity import issued_by, lapse, read_credentials
 from fleetgate.rpc.security import Security
 from fleetgate.store.connections import Connection, RedisConnection, S3Connection
 from fleetgate.store.settings import StoreSettings, store_settings
@@ -123,18 +122,10 @@ def _certificate(folder: Path | None) -> Finding:
     if folder is None:
         return "skipped", "no --tls folder is given"
     held = read_credentials(folder)
-    if not (issuer := next((ca for ca in held.authorities if _issued(held.chain[-1], ca)), None)):
+    if not (issuer := next((ca for ca in held.authorities if issued_by(held.chain[-1], ca)), None)):
         return "failed", f"the certificate in {folder} was not issued by the ca.crt beside it"
     verdict, remark = _dates(min(*held.chain, issuer, key=lambda certificate: certificate.not_valid_after_utc))
     return verdict, f"{held.identity}, {remark}"
-
-
-def _issued(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
-    try:
-        certificate.verify_directly_issued_by(authority)
-    except (ValueError, TypeError, InvalidSignature):
-        return False
-    return True
 
 
 def _aggregator(addresses: str | None, tls: Path | None, allow_plaintext: bool) -> Finding:

@@ -6,7 +6,7 @@ from pathlib import Path
 from fleetgate.cli.options import RUNS
 from fleetgate.errors import InputError
 from fleetgate.federation.orders import find_run
-from fleetgate.store.catalog import Catalog, FolderCatalog, open_catalog
+from fleetgate.store.catalog import Catalog, FolderCatalog, check_reachable, open_catalog
 from fleetgate.store.embedded import DATABASE, EmbeddedStore
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RUN_ID
@@ -18,8 +18,7 @@ CLIENT_STATE = "clients"
 def configured_store() -> Catalog:
     """Redis and S3 if the environment names them, or else runs/. One that is away is reported at once."""
     catalog = open_catalog(store_settings(os.environ), RUNS)
-    for connection in catalog.connections:
-        connection.ping()
+    check_reachable(catalog)
     return catalog
 
 

@@ -6,13 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from fleetgate.errors import FleetgateError, StorageError
+from fleetgate.errors import FleetgateError, StorageError, reason_for
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.definition import note_environment
 from fleetgate.federation.host import Host
 from fleetgate.federation.interfaces import HaltedError
 from fleetgate.federation.orders import open_orders
-from fleetgate.federation.runner import reason_for
 from fleetgate.store.catalog import Catalog
 from fleetgate.store.interface import InUseError, Lease, LeaseLostError, RunStore, StoreDownError
 from fleetgate.store.records import Order, Status
@@ -62,10 +61,11 @@ class Dispatcher:
                 return
             if not self.unrecorded and not self._play(store, lease, order):
                 return
-            failed = self.unrecorded and not store.status().final
-            if self.unrecorded and failed:
+            if self.unrecorded and not store.status().final:
                 lease.set_status(Status("failed", self.unrecorded.reason))
-            self.catalog.put_order(replace(order, outcome="failed" if failed else "ended"))
+                self.catalog.put_order(replace(order, outcome="failed"))
+            else:
+                self.catalog.put_order(replace(order, outcome="ended"))
             self.unrecorded = None
 
     def _find(self, order: Order) -> RunStore | None:

@@ -13,6 +13,7 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.orders import failed_runs, in_focus
 from fleetgate.store.catalog import Catalog
+from fleetgate.store.contents import round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Order, Row, Status
 
@@ -92,6 +93,6 @@ class Monitor:
             if view is None or done < len(view.summaries):  # fewer after a restore
                 view = RunView(store.header.run_id, stored_config(store.header), status, [], [])
             if fresh := store.summaries(len(view.summaries)):
-                (last,) = store.rounds(fresh[-1]["round"], fresh[-1]["round"] + 1)
+                last = round_record(store, fresh[-1]["round"])
                 view = view._replace(summaries=view.summaries + fresh, clients=last.clients)
             self.view = view._replace(status=status)

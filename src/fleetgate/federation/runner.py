@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from fleetgate.errors import FleetgateError, RunFailedError, StorageError
+from fleetgate.errors import RunFailedError, StorageError, reason_for
 from fleetgate.federation import recording
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.definition import check_resumable
@@ -22,10 +22,6 @@ from fleetgate.store.records import State, Status
 OnProgress = Callable[[dict[str, Any]], None]
 _WAITING_SECONDS = 1.0
 log = logging.getLogger(__name__)
-
-
-def reason_for(error: Exception) -> str:
-    return str(error) if isinstance(error, FleetgateError) else repr(error)
 
 
 def run_to_end(store: RunStore, config: RunConfig, fleet: Fleet, evaluator: Evaluator) -> None:

@@ -8,7 +8,7 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.scenarios.seed_plan import SeedBlock, check_plan, departures
 from fleetgate.scenarios.streams import GENERATOR_VERSION, MAX_EPISODES, Role
 from fleetgate.sim.task import Task
-from fleetgate.store.contents import server_episodes
+from fleetgate.store.contents import round_record, server_episodes
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row, decode
 
@@ -74,7 +74,7 @@ def check_seeds_used(store: RunStore) -> SeedCheck:
         planned[fields["round"]].append(SeedBlock(**fields))
     check = SeedCheck([], [])
     for round_ in range(store.rounds_done()):
-        (record,) = store.rounds(round_, round_ + 1)
+        record = round_record(store, round_)
         used, clients = defaultdict(list), {row["client_id"]: row for row in record.clients}
         for episode in server_episodes(store, record):
             purpose = episode["purpose"].removeprefix("sham_")

@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from fleetgate.errors import FleetgateError, InputError, RunFailedError, StorageError
+from fleetgate.errors import FleetgateError, InputError, RunFailedError, StorageError, reason_for
 from fleetgate.federation import jobs
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
@@ -117,7 +117,7 @@ class Site:
             if not attempt.abandoned:
                 # Bad input and bad storage would only fail again.
                 fatal = isinstance(error, InputError | StorageError)
-                detail = str(error) if isinstance(error, FleetgateError) else repr(error)
+                detail = reason_for(error)
                 log.error("%s", detail, extra=assignment._asdict())
                 with suppress(FleetgateError):
                     self.aggregator.report(assignment, "fatal" if fatal else "failed", detail)

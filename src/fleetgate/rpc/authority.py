@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Self
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -102,10 +101,8 @@ class Authority:
     def renew(self, folder: Path, days: float = DAYS) -> x509.Certificate:
         """The same key, rights and trust, for longer. So a running service never reads half of a renewal."""
         held = ids.read_credentials(folder)
-        try:
-            held.chain[0].verify_directly_issued_by(self.certificate)
-        except (ValueError, TypeError, InvalidSignature):
-            raise InputError(f"the certificate in {folder} was not issued by this authority") from None
+        if not ids.issued_by(held.chain[0], self.certificate):
+            raise InputError(f"the certificate in {folder} was not issued by this authority")
         key = _usable(held.key, folder / ids.KEY)
         certificate = self._sign(key, held.identity, ids.hosts_of(held.chain[0]), days)
         return self._write(folder, certificate, [*self._chain, *held.authorities])

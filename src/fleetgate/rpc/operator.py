@@ -22,6 +22,7 @@ from fleetgate.rpc.guard import Caller, Guard
 from fleetgate.rpc.v1 import operator_pb2 as pb
 from fleetgate.rpc.v1 import operator_pb2_grpc as stubs
 from fleetgate.sim.model import MAX_MODEL_BYTES, Model, decode_model
+from fleetgate.store.catalog import check_reachable
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 5
@@ -66,8 +67,7 @@ class OperatorServicer(stubs.OperatorServiceServicer):
 
     def _order(self, caller: Caller, what: str, run_id: str, act: Callable[[], None]) -> None:
         # An operator is told at once that the store is away, and nothing happens later behind their back.
-        for connection in self._catalog.connections:
-            connection.ping()
+        check_reachable(self._catalog)
         with self._one_at_a_time:
             act()
         log.info("an operator's order", extra={"order": what, "run_id": run_id, "peer": caller.context.peer()})

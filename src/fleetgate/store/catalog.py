@@ -74,6 +74,12 @@ class FolderCatalog:
         write_atomic(self._folder / _ORDERS / f"{order.ticket}.json", encode(asdict(order)))
 
 
+def check_reachable(catalog: Catalog) -> None:
+    """One try, for someone who should not sit out the store's deadline."""
+    for connection in catalog.connections:
+        connection.ping()
+
+
 def open_catalog(settings: StoreSettings | None, folder: Path) -> Catalog:
     """Nothing is dialled yet."""
     if settings is None:

@@ -6,6 +6,11 @@ from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row, decode
 
 
+def round_record(store: RunStore, round_: int) -> RoundRecord:
+    (record,) = store.rounds(round_, round_ + 1)
+    return record
+
+
 def last_round(store: RunStore) -> RoundRecord | None:
     return next(reversed(store.rounds(store.rounds_done() - 1)), None)
 
@@ -21,7 +26,7 @@ def published_model(store: RunStore, round_: int | None = None) -> Model:
         return load_model(store, last.models["published"] if last else store.header.initial_model_sha256)
     if not 0 <= round_ < (done := store.rounds_done()):
         raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
-    sha256 = store.rounds(round_, round_ + 1)[0].models["published"]
+    sha256 = round_record(store, round_).models["published"]
     if store.blob_size(sha256) is None:
         raise InputError(f"the model of round {round_} was pruned")
     return load_model(store, sha256)
@@ -29,7 +34,7 @@ def published_model(store: RunStore, round_: int | None = None) -> Model:
 
 def own_scenario_clients(store: RunStore) -> list[int]:
     flagged = (row["round"] for row in store.summaries() if "OWN_SCENARIO" in row["flags"])
-    rows = (row for round_ in flagged for row in store.rounds(round_, round_ + 1)[0].clients)
+    rows = (row for round_ in flagged for row in round_record(store, round_).clients)
     return sorted({row["client_id"] for row in rows if row["own_scenario"]})
 
 

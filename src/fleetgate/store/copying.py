@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from fleetgate.errors import InputError, StorageError
+from fleetgate.store.contents import round_record
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import DOCUMENT_NAME, RUN_ID, RoundRecord, RunHeader, Status
 
@@ -44,7 +45,7 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
             target.put_document(name, data)
         written = int(_copy_blob(source, target, header.initial_model_sha256))
         for round_ in range(done):
-            (record,) = source.rounds(round_, round_ + 1)
+            record = round_record(source, round_)
             written += sum(_copy_blob(source, target, sha256) for sha256 in _blobs(source, record, round_ == done - 1))
             if round_ >= len(theirs):
                 lease.commit_round(record)
@@ -68,7 +69,7 @@ def _check_beyond(target: RunStore, mended: int) -> None:
         for name in target.documents():
             target.get_document(name)
         for round_ in range(mended, done):
-            for sha256 in _blobs(target, target.rounds(round_, round_ + 1)[0], round_ == done - 1):
+            for sha256 in _blobs(target, round_record(target, round_), round_ == done - 1):
                 target.get_blob(sha256)
     except StoreDownError:
         raise

@@ -13,7 +13,7 @@ from typing import IO, Any, Self
 
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import write_atomic, writing
-from fleetgate.store.interface import InUseError, LeaseLostError, OnLost, checked_blob, out_of_turn
+from fleetgate.store.interface import InUseError, LeaseLostError, OnLost, checked_blob, checked_hash, out_of_turn
 from fleetgate.store.records import DOCUMENT_NAME, RoundRecord, Row, RunHeader, Status, decode, encode
 
 DATABASE = "run.sqlite"
@@ -243,9 +243,7 @@ def _rounds_done(database: sqlite3.Connection) -> int:
 
 
 def _blob_path(folder: Path, sha256: str) -> Path:
-    if len(sha256) != 64 or not sha256.isalnum():
-        raise StorageError(f"a record in {folder} is damaged: {sha256!r:.80} is no SHA-256")
-    return folder / "blobs" / sha256
+    return folder / "blobs" / checked_hash(sha256, str(folder))
 
 
 def _read(path: Path) -> bytes:

@@ -23,6 +23,13 @@ class InUseError(InputError):
     pass
 
 
+def checked_hash(sha256: str, run: str) -> str:
+    """It comes from a record, and becomes part of a path."""
+    if len(sha256) != 64 or not sha256.isalnum():
+        raise StorageError(f"a record in {run} is damaged: {sha256!r:.80} is no SHA-256")
+    return sha256
+
+
 def checked_blob(data: bytes, sha256: str, source: str) -> bytes:
     if hashlib.sha256(data).hexdigest() != sha256:
         raise StorageError(f"{source} is damaged: its content no longer matches its hash")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.connections import RedisConnection, S3Connection
-from fleetgate.store.interface import OnLost, StoreDownError, checked_blob, out_of_turn
+from fleetgate.store.interface import OnLost, StoreDownError, checked_blob, checked_hash, out_of_turn
 from fleetgate.store.records import RoundRecord, Row, RunHeader, Status, decode, encode
 from fleetgate.store.remote_lease import FencedWriter, wait_for_lapse
 
@@ -202,9 +202,7 @@ class _Lease:
 
 
 def _blob_name(run_id: str, sha256: str) -> str:
-    if len(sha256) != 64 or not sha256.isalnum():
-        raise StorageError(f"a record of {run_id} is damaged: {sha256!r:.80} is no SHA-256")
-    return f"{run_id}/blobs/{sha256}"
+    return f"{run_id}/blobs/{checked_hash(sha256, run_id)}"
 
 
 def _failure_note(run_id: str, token: str) -> str:
