@@ -1,0 +1,1 @@
+"""The dashboard service: a read-only view of either store."""
