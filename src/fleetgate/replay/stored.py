@@ -1,0 +1,112 @@
+"""Finding in a stored run the episodes that can be replayed, and all that a simulator needs to replay one."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple, get_args
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.definition import ENVIRONMENT
+from fleetgate.replay.pairs import Candidate, Pair, Result, pair_up
+from fleetgate.sim.episode import EpisodeResult
+from fleetgate.sim.model import Model
+from fleetgate.store.contents import load_model, round_record, server_episodes
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import RoundRecord, decode
+
+
+class Entrant(NamedTuple):
+    name: str
+    sha256: str
+    model: Model | None  # None if it was pruned
+    recorded: Result
+
+
+class Plan(NamedTuple):
+    run_id: str
+    round: int
+    config: RunConfig
+    engine: str
+    pair: Pair
+    entrants: list[Entrant]  # the candidate, then prev
+    environment: dict[str, Any] | None  # in which the run began
+
+    @property
+    def file_name(self) -> str:
+        return f"round-{self.round}-{self.entrants[0].name}-episode-{self.pair.episode}.gif"
+
+
+class Comparison:
+    """One candidate's acceptance test in one round. By default the latest round, and the candidate it published."""
+
+    def __init__(self, store: RunStore, round_: int | None = None, candidate: str | None = None) -> None:
+        self._store, self.record = store, _tested_round(store, round_)
+        models = self.record.models
+        self.candidates: list[Candidate] = [name for name in get_args(Candidate) if name in models]
+        published = [name for name in self.candidates if models[name] == models["published"]]
+        wanted = [name for name in self.candidates if name == candidate]
+        if candidate is not None and not wanted:
+            raise InputError(
+                f"round {self.record.round} tested no candidate {candidate!r:.40}; it has {', '.join(self.candidates)}"
+            )
+        self.candidate = (wanted or published or self.candidates)[0]
+        self.engine: str = self.record.summary.get("accept_engine") or self.record.summary["engine"]
+
+    def pairs(self) -> list[Pair]:
+        """Those that differ first."""
+        results: dict[str, list[EpisodeResult]] = {self.candidate: [], "prev": []}
+        for row in server_episodes(self._store, self.record):
+            if row["purpose"] in results:
+                fields = (row[name] for name in ("scenario", "seed", "outcome", "proximity", "reward", "steps"))
+                results[row["purpose"]].append(EpisodeResult(*fields))
+        new, old = results.values()
+        if not new or [(r.scenario, r.seed) for r in new] != [(r.scenario, r.seed) for r in old]:
+            raise StorageError(f"round {self.record.round} is damaged: {self.candidate} and prev have other episodes")
+        return pair_up(new, old)
+
+    def pruned(self) -> list[str]:
+        names = (self.candidate, "prev")
+        return [name for name in names if self._store.blob_size(self.record.models[name]) is None]
+
+    def obstacle(self) -> str | None:
+        """Why none of these episodes can be replayed."""
+        if self._store.header.config["task"] != "driving":
+            return f"the {self._store.header.config['task']} task has no road, so there is nothing to draw from above"
+        if len(self.pruned()) == 2:
+            return (
+                f"the models {self.candidate} and prev of round {self.record.round} were both pruned, "
+                "so its episodes can be listed but not replayed"
+            )
+        return None
+
+    def plan(self, episode: int | None = None) -> Plan:
+        """By default of the episode on which the two differ most."""
+        if obstacle := self.obstacle():
+            raise InputError(obstacle)
+        store, record, pairs, pruned = self._store, self.record, self.pairs(), self.pruned()
+        pair = next((pair for pair in pairs if episode in (None, pair.episode)), None)
+        if pair is None:
+            raise InputError(f"there is no episode {episode}: round {record.round} has {len(pairs)}, counted from 0")
+        entrants = [
+            Entrant(name, record.models[name], None if name in pruned else load_model(store, record.models[name]), was)
+            for name, was in ((self.candidate, pair.candidate), ("prev", pair.prev))
+        ]
+        environment = None
+        with suppress(StorageError):  # it only helps to explain a mismatch
+            environment = decode(store.get_document(ENVIRONMENT), ENVIRONMENT)
+        config = stored_config(store.header)
+        return Plan(store.header.run_id, record.round, config, self.engine, pair, entrants, environment)
+
+
+def _tested_round(store: RunStore, round_: int | None) -> RoundRecord:
+    if not (done := store.rounds_done()):
+        raise InputError("the run has finished no round, so it has no episodes yet")
+    if round_ is not None and not 0 <= round_ < done:
+        raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
+    record = round_record(store, done - 1 if round_ is None else round_)
+    if record.summary["label"] is None:
+        raise InputError(
+            f"the arm {store.header.config['arm']} has no ServerOps: it publishes its average untested, "
+            "so there are no acceptance episodes"
+        )
+    return record
