@@ -1,1 +1,4 @@
-"""Checks the stored weights and labels from the records alone. It shares no code with what it checks."""
+"""The audit: a second implementation of the server's decisions, checked against a run's records.
+
+It shares no code with the aggregation, so what looks like repetition here is the point.
+"""

@@ -1,8 +1,7 @@
 """The fixed columns of each table, in order. A value that does not apply is null."""
 
-from fleetgate.aggregate.acceptance import CONDITIONS
-
 CANDIDATES = ("agg", "avg", "ft")
+CONDITIONS = ("reward", "cost", "hard_cost")
 
 CLIENT_DECISION_COLUMNS = (
     *("run_id", "arm", "seed", "round", "client_id", "p", "n_episodes", "successes", "collisions", "violations"),

@@ -1,9 +1,13 @@
 """Reading a run's models and episodes from any store."""
 
+from typing import TYPE_CHECKING
+
 from fleetgate.errors import InputError
-from fleetgate.sim.model import Model, decode_model
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row, decode
+
+if TYPE_CHECKING:
+    from fleetgate.sim.model import Model
 
 
 def round_record(store: RunStore, round_: int) -> RoundRecord:
@@ -15,11 +19,13 @@ def last_round(store: RunStore) -> RoundRecord | None:
     return next(reversed(store.rounds(store.rounds_done() - 1)), None)
 
 
-def load_model(store: RunStore, sha256: str) -> Model:
+def load_model(store: RunStore, sha256: str) -> "Model":
+    from fleetgate.sim.model import decode_model  # which a reader of records has no use for
+
     return decode_model(store.get_blob(sha256), f"{sha256[:12]} of run {store.header.run_id}")
 
 
-def published_model(store: RunStore, round_: int | None = None) -> Model:
+def published_model(store: RunStore, round_: int | None = None) -> "Model":
     """The model that a round published; by default the latest, which before any round is theta_0."""
     if round_ is None:
         last = last_round(store)

@@ -10,9 +10,10 @@ from fleetgate.errors import StorageError
 
 FORMAT_VERSION = 1
 RUN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,199}")
+AUDIT_RECORD = "audit_record.json"
 # What a run keeps beside its rounds. A run's folder may hold the user's own files too.
 DOCUMENT_NAME = re.compile(
-    r"resolved_config\.toml|rule_source\.txt|(scenario_manifest|seeds|environment(-from-round-[0-9]+)?)\.json"
+    r"resolved_config\.toml|rule_source\.txt|(audit_record|scenario_manifest|seeds|environment(-from-round-[0-9]+)?)\.json"
 )
 
 Row = dict[str, Any]

@@ -17,18 +17,18 @@ Encoder = Callable[[Sequence[str], Sequence[Row]], bytes]
 Table = tuple[list[str], list[Row]]
 
 
-def _table(fixed: Sequence[str], rows: list[Row]) -> Table:
+def table(fixed: Sequence[str], rows: list[Row]) -> Table:
     """The fixed columns, then any others that a row has, by name."""
     columns = [*fixed, *sorted({name for row in rows for name in row} - set(fixed))]
     return columns, [{name: row.get(name) for name in columns} for row in rows]
 
 
 def client_table(store: RunStore) -> Table:
-    return _table(CLIENT_COLUMNS, [row for record in store.rounds() for row in record.clients])
+    return table(CLIENT_COLUMNS, [row for record in store.rounds() for row in record.clients])
 
 
 def round_table(store: RunStore) -> Table:
-    return _table(ROUND_COLUMNS, [record.summary for record in store.rounds()])
+    return table(ROUND_COLUMNS, [record.summary for record in store.rounds()])
 
 
 def episode_table(store: RunStore) -> Table:
@@ -36,7 +36,7 @@ def episode_table(store: RunStore) -> Table:
     for record in store.rounds():
         about = {name: record.summary[name] for name in ("run_id", "engine", "round")}
         rows += [about | episode.pop("measures") | episode for episode in server_episodes(store, record)]
-    return _table(EPISODE_COLUMNS, rows)
+    return table(EPISODE_COLUMNS, rows)
 
 
 def _jsonl(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
@@ -52,7 +52,7 @@ def _cell(value: Any) -> Any:
     return value
 
 
-def _csv(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
+def csv_bytes(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
     return text.getvalue().encode()
@@ -70,7 +70,7 @@ def _parquet(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
 
 
 def encoder_for(path: Path) -> Encoder:
-    encoders = {".jsonl": _jsonl, ".csv": _csv, ".parquet": _parquet}
+    encoders = {".jsonl": _jsonl, ".csv": csv_bytes, ".parquet": _parquet}
     if path.suffix.lower() not in encoders:
         raise InputError(f"cannot tell the format of {path}: its name must end in .jsonl, .csv or .parquet")
     return encoders[path.suffix.lower()]

@@ -1,0 +1,187 @@
+"""Why a client got its weight, in plain sentences. They tell what the records say; the audit checks that."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetgate.audit.counterfactuals import recorded_counterfactuals
+from fleetgate.audit.findings import numbers
+from fleetgate.audit.plan import COLLISION, SUCCESS, VIOLATION, Plan, read_plan, reading
+from fleetgate.audit.report import stored_report
+from fleetgate.audit.weights import log_total, logits
+from fleetgate.errors import InputError
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import RoundRecord, Row
+
+_NOUNS = {SUCCESS: "success", COLLISION: "collision", VIOLATION: "violation"}
+_CONDITIONS = {"reward": "reward", "cost": "C_ind", "hard_cost": "hard C_ind"}
+
+
+class Explanation(NamedTuple):
+    round: int
+    client: int
+    present: bool
+    weight: float  # 0 if it was absent
+    share: float | None
+    # weight = share x gate_factor x score_factor, exactly. None outside SGDA.
+    gate_factor: float | None
+    score_factor: float | None
+    weights_used: bool  # whether the published model descends from this round's weighted average
+    counterfactuals: dict[str, float | None]  # real weight minus counterfactual weight; they do not add up
+    sentences: list[str]
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def _gap(value: float) -> str:
+    return f"{abs(value):.3f} {'above' if value > 0 else 'below'}"
+
+
+def _effect(factor: float) -> str:
+    if abs(factor - 1) < 5e-3:
+        return "left the weight about where it was"
+    return f"{'raised' if factor > 1 else 'lowered'} the weight by a factor of {factor:#.3g}"
+
+
+def _standing(record: RoundRecord, row: Row) -> str:
+    weight, share, weights = row["weight"], row["p"], numbers(record.clients, "weight")
+    start = f"In round {record.round}, client {row['client_id']} got weight {weight:#.3g}"
+    if len(weights) == 1:
+        return f"{start}: it was the only client in the round."
+    if math.isclose(weight, share):
+        return f"{start}, which is its share among {len(weights)} clients."
+    rank = 1 + int((weights > weight).sum())
+    return f"{start}, {weight / share:#.3g} times its share of {share:#.3g}, and ranked {rank} of {len(weights)}."
+
+
+def _evidence(plan: Plan, row: Row) -> str:
+    counts = [f"{row[c.events]} {_NOUNS[c] if row[c.events] == 1 else c.events}" for c in plan.channels]
+    where = " in its site's own scenario" if row.get("own_scenario") else ""
+    episodes = f"{row['n_episodes']} scoring episode{'s' * (row['n_episodes'] != 1)}"
+    return f"At difficulty D = {row['d']:.2f}{where} it had {_listed(counts)} in {episodes}."
+
+
+def _gate(plan: Plan, row: Row, mean_gate: float) -> str:
+    if not plan.arm.gated:
+        return f"Arm {plan.config['arm']} has no gate, so the cap on collisions played no part."
+    margin = f"{_gap(row['ema_margin'])} the cap of {row['c_max']:.3f}"
+    floor = ", the least there is," if row["gate"] <= plan.sgda.g_min else ""
+    return (
+        f"Its smoothed collision bound was {margin}, for a gate of {row['gate']:#.3g}{floor} against an average of "
+        f"{mean_gate:#.3g}: the gate {_effect(row['gate'] / mean_gate)}."
+    )
+
+
+def _score(plan: Plan, row: Row, par: float, factor: float) -> list[str]:
+    if plan.arm.relative:
+        gaps = [f"{_NOUNS[c]} bound {_gap(row[f'ema_{c.letter}'])}" for c in plan.channels]
+        gaps[0] = gaps[0].replace("bound", "bound was")
+        source = f"Smoothed over the rounds, its {_listed(gaps)} what the curves expect at that difficulty."
+    else:
+        bounds = [f"{row[f'ema_{c.bound}']:.3f} for {c.events}" for c in plan.channels]
+        source = f"Arm {plan.config['arm']} ignores difficulty, and scores the smoothed bounds: {_listed(bounds)}."
+    cut = ""
+    if row["beta_work"] < row["beta_sched"]:
+        cut = f" (cut from {row['beta_sched']:.3g}, because the weights were too concentrated)"
+    return [
+        source,
+        f"That is a score of {row['score']:+.3f}, where {par:+.3f} was par for the round: "
+        f"at beta = {row['beta_work']:.3g}{cut} the score {_effect(factor)}.",
+    ]
+
+
+def _fate(plan: Plan, summary: Row) -> tuple[bool, str]:
+    """Whether the weights were used, and what became of them."""
+    if not plan.arm.server_ops:
+        return True, "The weights were used: this arm publishes the weighted average untested."
+    label, tuned = summary["label"], "FT_APPLIED" in summary["flags"]
+    ending = "was published after fine-tuning" if tuned else "was kept" if label == "REVERT" else "was published"
+    if label == "ACCEPT":
+        return True, f"The weights were used: the weighted average passed its test (ACCEPT) and {ending}."
+    if "WEIGHT_COLLAPSE" in summary["flags"]:
+        why = f"they had collapsed onto about {summary['k_eff']:.1f} clients, which bars the weighted average"
+    else:
+        failed = summary["avg_failed" if plan.arm.rule == "fedavg" else "agg_failed"]
+        why = f"the weighted average failed its test on {_listed([_CONDITIONS[name] for name in failed])}"
+    if label == "FALLBACK":
+        return False, f"The weights were not used: {why}, so the average by shares {ending} (FALLBACK)."
+    also = "" if plan.arm.rule == "fedavg" else "the average by shares failed too, "
+    return False, f"The weights were not used: {why}, {also}so the previous model {ending} (REVERT)."
+
+
+def _absent(plan: Plan, record: RoundRecord, client: int) -> Explanation:
+    used, fate = _fate(plan, record.summary)
+    since = dict(record.state.get("absent_since", [])).get(client, record.round)
+    sentences = [
+        f"Client {client} was absent from round {record.round}"
+        + (f", as it had been since round {since}" if since < record.round else "")
+        + f", so it got no weight: the round closed over {len(record.clients)} of {len(plan.clients.names)} clients."
+    ]
+    if record.state["smoothed"]["ema_s"][client] is None:
+        sentences.append("It missed a refit of the curves, so its moving averages start again when it returns.")
+    else:
+        sentences.append("Its moving averages stay as they were until it returns, or the curves are refitted.")
+    return Explanation(record.round, client, False, 0.0, None, None, None, used, {}, [*sentences, fate])
+
+
+def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
+    client, (used, fate) = row["client_id"], _fate(plan, record.summary)
+    what_ifs = recorded_counterfactuals(plan, record).rows[client]
+    sentences, gate_factor, score_factor = [_standing(record, row), _evidence(plan, row)], None, None
+    if plan.arm.rule == "fedavg":
+        sentences.append(f"Arm {plan.config['arm']} is FedAvg, which weighs by share alone, so these played no part.")
+    elif plan.arm.rule == "own":
+        sentences.append(
+            f"The weight came from your rule {plan.config['arms'][plan.config['arm']]['rule']}, which was offered a "
+            f"gate of {row['gate']:#.3g} and a score of {row['score']:+.3f}; the records cannot say how it used them."
+        )
+    else:
+        columns, beta = {name: numbers(record.clients, name) for name in ("p", "gate", "score")}, row["beta_work"]
+        mean_gate, gated = float(columns["p"] @ columns["gate"]), columns["p"] * columns["gate"]
+        # Par is the score at which a client keeps just the weight that the gates leave it.
+        lift = log_total(logits(columns, beta)) - math.log(mean_gate)
+        par = lift / beta if beta else float(np.average(columns["score"], weights=gated))
+        gate_factor, score_factor = row["gate"] / mean_gate, math.exp(beta * row["score"] - lift)
+        sentences += [_gate(plan, row, mean_gate), *_score(plan, row, par, score_factor)]
+        asked = {
+            "with every gate open": ("dw_gate", plan.arm.gated),
+            "with difficulty ignored": ("dw_difficulty", plan.arm.relative),
+        }
+        others = [
+            f"{max(row['weight'] - gap, 0):#.3g} {words}"
+            for words, (name, applies) in asked.items()
+            if applies and (gap := what_ifs[name]) is not None
+        ]
+        if others:
+            apart = "; these are separate what-ifs, and do not add up" * (len(others) > 1)
+            sentences.append(f"Its weight would have been {', or '.join(others)}{apart}.")
+    weight, share = float(row["weight"]), float(row["p"])
+    if not math.isfinite(weight + share + (gate_factor or 0) + (score_factor or 0)):
+        raise ValueError("a term of the weight is no number")
+    return Explanation(
+        record.round, client, True, weight, share, gate_factor, score_factor, used, what_ifs, [*sentences, fate]
+    )
+
+
+def explain(store: RunStore, round_: int, client: int) -> Explanation:
+    plan = read_plan(store)
+    if not 0 <= round_ < (done := store.rounds_done()):
+        raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
+    if not 0 <= client < (clients := len(plan.clients.names)):
+        raise InputError(f"there is no client {client}: the run has {clients}, counted from 0")
+    with reading(f"the record of round {round_}"):
+        (record,) = store.rounds(round_, round_ + 1)
+        if client in record.summary.get("absent", []):
+            explanation = _absent(plan, record, client)
+        elif row := next((row for row in record.clients if row["client_id"] == client), None):
+            explanation = _present(plan, record, row)
+        else:
+            raise ValueError(f"it has no row for client {client}")
+    if any(finding["round"] == round_ for finding in (stored_report(store) or {}).get("findings", [])):
+        explanation.sentences.append(
+            "The audit found fault with this round's records, so do not rely on these numbers."
+        )
+    return explanation

@@ -1,0 +1,109 @@
+"""What a run set out to do: its settings from the header, and its scenarios from the manifest."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetgate.audit.arms import Arm, find_arm
+from fleetgate.errors import FleetgateError, InputError, StorageError
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import Row, RunHeader, decode
+
+Vector = NDArray[np.float64]
+Columns = dict[str, Vector]  # one value a client, under the records' names
+
+MANIFEST = "scenario_manifest.json"
+COMPONENTS = ("dist", "traf", "geo", "sem")
+
+
+class Channel(NamedTuple):
+    """One of the three rates, by its names in the records."""
+
+    letter: str
+    events: str
+    rate: str
+    bound: str
+    side: int  # of its bound, which is also the way that it should go as D rises
+
+
+SUCCESS = Channel("s", "successes", "sr", "sr_lower", -1)
+COLLISION = Channel("c", "collisions", "cr", "cr_upper", +1)
+VIOLATION = Channel("v", "violations", "v", "v_upper", +1)
+_TASKS = {"driving": (SUCCESS, COLLISION, VIOLATION), "jump": (SUCCESS, COLLISION)}
+
+
+class Sgda(NamedTuple):
+    alpha: float
+    k_cap: float
+    g_min: float
+    lambda_: float
+    mu: float
+    beta_min: float
+    beta_max: float
+    t_beta: float
+    entropy_floor: float
+
+
+class Scenarios(NamedTuple):
+    names: list[str]
+    d: Vector
+    phi: Vector | None  # a row for each scenario; None in a task without components
+
+
+@dataclass(frozen=True)
+class Plan:
+    header: RunHeader
+    arm: Arm
+    channels: Sequence[Channel]
+    sgda: Sgda
+    clients: Scenarios
+    fit: Scenarios
+    accept: Scenarios
+
+    @property
+    def config(self) -> Row:
+        return self.header.config
+
+    def factor(self, channel: Channel) -> float:
+        """What the score multiplies this channel by."""
+        return {SUCCESS: 1.0, COLLISION: -self.sgda.lambda_, VIOLATION: -self.sgda.mu}[channel]
+
+    def refits(self, round_: int) -> bool:
+        every = self.config["curves"]["refit_every"]
+        return round_ == 0 or (every != "never" and round_ % every == 0)
+
+
+@contextmanager
+def reading(what: str) -> Iterator[None]:
+    """Records may hold anything. Whatever their shape breaks is damage to `what`, and no traceback."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except FleetgateError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise StorageError(f"{what} is damaged: {cause!s:.200}") from None
+
+
+def _scenarios(entries: Sequence[Row]) -> Scenarios:
+    phi = [[entry["phi"][f"d_{name}"] for name in COMPONENTS] for entry in entries] if "phi" in entries[0] else None
+    d = np.array([entry["d"] for entry in entries], float)
+    return Scenarios([entry["name"] for entry in entries], d, None if phi is None else np.array(phi, float))
+
+
+def read_plan(store: RunStore) -> Plan:
+    config = store.header.config
+    with reading(f"the config of {store.name}"):
+        arm = find_arm(config["arm"], config["arms"])
+        if config["task"] not in _TASKS:
+            raise InputError(f"the audit does not know the task {config['task']!r:.60}")
+        sgda = Sgda(*(float(config["sgda"][name.rstrip("_")]) for name in Sgda._fields))
+    with reading(source := f"{MANIFEST} of {store.name}"):
+        manifest = decode(store.get_document(MANIFEST), source)
+        scenarios = map(_scenarios, (manifest["clients"], manifest["suites"]["fit"], manifest["suites"]["accept"]))
+        return Plan(store.header, arm, _TASKS[config["task"]], sgda, *scenarios)
