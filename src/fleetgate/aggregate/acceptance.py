@@ -4,8 +4,8 @@ import math
 from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy  # which loads a subpackage at its first use; most processes need none
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from fleetgate.aggregate.bounds import Vector
 from fleetgate.aggregate.settings import AcceptanceSettings
@@ -48,7 +48,7 @@ def paired_condition(differences: Vector, margin: float, confidence: float, wors
     """Does the one-sided Student t bound, mean + worse t se, stay within worse x margin?"""
     episodes = len(differences)
     mean, se = float(differences.mean()), float(differences.std(ddof=1)) / math.sqrt(episodes)
-    bound = mean + worse * float(stdtrit(episodes - 1, confidence)) * se
+    bound = mean + worse * float(scipy.special.stdtrit(episodes - 1, confidence)) * se
     return Condition(episodes, mean, se, bound, worse * margin, passed=worse * bound <= margin)
 
 

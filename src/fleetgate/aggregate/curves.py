@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+import scipy  # which loads a subpackage at its first use; most processes need none
 from numpy.typing import ArrayLike
-from scipy.optimize import isotonic_regression
 
 from fleetgate.aggregate.bounds import COLLISION, Channel, Vector
 from fleetgate.aggregate.settings import CurveSettings
@@ -57,7 +57,7 @@ def fit_curve(difficulty: Vector, rate: Vector, direction: int) -> Curve:
     knots, group, sizes = np.unique(difficulty, return_inverse=True, return_counts=True)
     if isotonic:
         means = np.bincount(group, weights=rate) / sizes
-        values = isotonic_regression(means, weights=sizes, increasing=direction > 0).x
+        values = scipy.optimize.isotonic_regression(means, weights=sizes, increasing=direction > 0).x
     else:
         centred = difficulty - difficulty.mean()
         slope = (centred * rate).sum() / np.square(centred).sum() if len(knots) > 1 else 0.0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from scipy.special import nctdtr, stdtrit
+import scipy  # which loads a subpackage at its first use; most processes need none
 
 from fleetgate.aggregate.settings import AcceptanceSettings
 
@@ -24,7 +24,7 @@ def pass_chance(sd: float, margin: float, episodes: int, confidence: float) -> f
     """P(t bound within the margin), for normal differences with mean 0: a noncentral t tail."""
     # Far in the tail the answer is 1, and SciPy may give NaN.
     shift = min(abs(margin) * math.sqrt(episodes) / sd, 30.0)
-    below = float(nctdtr(episodes - 1, shift, stdtrit(episodes - 1, confidence)))
+    below = float(scipy.special.nctdtr(episodes - 1, shift, scipy.special.stdtrit(episodes - 1, confidence)))
     return 1.0 if math.isnan(below) else 1 - below
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import entr, expit, logsumexp
+import scipy  # which loads a subpackage at its first use; most processes need none
 
 from fleetgate.aggregate.bounds import CHANNELS, Vector
 from fleetgate.aggregate.residuals import Columns
@@ -29,7 +29,7 @@ class Weighting(NamedTuple):
 
 def gate(smoothed_margin: Vector, settings: SgdaSettings) -> Vector:
     """g = max(sigmoid(-k_cap ema_m), g_min). Difficulty never enters it."""
-    return np.asarray(np.maximum(expit(-settings.k_cap * smoothed_margin), settings.g_min))
+    return np.asarray(np.maximum(scipy.special.expit(-settings.k_cap * smoothed_margin), settings.g_min))
 
 
 def score(columns: Columns, kind: Score, settings: SgdaSettings) -> Vector:
@@ -43,14 +43,14 @@ def scheduled_beta(round_: int, settings: SgdaSettings) -> float:
 
 
 def entropy(weights: Vector) -> float:
-    return float(entr(weights).sum())
+    return float(scipy.special.entr(weights).sum())
 
 
 def softmax_weights(shares: Vector, gates: Vector, scores: Vector, beta: float) -> Weighting:
     """log w = log p + log g + beta score - log Z."""
     log_p, log_gate, beta_score = np.log(shares), np.log(gates), beta * scores
     logits = log_p + log_gate + beta_score
-    log_z = float(logsumexp(logits))
+    log_z = float(scipy.special.logsumexp(logits))
     terms: dict[str, Vector | float] = {"gate": gates, "score": scores, "beta_work": beta}
     terms |= {"log_p": log_p, "log_gate": log_gate, "beta_score": beta_score, "log_z": log_z}
     return Weighting(np.exp(logits - log_z), terms)

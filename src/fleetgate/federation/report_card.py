@@ -4,7 +4,7 @@ import math
 from statistics import fmean, stdev
 from typing import Any
 
-from scipy.special import stdtrit
+import scipy  # which loads a subpackage at its first use; most processes need none
 
 from fleetgate.aggregate.bounds import wilson_bound
 from fleetgate.sim.episode import EpisodeResult, by_scenario, count
@@ -40,6 +40,7 @@ def paired_differences(results: list[EpisodeResult], others: list[EpisodeResult]
     for name in pairs[0][0]:
         differences = [a[name] - b[name] for a, b in pairs]
         means[name], n = fmean(differences), len(pairs)
-        half = float(stdtrit(n - 1, _ONE_SIDE_OF_95)) * stdev(differences) / math.sqrt(n) if n > 1 else math.inf
+        t = float(scipy.special.stdtrit(n - 1, _ONE_SIDE_OF_95))
+        half = t * stdev(differences) / math.sqrt(n) if n > 1 else math.inf
         intervals[name] = [max(means[name] - half, -1.0), min(means[name] + half, 1.0)]
     return means | {"intervals_95": intervals}
