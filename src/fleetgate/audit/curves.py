@@ -99,3 +99,12 @@ class Fit(NamedTuple):
     def as_recorded(self) -> Row:
         curves = {channel.letter: curve._asdict() for channel, curve in self.curves.items()}
         return {"curves": curves, "q": self.q, "c_hard": self.c_hard}
+
+    def flags(self, plan: Plan, d: Vector) -> list[str]:
+        """`d` is that of the clients in the round of the fit."""
+        settings, flags = plan.config["curves"], []
+        for channel, curve in self.curves.items():
+            flags += [f"FIT_FALLBACK_{channel.letter.upper()}"] * (not curve.isotonic)
+            flags += [f"FIT_WEAK_{channel.letter.upper()}"] * (curve.r2 < settings["weak_r2"])
+        outside = (d < plan.fit.d.min()) | (d > plan.fit.d.max())
+        return flags + ["FIT_SUPPORT_WEAK"] * bool(outside.mean() > settings["weak_support"])

@@ -9,7 +9,7 @@ from fleetgate.audit.counterfactuals import recorded_counterfactuals
 from fleetgate.audit.findings import numbers
 from fleetgate.audit.plan import COLLISION, SUCCESS, VIOLATION, Plan, read_plan, reading
 from fleetgate.audit.report import stored_report
-from fleetgate.audit.weights import log_total, logits
+from fleetgate.audit.weights import averaged, log_total, logits
 from fleetgate.errors import InputError
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row
@@ -64,6 +64,14 @@ def _evidence(plan: Plan, row: Row) -> str:
     return f"At difficulty D = {row['d']:.2f}{where} it had {_listed(counts)} in {episodes}."
 
 
+def _restart(plan: Plan, record: RoundRecord, row: Row) -> list[str]:
+    if plan.refits(record.round):
+        return ["The curves were fitted in this round, so its smoothed values hold this round alone."]
+    fresh = all(row[average] == row[source] for average, source in averaged(plan).items())
+    stale = fresh and "EMA_STALE_RESET" in record.summary["flags"]
+    return ["Its smoothed values equal this round's alone, as they do for a client back from a missed refit."] * stale
+
+
 def _gate(plan: Plan, row: Row, mean_gate: float) -> str:
     if not plan.arm.gated:
         return f"Arm {plan.config['arm']} has no gate, so the cap on collisions played no part."
@@ -79,7 +87,7 @@ def _score(plan: Plan, row: Row, par: float, factor: float) -> list[str]:
     if plan.arm.relative:
         gaps = [f"{_NOUNS[c]} bound {_gap(row[f'ema_{c.letter}'])}" for c in plan.channels]
         gaps[0] = gaps[0].replace("bound", "bound was")
-        source = f"Smoothed over the rounds, its {_listed(gaps)} what the curves expect at that difficulty."
+        source = f"Its smoothed {_listed(gaps)} what the curves expect at that difficulty."
     else:
         bounds = [f"{row[f'ema_{c.bound}']:.3f} for {c.events}" for c in plan.channels]
         source = f"Arm {plan.config['arm']} ignores difficulty, and scores the smoothed bounds: {_listed(bounds)}."
@@ -108,7 +116,7 @@ def _fate(plan: Plan, summary: Row) -> tuple[bool, str]:
         why = f"the weighted average failed its test on {_listed([_CONDITIONS[name] for name in failed])}"
     if label == "FALLBACK":
         return False, f"The weights were not used: {why}, so the average by shares {ending} (FALLBACK)."
-    also = "" if plan.arm.rule == "fedavg" else "the average by shares failed too, "
+    also = "" if plan.arm.rule == "fedavg" else "and the average by shares did not pass either, "
     return False, f"The weights were not used: {why}, {also}so the previous model {ending} (REVERT)."
 
 
@@ -145,7 +153,7 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
         lift = log_total(logits(columns, beta)) - math.log(mean_gate)
         par = lift / beta if beta else float(np.average(columns["score"], weights=gated))
         gate_factor, score_factor = row["gate"] / mean_gate, math.exp(beta * row["score"] - lift)
-        sentences += [_gate(plan, row, mean_gate), *_score(plan, row, par, score_factor)]
+        sentences += [*_restart(plan, record, row), _gate(plan, row, mean_gate), *_score(plan, row, par, score_factor)]
         asked = {
             "with every gate open": ("dw_gate", plan.arm.gated),
             "with difficulty ignored": ("dw_difficulty", plan.arm.relative),

@@ -7,9 +7,11 @@ from contextlib import suppress
 from fleetgate.audit.plan import reading
 from fleetgate.errors import StorageError
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import AUDIT_RECORD, RoundRecord, Row, decode, encode
+from fleetgate.store.records import AUDIT_RECORD, FORMAT_VERSION, RoundRecord, Row, decode, encode
 
-_NEEDED = {"ok", "verdict", "independent", "rounds_audited", "e_inf", "e_1", "sum_error", "findings"}
+
+def _sha256(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def fingerprint(record: RoundRecord) -> str:
@@ -18,12 +20,11 @@ def fingerprint(record: RoundRecord) -> str:
         {name: value for name, value in row.items() if name not in ("seconds", "attempts")}
         for row in (record.summary, *record.clients)
     ]
-    content = [rows, record.models, record.episodes_sha256, record.state]
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return _sha256([rows, record.models, record.episodes_sha256, record.state])
 
 
 def store_report(store: RunStore, report: Row) -> None:
-    data, old = encode({name: value for name, value in report.items() if name != "current"}), None
+    data, old = encode(report | {"sha256": _sha256(report)}), None
     with suppress(StorageError):
         old = store.get_document(AUDIT_RECORD)
     if data != old:
@@ -55,9 +56,19 @@ def stored_report(store: RunStore) -> Row | None:
         raise
     except StorageError:
         return None
-    if not report.keys() >= _NEEDED:
+    report["format_version"] = FORMAT_VERSION
+    # A folder keeps no hash of a document, and one that was damaged or edited by hand is no verdict.
+    if report.pop("sha256", None) != _sha256(report):
         return None
     done = store.rounds_done()
     current = report["rounds_audited"] == done and report.get("last_round_sha256") == _last_round(store, done)
     outdated = {"ok": None, "verdict": "outdated"} if report["ok"] and not current else {}
     return report | outdated | {"current": current}
+
+
+def stored_verdict(store: RunStore) -> Row | None:
+    """The stored report in brief."""
+    if (report := stored_report(store)) is None:
+        return None
+    brief = {name: report[name] for name in ("ok", "verdict", "current", "independent", "rounds_audited", "e_inf")}
+    return brief | {"first_finding": next(iter(report["findings"]), None)}

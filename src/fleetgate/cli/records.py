@@ -13,10 +13,11 @@ from fleetgate.errors import InputError
 
 def show(run: Run, as_json: Json = False) -> None:
     """Show a run's status, and what each round decided."""
+    from fleetgate.audit.report import stored_verdict
     from fleetgate.cli.runs import open_run
     from fleetgate.federation.summary import summarise_run
 
-    summary = summarise_run(open_run(run))
+    summary = summarise_run(store := open_run(run)) | {"audit": stored_verdict(store)}
     print(json.dumps(summary, indent=2) if as_json else text.run_report(summary))
 
 
@@ -29,6 +30,7 @@ def export(
     round_: Round = None,
 ) -> None:
     """Write a run's records, as .jsonl, .csv or .parquet, or its model."""
+    from fleetgate.audit.counterfactuals import client_table
     from fleetgate.cli.runs import open_run
     from fleetgate.files import write_atomic
     from fleetgate.store import tables
@@ -45,7 +47,7 @@ def export(
         raise InputError("--round goes with --model; tables hold every round")
 
     store = open_run(run)
-    wanted = ((clients, tables.client_table), (rounds, tables.round_table), (episodes, tables.episode_table))
+    wanted = ((clients, client_table), (rounds, tables.round_table), (episodes, tables.episode_table))
     # All are made before any is written, so that a mistake in one leaves no others behind.
     files = {path: tables.encoder_for(path)(*table(store)) for path, table in wanted if path}
     if model:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 import typer
 
+from fleetgate.audit.report import stored_verdict
 from fleetgate.cli import text
 from fleetgate.cli.display import Display
 from fleetgate.cli.runs import CLIENT_STATE, local_folder
 from fleetgate.cli.supervisor import Supervisor
 from fleetgate.errors import FleetgateError, RunFailedError
+from fleetgate.federation.audit_process import auditing
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
@@ -22,6 +24,10 @@ from fleetgate.federation.summary import summarise_run
 from fleetgate.processes import available_cores
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.interface import RunStore
+
+
+def _warn(trouble: str) -> None:
+    print(f"warning: {trouble}. The run is not affected.", file=sys.stderr)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Session:
             check_resumable(self.store.header, config)
             try:
                 self._introduce(config, display)
-                with display:
+                with auditing(self.store, config, _warn, wait=True), display:
                     self._train(config)
             except KeyboardInterrupt:
                 print(f"\nStopped. {self._how_to_resume()}", file=sys.stderr)
@@ -50,7 +56,7 @@ class Session:
             except FleetgateError as error:
                 error.add_note(self._how_to_resume())
                 raise
-        summary = summarise_run(self.store)
+        summary = summarise_run(self.store) | {"audit": stored_verdict(self.store)}
         print(json.dumps(summary, indent=2) if self.as_json else "\n" + text.outcome(summary))
 
     def _train(self, config: RunConfig) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 Data = Mapping[str, Any]
 _CONDITIONS = {"reward": "reward", "cost": "C_ind", "hard_cost": "hard C_ind"}
 RATES = {"sr": "SR", "cr": "CR", "or": "OR", "v_prox": "V_prox", "c_ind": "C_ind"}
-_WIDTH = 100
+WIDTH = 100
 
 
 def counted(number: int, thing: str) -> str:
@@ -49,7 +49,7 @@ def round_line(row: Data) -> str:
     ]
     absent = f"without client {', '.join(map(str, row['absent']))}" if row.get("absent") else ""
     for detail in ("; ".join(failures), " ".join(row["flags"]), absent):
-        lines += textwrap.wrap(detail, _WIDTH, initial_indent=" " * 10, subsequent_indent=" " * 10)
+        lines += textwrap.wrap(detail, WIDTH, initial_indent=" " * 10, subsequent_indent=" " * 10)
     return "\n".join(lines)
 
 
@@ -77,6 +77,26 @@ def _weak_power(power: Data) -> str:
     return "\n".join(lines)
 
 
+def finding_line(finding: Data) -> str:
+    where = ", ".join(f"{name} {finding[name]}" for name in ("round", "client") if finding[name] is not None)
+    return f"{where}: {finding['message']}" if where else str(finding["message"])
+
+
+def _audit(audit: Data | None, done: int) -> str:
+    if audit is None:
+        return "Audit: none yet; `fleetgate audit` makes one"
+    rounds = counted(audit["rounds_audited"], "round")
+    if audit["verdict"] == "outdated":
+        which = f"{rounds} of {done}" if audit["rounds_audited"] < done else "rounds that the run no longer has"
+        return f"Audit: out of date (it passed {which}); `fleetgate audit` makes a new one"
+    if audit["ok"]:
+        return f"Audit: passed, {rounds}, E_inf {audit['e_inf']:.1e}" + " (your own rule: not independent)" * (
+            not audit["independent"]
+        )
+    when = "" if audit["current"] else f" when the run had {rounds}"
+    return f"Audit: {audit['verdict'].upper()}{when}; {finding_line(audit['first_finding'])}"
+
+
 def outcome(summary: Data) -> str:
     labels = ", ".join(f"{number} {label}" for label, number in sorted(summary["labels"].items()))
     progress = f"{summary['rounds_done']} of {counted(summary['rounds'], 'round')}"
@@ -89,8 +109,10 @@ def outcome(summary: Data) -> str:
         )
     unchanged = summary["model_sha256"] == summary["initial_model_sha256"]
     lines.append(f"Model: {summary['model_sha256']}" + " (still theta_0)" * unchanged)
+    if "audit" in summary and summary["rounds_done"]:
+        lines.append(_audit(summary["audit"], summary["rounds_done"]))
     if summary["health"]:
-        lines.append(textwrap.fill(_health(summary["health"]), _WIDTH))
+        lines.append(textwrap.fill(_health(summary["health"]), WIDTH))
     if summary["pass_power"] and summary["pass_power"]["weak"]:
         lines += ["", _weak_power(summary["pass_power"])]
     return "\n".join(lines)
@@ -125,7 +147,7 @@ def run_report(summary: Data) -> str:
         f"Arm {summary['arm']}, K = {summary['clients']}, task {summary['task']}, "
         f"{engines(summary['engine'], summary['accept_engine'])}",
         textwrap.fill(
-            f"Departures from the protocol: {', '.join(departures) or 'none'}", _WIDTH, subsequent_indent="  "
+            f"Departures from the protocol: {', '.join(departures) or 'none'}", WIDTH, subsequent_indent="  "
         ),
     ]
     parts = ["\n".join(about), "\n".join(map(round_line, summary["history"])), outcome(summary)]

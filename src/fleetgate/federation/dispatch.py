@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fleetgate.errors import FleetgateError, StorageError, reason_for
+from fleetgate.federation.audit_process import auditing
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.definition import note_environment
 from fleetgate.federation.host import Host
@@ -88,7 +89,9 @@ class Dispatcher:
         try:
             if warning := note_environment(store):
                 log.warning("%s", warning, extra=about)
-            self.host.play(store, lease, stored_config(store.header, order.overrides))
+            config = stored_config(store.header, order.overrides)
+            with auditing(store, config, lambda trouble: log.warning("%s", trouble, extra=about), wait=False):
+                self.host.play(store, lease, config)
         except (HaltedError, LeaseLostError) as error:
             log.warning("leaving the run: %s", str(error) or "this aggregator is stopping", extra=about)
             return False

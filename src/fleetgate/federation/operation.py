@@ -22,3 +22,4 @@ class OperationSettings(Settings):
     )
     own_scenarios: bool = key(True, "Whether a site may train on a scenario of its own, which is recorded")
     telemetry: bool = key(True, "Whether clients send research telemetry")
+    audit: bool = key(True, "Whether a process of its own audits each round once it is stored")

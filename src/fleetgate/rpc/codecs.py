@@ -49,7 +49,8 @@ def encode_config(config: RunConfig) -> str:
 def encode_config_for_peer(config: RunConfig) -> str:
     """Without the keys that only the aggregator reads, and that the first release's peers would refuse."""
     values = config.as_dict()
-    del values["operation"]["min_clients"], values["operation"]["own_scenarios"]
+    for name in ("min_clients", "own_scenarios", "audit"):
+        del values["operation"][name]
     return json.dumps(values)
 
 

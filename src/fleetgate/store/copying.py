@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.contents import round_record
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import DOCUMENT_NAME, RUN_ID, RoundRecord, RunHeader, Status
+from fleetgate.store.records import AUDIT_RECORD, DOCUMENT_NAME, RUN_ID, RoundRecord, RunHeader, Status
 
 Create = Callable[[RunHeader, Mapping[str, bytes], bytes], RunStore]
 
@@ -28,7 +28,8 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
         raise StorageError(f"{source.name} is damaged: {header.run_id!r:.80} is no run id")
     # In this order, so that a copy marked as completed has every round.
     status, done = source.status(), source.rounds_done()
-    documents = {name: source.get_document(name) for name in source.documents() if DOCUMENT_NAME.fullmatch(name)}
+    documents = {name: source.get_document(name) for name in _documents(source)}
+    verdict = _audit_record(source)
     if target is None:
         target = create(header, documents, source.get_blob(header.initial_model_sha256))
     elif target.header.config_sha256 != header.config_sha256:
@@ -51,22 +52,42 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
                 lease.commit_round(record)
             else:
                 target.mend_round(record)
+                # The source's verdict is on the source's records.
+                if verdict and round_record(target, round_) != record:
+                    verdict = None
         if rewind and len(theirs) > done:
             lease.set_status(Status("interrupted"))  # first, so that no completed run lacks rounds
             lease.keep_rounds(done)
         for name in set(target.documents()) - set(documents) if rewind else ():
             target.delete_document(name)
+        if verdict and target.rounds_done() == done:
+            target.put_document(AUDIT_RECORD, verdict)
         _check_beyond(target, done)
         if target.rounds_done() == done and not target.status().final:
             lease.set_status(Status("interrupted") if status.state == "running" else status)
     return Copied(target, max(done - len(theirs), 0), written)
 
 
+def _documents(store: RunStore) -> list[str]:
+    """Those without which a run is not whole."""
+    return [name for name in store.documents() if DOCUMENT_NAME.fullmatch(name) and name != AUDIT_RECORD]
+
+
+def _audit_record(store: RunStore) -> bytes | None:
+    """It can be made again, so a copy goes on without one that is lost, or is being replaced just now."""
+    try:
+        return store.get_document(AUDIT_RECORD)
+    except StoreDownError:
+        raise
+    except StorageError:
+        return None
+
+
 def _check_beyond(target: RunStore, mended: int) -> None:
     """What the source lacks cannot be mended from it, and a restore must not pass for whole."""
     done = target.rounds_done()
     try:
-        for name in target.documents():
+        for name in _documents(target):
             target.get_document(name)
         for round_ in range(mended, done):
             for sha256 in _blobs(target, round_record(target, round_), round_ == done - 1):

@@ -1,0 +1,76 @@
+"""From the stored episodes to PASS, the label and the published model: steps 7 and 8 of a round."""
+
+import math
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+from fleetgate.audit.episodes import Episodes
+from fleetgate.audit.plan import Plan, Vector
+from fleetgate.store.records import Row
+
+_HARD_ABOVE = 2 / 3
+
+
+class Release(NamedTuple):
+    """What the record should say."""
+
+    evidence: Row  # each candidate's results, and PASS
+    label: str | None
+    flags: list[str]
+    candidates: list[str]
+    published: str
+
+
+def _pass_test(plan: Plan, name: str, own: Episodes, previous: Episodes, hard: Vector, r_scale: float) -> Row:
+    """LCB(reward) >= -eps_r, UCB(C_ind) <= eps_c and UCB(hard C_ind) <= 1.5 eps_c, on paired differences."""
+    settings, cost = plan.config["acceptance"], own.unsafe - previous.unsafe
+    conditions = (
+        ("reward", own.reward - previous.reward, -1, settings["reward_margin"] * r_scale),
+        ("cost", cost, +1, settings["eps_c"]),
+        ("hard_cost", cost[hard > 0], +1, settings["hard_factor"] * settings["eps_c"]),
+    )
+    row: Row = {}
+    failed = []
+    for test, differences, side, margin in conditions:
+        n = len(differences)
+        mean = math.fsum(differences) / n
+        se = math.sqrt(math.fsum((differences - mean) ** 2) / (n - 1) / n)
+        bound = mean + side * float(stdtrit(n - 1, settings["confidence"])) * se
+        row |= {f"{test}_episodes": n, f"{test}_margin": float(side * margin)}
+        row |= {f"{name}_{test}_mean": mean, f"{name}_{test}_se": se, f"{name}_{test}_bound": bound}
+        failed += [test] * (side * bound > margin)
+    return row | {f"{name}_failed": failed, f"{name}_passed": not failed}
+
+
+def _expect(episodes: dict[str, Episodes], purposes: set[str]) -> None:
+    if (stored := set(episodes) - {"fit"}) != purposes:
+        raise ValueError(f"it has episodes for {sorted(stored)}, where the arm plays {sorted(purposes)}")
+
+
+def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale: float) -> Release:
+    """Raises ValueError if the episodes are not those of a fair test."""
+    candidates = ["avg"] if plan.arm.rule == "fedavg" else ["agg", "avg"]
+    own = candidates[0]
+    if not plan.arm.server_ops:
+        _expect(episodes, set())
+        return Release({}, None, [], ["prev", *candidates], own)
+
+    # A sham takes the place of FedAvg's agg, and of a fine-tuned model that came out non-finite.
+    candidates += ["ft"] * ("sham_ft" not in episodes)
+    driven = {"avg", *(name if name in candidates else f"sham_{name}" for name in ("agg", "ft"))}
+    _expect(episodes, {"prev", "ft_sample", *driven})
+    previous, each = episodes["prev"], plan.config["acceptance"]["n_eval"] // len(plan.accept.names)
+    hard = (plan.accept.d[previous.places(plan.accept, each, "prev")] > _HARD_ABOVE).astype(float)
+    if unpaired := sorted(name for name in driven if episodes[name].keys != previous.keys):
+        raise ValueError(f"{unpaired[0]} did not drive the same episodes as prev")
+
+    evidence = {f"{name}_{what}": x for name in ("prev", *candidates) for what, x in episodes[name].outcomes().items()}
+    for name in candidates:
+        evidence |= _pass_test(plan, name, episodes[name], previous, hard, r_scale)
+    if evidence[f"{own}_passed"] and not collapsed:
+        label, chosen = "ACCEPT", own
+    else:
+        label, chosen = ("FALLBACK", "avg") if evidence["avg_passed"] else ("REVERT", "prev")
+    flag, published = ("FT_APPLIED", "ft") if evidence.get("ft_passed") else ("FT_ROLLBACK", chosen)
+    return Release(evidence | episodes[published].outcomes(), label, [flag], ["prev", *candidates], published)

@@ -1,0 +1,243 @@
+"""A run's rounds played again from their raw inputs, one after another, and set against what was recorded.
+
+The replay carries its own curves and moving averages. Only after a finding does it take the recorded ones, so that one
+fault is not reported again in every later round.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from fleetgate.audit import weights
+from fleetgate.audit.curves import Fit, pessimistic
+from fleetgate.audit.episodes import Episodes, by_purpose
+from fleetgate.audit.findings import Finding, disagreement, first_difference, number, shown
+from fleetgate.audit.own_rule import Rule, play_rule
+from fleetgate.audit.plan import Channel, Columns, Plan, Vector, reading
+from fleetgate.audit.release import release
+from fleetgate.audit.rows import RowCheck
+from fleetgate.audit.uploads import Uploads, identity, read_uploads
+from fleetgate.errors import FleetgateError, StorageError
+from fleetgate.store.records import RoundRecord, Row
+
+
+@dataclass
+class Replayed:
+    round: int
+    record: RoundRecord
+    findings: list[Finding] = field(default_factory=list)
+    fit_bounds: dict[Channel, Vector] | None = None  # on a refit round
+    inputs: weights.Inputs | None = None
+    columns: Columns = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
+
+    def expect(self, check: str, recorded: Any, replayed: Any, source: str = "the replay gives") -> bool:
+        if difference := first_difference(recorded, replayed, source):
+            self.findings.append(Finding(self.round, None, check, difference))
+        return not difference
+
+    @contextmanager
+    def step(self, check: str, what: str = "the round's record") -> Iterator[None]:
+        """A step that cannot be finished is a finding, unless one already says why."""
+        try:
+            with reading(what):
+                yield
+        except FleetgateError as error:
+            self.findings += [Finding(self.round, None, check, str(error))] * (not self.findings)
+
+
+@dataclass
+class _Carried:
+    fit: Fit | None = None
+    r_scale: float = math.nan
+    averages: Columns | None = None  # over all clients; NaN for one that has missed a refit
+    absent_since: dict[int, int] = field(default_factory=dict)
+    rule: Row = field(default_factory=dict)
+
+
+class Replay:
+    def __init__(self, plan: Plan, rule: Rule | None) -> None:
+        self._plan, self._rule, self._carried = plan, rule, _Carried()
+        self._model: str | None = plan.header.initial_model_sha256
+        self._lost = False
+
+    def skip(self) -> None:
+        """Pass over a round that cannot be read. The next has nothing to go on from, and is taken on trust."""
+        self._lost = True
+
+    def play(self, round_: int, record: RoundRecord, stored: list[Row] | None) -> Replayed:
+        """`stored` holds the server's episodes; None if they cannot be read, which the caller reports."""
+        played, episodes = Replayed(round_, record), None
+        if self._lost:
+            self._take_recorded(record, curves=True)
+            return played
+        with played.step("episodes", "the list of episodes"):
+            episodes = None if stored is None else by_purpose(stored)
+        if self._plan.refits(round_):
+            curves_hold = False
+            with played.step("curve"):
+                curves_hold = episodes is not None and self._refit(played, episodes)
+            if not curves_hold:
+                self._take_recorded(record, curves=True)
+        with played.step("record"):
+            self._weigh(played)
+        if episodes is not None:
+            with played.step("episodes"):
+                self._release(played, episodes)
+        if episodes is not None and not played.findings:
+            with played.step("record"):
+                self._conclude(played, episodes)
+        elif played.findings or episodes is None:
+            self._take_recorded(record, curves=False)
+        return played
+
+    def _take_recorded(self, record: RoundRecord, *, curves: bool) -> None:
+        carried, state = self._carried, record.state
+        self._lost, self._model = True, None
+        with suppress(StorageError), reading("the state"):
+            if curves:
+                carried.fit, carried.r_scale = Fit.recorded(self._plan, state), float(state["r_scale"])
+            carried.averages = {name: np.array(state["smoothed"][name], float) for name in weights.averaged(self._plan)}
+            carried.absent_since, carried.rule = dict(state.get("absent_since", [])), state["rule"]
+            self._lost = False
+
+    def _refit(self, played: Replayed, episodes: Mapping[str, Episodes]) -> bool:
+        """Step 1. False if the whole record rests on other curves than the episodes give."""
+        plan, carried, grid = self._plan, self._carried, episodes["fit"]
+        places = grid.places(plan.fit, plan.config["scoring"]["episodes"], "fit")
+        counts = {c: np.bincount(places, grid.events[c]).astype(float) for c in plan.channels}
+        played.fit_bounds = pessimistic(plan, counts)
+        carried.fit = Fit.of(plan, played.fit_bounds, carried.fit.c_hard if carried.fit else None)
+        if played.round == 0:
+            given = plan.config["acceptance"]["r_scale"]
+            carried.r_scale = float(np.abs(grid.reward).mean() if given == "auto" else given)
+        in_state = first_difference(played.record.state, self._fit_state(), "the fit episodes give")
+        in_summary = first_difference(played.record.summary, self._fit_summary(), "the fit episodes give")
+        if in_state and in_summary:
+            played.findings.append(Finding(played.round, None, "curve", in_summary))
+        return not (in_state and in_summary)
+
+    def _fit_state(self) -> Row:
+        assert self._carried.fit
+        return {"fit": self._carried.fit.as_recorded(), "r_scale": self._carried.r_scale}
+
+    def _fit_summary(self) -> Row:
+        fit = self._carried.fit
+        assert fit
+        r2 = {f"r2_{channel.letter}": curve.r2 for channel, curve in fit.curves.items()}
+        return r2 | {"q": fit.q, "c_hard": fit.c_hard, "c_max": fit.c_max, "r_scale": self._carried.r_scale}
+
+    def _weigh(self, played: Replayed) -> None:
+        """Steps 3 to 6."""
+        plan, record = self._plan, played.record
+        uploads, findings = read_uploads(plan, played.round, record)
+        if uploads is None or self._carried.fit is None:
+            played.findings += findings
+            return
+        columns = played.columns = self._smooth(played, uploads, self._carried.fit)
+        check = RowCheck(plan, played.round, record.clients, findings)
+        check.compare(columns)
+        if plan.arm.rule != "own":
+            recorded = number(record.summary.get("beta_work")), "WEIGHT_COLLAPSE" in str(record.summary.get("flags"))
+            sharp = weights.sharpness(plan, columns, played.round, *recorded)
+            shared = weights.shared_terms(columns, sharp)
+            played.flags += ["WEIGHT_COLLAPSE"] * sharp.collapsed
+            # If one client's gate or score is not the replayed one, nobody's weight can be.
+            if check.agree_on(columns, "gate", "score"):
+                check.compare_shared(shared)
+            check.check_split()
+            columns |= shared
+        elif self._rule and not check.findings:
+            columns["weight"], self._carried.rule = play_rule(
+                plan, self._rule, record.clients, columns, self._carried.rule
+            )
+            check.compare({"weight": columns["weight"]})
+        check.check_sum()
+        played.findings += check.findings
+
+    def _smooth(self, played: Replayed, uploads: Uploads, fit: Fit) -> Columns:
+        """The absent keep their averages, until a refit clears everyone's."""
+        plan, carried, clients = self._plan, self._carried, len(self._plan.clients.names)
+        if (refits := plan.refits(played.round)) or carried.averages is None:
+            carried.averages = {name: np.full(clients, np.nan) for name in weights.averaged(plan)}
+        earlier = {name: values[uploads.ids] for name, values in carried.averages.items()}
+        played.inputs = weights.Inputs(fit, pessimistic(plan, uploads.counts), uploads.d, earlier)
+        columns = weights.client_terms(plan, played.inputs)
+        for name, values in carried.averages.items():
+            values[uploads.ids] = columns[name]
+        absent = sorted(set(range(clients)) - set(uploads.ids))
+        carried.absent_since = {client: carried.absent_since.get(client, played.round) for client in absent}
+        played.flags += ["PARTIAL"] * bool(absent)
+        played.flags += ["EMA_STALE_RESET"] * bool(not refits and np.isnan(earlier["ema_s"]).any())
+        if refits:
+            played.flags += fit.flags(plan, uploads.d)
+        return columns
+
+    def _release(self, played: Replayed, episodes: dict[str, Episodes]) -> None:
+        """Steps 7 and 8. Only the first fault is named, since the rest follow from it."""
+        summary, models = played.record.summary, played.record.models
+        collapsed = "WEIGHT_COLLAPSE" in (summary["flags"] if played.findings else played.flags)
+        due = release(self._plan, episodes, collapsed, self._carried.r_scale)
+        played.flags += due.flags
+        model, previous = models[due.published], {"prev": self._model or models["prev"]}
+        hashes = {f"{name}_sha256": models[name] for name in due.candidates}
+        checks = (
+            ("pass", summary, due.evidence, "the stored episodes give"),
+            ("label", summary, {"label": due.label}, "the stored episodes give"),
+            ("model", models, previous, "the round began with"),
+            ("model", models, {"published": model}, f"the round should publish {due.published},"),
+            ("model", summary, hashes | {"model_sha256": model}, "the round's list of models has"),
+        )
+        self._model = model if all(played.expect(*check) for check in checks) else None
+
+    def _conclude(self, played: Replayed, episodes: Mapping[str, Episodes]) -> None:
+        """All else in the record repeats or sums up what has been replayed by now."""
+        record, carried, rows = played.record, self._carried, played.record.clients
+        for flag in ("MULTIPLIER_RESET", "OWN_SCENARIO"):
+            played.flags += [flag] * any(row.get(flag.lower()) for row in rows)
+        if not isinstance(flags := record.summary["flags"], list) or sorted(flags) != sorted(played.flags):
+            missing = [f"the flag {flag} is missing" for flag in played.flags if flag not in flags]
+            extra = [
+                f"the flag {shown(flag)} has no ground in the records" for flag in flags if flag not in played.flags
+            ]
+            message = next(iter(missing + extra), disagreement("flags", flags, played.flags))
+            played.findings.append(Finding(played.round, None, "flag", message))
+            return
+        assert carried.averages
+        smoothed = {
+            name: [None if math.isnan(x) else x for x in own.tolist()] for name, own in carried.averages.items()
+        }
+        state = self._fit_state() | {
+            "smoothed": smoothed,
+            "absent_since": list(map(list, carried.absent_since.items())),
+        }
+        state |= {"rule": carried.rule} if self._rule else {}
+        _ = (
+            played.expect("record", {"round": record.round}, {"round": played.round}, "it is stored as")
+            and played.expect("summary", {"absent": []} | record.summary, self._summary(played, episodes))
+            and played.expect("state", {"state": {"absent_since": []} | record.state}, {"state": state})
+        )
+
+    def _summary(self, played: Replayed, episodes: Mapping[str, Episodes]) -> Row:
+        plan, columns, rows = self._plan, played.columns, played.record.clients
+        summary = identity(plan, played.round) | self._fit_summary()
+        summary |= {"refit": plan.refits(played.round), "absent": list(self._carried.absent_since)}
+        summary |= {f"clients_{c.rate}": fmean(row[c.rate] for row in rows) for c in plan.channels}
+        summary |= {name: float(columns[name][0]) if name in columns else None for name in ("beta_sched", "beta_work")}
+        if "weight" in columns:
+            summary |= {"entropy": (entropy := weights.entropy(columns["weight"])), "k_eff": math.exp(entropy)}
+        summary |= dict.fromkeys(("gate_entropy", "score_entropy"))
+        if "WEIGHT_COLLAPSE" in played.flags:
+            alone = {"gate": columns["log_gate"], "score": columns["beta_score"]}
+            summary |= {
+                f"{name}_entropy": weights.entropy(weights.softmax(columns["log_p"] + x)) for name, x in alone.items()
+            }
+        for name, is_fit in (("fit", True), ("serverops", False)):
+            own = [driven for purpose, driven in episodes.items() if (purpose == "fit") == is_fit]
+            summary |= {f"{name}_episodes": sum(len(x.keys) for x in own), f"{name}_steps": sum(x.steps for x in own)}
+        return summary

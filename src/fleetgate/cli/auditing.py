@@ -1,0 +1,42 @@
+"""`audit` and `explain`."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from fleetgate.cli import auditing_text
+from fleetgate.cli.options import Json, Run
+from fleetgate.errors import StorageError
+
+
+def audit(run: Run, as_json: Json = False) -> None:
+    """Rebuild every weight and decision of a run from its raw records. Exits 1 unless they agree."""
+    from fleetgate.audit.auditor import audit as audit_run
+    from fleetgate.audit.report import store_report
+    from fleetgate.cli.runs import open_run
+
+    report = audit_run(store := open_run(run))
+    try:
+        if report["rounds_audited"] or not report["ok"]:
+            store_report(store, report)
+    except StorageError as error:
+        print(f"warning: the audit's record was not stored: {error}", file=sys.stderr)
+    print(json.dumps(report, indent=2) if as_json else auditing_text.audit_report(report))
+    if not report["ok"]:
+        raise typer.Exit(1)
+
+
+def explain(
+    run: Run,
+    round_: Annotated[int, typer.Option("--round", help="The round, counted from 0.")],
+    client: Annotated[int, typer.Option(help="The client's id, counted from 0.")],
+    as_json: Json = False,
+) -> None:
+    """Say why a client got its weight in a round."""
+    from fleetgate.audit.explain import explain as explain_weight
+    from fleetgate.cli.runs import open_run
+
+    explanation = explain_weight(open_run(run), round_, client)
+    print(json.dumps(explanation._asdict(), indent=2) if as_json else auditing_text.wrapped(explanation.sentences))
