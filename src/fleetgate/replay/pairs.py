@@ -1,7 +1,7 @@
 """A round's acceptance episodes, candidate beside prev, with those on which they differ first."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
@@ -69,7 +69,7 @@ def pair_up(candidate: Sequence[EpisodeResult], prev: Sequence[EpisodeResult]) -
     return sorted(pairs, key=_rank)
 
 
-def pair_row(pair: Pair) -> dict[str, object]:
+def pair_row(pair: Pair) -> dict[str, Any]:
     """Flat, for a table."""
     row = pair.model_dump(exclude={"candidate", "prev"})
     for side, result in (("candidate", pair.candidate), ("prev", pair.prev)):

@@ -1,5 +1,6 @@
 """Finding in a stored run the episodes that can be replayed, and all that a simulator needs to replay one."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any, NamedTuple, get_args
 
@@ -64,6 +65,18 @@ class Comparison:
             raise StorageError(f"round {self.record.round} is damaged: {self.candidate} and prev have other episodes")
         return pair_up(new, old)
 
+    def rank(self, pairs: list[Pair], episode: int) -> int:
+        if not 0 <= episode < len(pairs):
+            raise InputError(
+                f"there is no episode {episode}: round {self.record.round} has {len(pairs)}, counted from 0"
+            )
+        return [pair.episode for pair in pairs].index(episode)
+
+    def identity(self) -> Hashable:
+        """All that its replays depend on. It is much less to read than a plan."""
+        record, models = self.record, frozenset(self.record.models.items())
+        return self._store.header.run_id, record.round, record.episodes_sha256, models, self.candidate, *self.pruned()
+
     def pruned(self) -> list[str]:
         names = (self.candidate, "prev")
         return [name for name in names if self._store.blob_size(self.record.models[name]) is None]
@@ -84,9 +97,7 @@ class Comparison:
         if obstacle := self.obstacle():
             raise InputError(obstacle)
         store, record, pairs, pruned = self._store, self.record, self.pairs(), self.pruned()
-        pair = next((pair for pair in pairs if episode in (None, pair.episode)), None)
-        if pair is None:
-            raise InputError(f"there is no episode {episode}: round {record.round} has {len(pairs)}, counted from 0")
+        pair = pairs[0 if episode is None else self.rank(pairs, episode)]
         entrants = [
             Entrant(name, record.models[name], None if name in pruned else load_model(store, record.models[name]), was)
             for name, was in ((self.candidate, pair.candidate), ("prev", pair.prev))
