@@ -2,7 +2,7 @@ BIN := .venv/bin
 READY := .venv/ready
 DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup demo test chaos lint format stubs lock
+.PHONY: setup demo test tools pytest chaos lint format stubs lock
 
 setup: $(READY)
 
@@ -17,13 +17,19 @@ $(READY): requirements.lock pyproject.toml
 demo: $(READY)
 	$(BIN)/fleetgate run --preset quick --out $(DEMO_OUT)
 	$(BIN)/fleetgate evaluate $(DEMO_OUT) --against initial --episodes 10 --set driving.maps_per_stratum=8
+	@printf '\nTo see why each client got its weight, and to replay episodes, run\n  %s\nand open %s\n' \
+		'$(BIN)/fleetgate dashboard runs' 'http://127.0.0.1:8000/runs/$(notdir $(DEMO_OUT))'
 
-test: lint
-	@scripts/fetch-tools
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+test: lint pytest
 
-chaos: $(READY)
+tools:
 	@scripts/fetch-tools
+
+# Three processes on two cores, since the tests of the services mostly wait.
+pytest: $(READY) tools
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+chaos: $(READY) tools
 	$(BIN)/pytest tests/services/test_chaos.py --capture no --long-chaos $(or $(SEED),1)
 
 lint: $(READY)

@@ -9,7 +9,9 @@ import typer
 
 from fleetgate import __version__
 from fleetgate.cli import (
+    auditing,
     certs,
+    dashboard,
     deploying,
     deploying_kubernetes,
     doctor,
@@ -17,6 +19,7 @@ from fleetgate.cli import (
     models,
     operating,
     records,
+    replaying,
     stores,
     training,
 )
@@ -24,8 +27,9 @@ from fleetgate.errors import FleetgateError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for _command in (
-    *(training.run, training.resume, records.show, records.export, models.evaluate),
-    *(training.config, records.prune, models.warmstart, measuring.bench),
+    *(training.run, training.resume, records.show, dashboard.dashboard, records.export, models.evaluate),
+    *(auditing.audit, auditing.explain),
+    *(replaying.replay, training.config, records.prune, models.warmstart, measuring.bench),
 ):
     app.command()(_command)
 app.add_typer(measuring.twin, name="twin")

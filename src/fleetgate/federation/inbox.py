@@ -8,12 +8,11 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from fleetgate.errors import FleetgateError, InputError, RunFailedError
 from fleetgate.federation import uploads
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.interfaces import Contribution, DivergedError, OnClientSteps
+from fleetgate.federation.interfaces import Contribution, DivergedError, Liveness, OnClientSteps
 from fleetgate.federation.messages import Assignment, Incident, Offer, Upload, UploadRefusedError
 from fleetgate.sim.model import Model
 from fleetgate.store.columns import CLIENT_CONTEXT_COLUMNS, CLIENT_DECISION_COLUMNS
@@ -23,11 +22,6 @@ _MAX_TELEMETRY_VALUES = 64
 _MAX_DETAIL = 1000
 _MAX_NAMED = 20
 log = logging.getLogger(__name__)
-
-
-class Liveness(NamedTuple):
-    silent_seconds: float
-    awaited: bool
 
 
 @dataclass
@@ -104,8 +98,10 @@ class Inbox:
     def liveness(self) -> list[Liveness]:
         with self._changed:
             now, awaited = time.monotonic(), self._round.missing if self._open and self._round else set()
-            clients = range(len(self._scenarios))
-            return [Liveness(now - self._last_heard.get(client, self._began), client in awaited) for client in clients]
+            return [
+                Liveness(now - self._last_heard.get(client, self._began), client in self._last_heard, client in awaited)
+                for client in range(len(self._scenarios))
+            ]
 
     def halt(self, error: FleetgateError) -> None:
         """Make the round being gathered, and every later one, raise this."""

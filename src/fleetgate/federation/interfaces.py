@@ -31,6 +31,12 @@ class Contribution(NamedTuple):
     own_scenario: bool = False
 
 
+class Liveness(NamedTuple):
+    silent_seconds: float  # since play began, if it was never heard
+    heard: bool
+    awaited: bool
+
+
 class Fleet(Protocol):
     def train(
         self, round_: int, model: Model, on_steps: OnClientSteps, absent_since: Mapping[int, int]
@@ -39,6 +45,9 @@ class Fleet(Protocol):
 
     def waiting_for(self) -> list[str]:
         """In words, for displays."""
+
+    def liveness(self) -> list[Liveness]:
+        """Of each client, for displays."""
 
 
 class Evaluator(Protocol):

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.interfaces import Liveness
 from fleetgate.sim.episode import EpisodeResult
 
 # The stages of a round, and how displays name each.
@@ -64,6 +65,7 @@ class Progress:
         self._published = self._steps = self._work = 0.0
         self._clients: dict[int, tuple[float, float]] = {}
         self._waiting_for: list[str] = []
+        self._liveness: dict[str, Any] = {}
         self._round = self._first_round = first_round
         self._pace_since = (time.monotonic(), 0.0, 0.0)  # clock, steps, work
         self.begin(first_round, "starting")
@@ -91,8 +93,12 @@ class Progress:
             self._clients[client_id] = (steps, work)
             self._add(steps - old_steps, work - old_work)
 
-    def waiting(self, waiting_for: list[str]) -> None:
+    def waiting(self, waiting_for: list[str], clients: list[Liveness]) -> None:
         with self._lock:
+            self._liveness = {
+                "client_silence": [round(client.silent_seconds) if client.heard else None for client in clients],
+                "clients_awaited": [client_id for client_id, client in enumerate(clients) if client.awaited],
+            }
             # With nobody away, a stage that the evaluator plays waits for its rollouts.
             rolling = self._stage in ("fit", "accept", "finetune")
             self._waiting_for = waiting_for or ["the evaluator's rollouts"] * rolling
@@ -120,5 +126,6 @@ class Progress:
                     "share_done": min(self._work / self._total, 1.0),
                     "steps_per_second": steps / elapsed if measured else None,
                     "seconds_left": max(self._total - self._work, 0) * elapsed / work if measured else None,
+                    **self._liveness,
                 }
             )

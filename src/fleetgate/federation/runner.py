@@ -71,7 +71,11 @@ def _play_rounds(
     federation = Federation(config, task, fleet, evaluator, progress, check_resumable(store.header, config))
     identity = {"run_id": store.header.run_id, "arm": config.arm, "seed": config.seed, "engine": task.engine}
     accept_engine = config.build_task(config.acceptance_engine).engine
-    with _repeating(lambda: progress.waiting(store.waiting_for() + fleet.waiting_for() + evaluator.waiting_for())):
+
+    def note_waiting() -> None:
+        progress.waiting(store.waiting_for() + fleet.waiting_for() + evaluator.waiting_for(), fleet.liveness())
+
+    with _repeating(note_waiting):
         for t in range(first, config.rounds):
             attempts, started = lease.count_attempt(t), time.monotonic()
             played = federation.play_round(t, model, state)

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import math
 import sqlite3
 import time
@@ -14,7 +15,7 @@ from typing import IO, Any, Self
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import write_atomic, writing
 from fleetgate.store.interface import InUseError, LeaseLostError, OnLost, checked_blob, checked_hash, out_of_turn
-from fleetgate.store.records import DOCUMENT_NAME, RoundRecord, Row, RunHeader, Status, decode, encode
+from fleetgate.store.records import DOCUMENT_NAME, FORMAT_VERSION, RoundRecord, Row, RunHeader, Status, decode, encode
 
 DATABASE = "run.sqlite"
 SCHEMA_VERSION = 1
@@ -27,6 +28,10 @@ CREATE TABLE run (header BLOB NOT NULL, state TEXT NOT NULL, reason TEXT, token 
 CREATE TABLE rounds (round INTEGER PRIMARY KEY, record BLOB NOT NULL);
 CREATE TABLE attempts (round INTEGER PRIMARY KEY, attempts INTEGER NOT NULL);
 PRAGMA user_version = {SCHEMA_VERSION};
+"""
+# Given several paths, SQLite copies their JSON text, so no float is rounded.
+_SUMMARIES = """
+SELECT json_extract(CAST(record AS TEXT), '$.format_version', '$.summary') FROM rounds WHERE round >= ? ORDER BY round
 """
 
 
@@ -157,6 +162,15 @@ class EmbeddedStore:
         return [RoundRecord(**decode(record, f"round {round_} in {self._database}")) for round_, record in rows]
 
     def summaries(self, start: int = 0) -> list[Row]:
+        try:
+            with _transaction(self._database) as database:
+                rows = database.execute(_SUMMARIES, (start,)).fetchall()
+            parts = [json.loads(row) for (row,) in rows]
+            if all(version == FORMAT_VERSION and isinstance(summary, dict) for version, summary in parts):
+                return [summary for _, summary in parts]
+        except StorageError:
+            pass
+        # The slow way, whose errors name the round.
         return [self.rounds(round_, round_ + 1)[0].summary for round_ in range(start, self.rounds_done())]
 
     def mend_round(self, record: RoundRecord) -> None:

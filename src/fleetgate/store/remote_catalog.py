@@ -25,9 +25,11 @@ class RemoteCatalog:
         held = run_id.isascii() and self._redis.command("SISMEMBER", self._servers.key("runs"), run_id)
         return RemoteStore(self._servers, run_id) if held else None
 
+    def run_ids(self) -> list[str]:
+        return sorted(run_id.decode() for run_id in self._redis.command("SMEMBERS", self._servers.key("runs")))
+
     def runs(self) -> list[RemoteStore]:
-        run_ids = self._redis.command("SMEMBERS", self._servers.key("runs"))
-        return [RemoteStore(self._servers, run_id.decode()) for run_id in sorted(run_ids)]
+        return [RemoteStore(self._servers, run_id) for run_id in self.run_ids()]
 
     def orders(self) -> list[Order]:
         stored = self._redis.command("HVALS", self._servers.key("orders"))

@@ -58,7 +58,7 @@ def _endpoint(text: str, name: str, ports: Mapping[str, int], path: str, example
     return endpoint._replace(path=url.path.strip("/"))
 
 
-def _secret(variables: Mapping[str, str], name: str) -> str | None:
+def read_secret(variables: Mapping[str, str], name: str) -> str | None:
     value, file = variables.get(name), variables.get(f"{name}_FILE")
     if value and file:
         raise InputError(f"set {name} or {name}_FILE, not both")
@@ -89,7 +89,7 @@ def store_settings(variables: Mapping[str, str], allow_plaintext: bool = False) 
     if not (redis and s3):
         raise InputError(f"the store needs both {REDIS_URL} and {S3_URL}")
     plaintext = allow_plaintext or variables.get(ALLOW_PLAINTEXT, "").lower() in ("1", "true", "yes", "on")
-    access, secret = (_secret(variables, f"FLEETGATE_S3_{name}_KEY") for name in ("ACCESS", "SECRET"))
+    access, secret = (read_secret(variables, f"FLEETGATE_S3_{name}_KEY") for name in ("ACCESS", "SECRET"))
     if not (access and secret):
         raise InputError("S3 needs FLEETGATE_S3_ACCESS_KEY and FLEETGATE_S3_SECRET_KEY, or their _FILE forms")
     authority = variables.get("FLEETGATE_STORE_CA")
@@ -97,8 +97,8 @@ def store_settings(variables: Mapping[str, str], allow_plaintext: bool = False) 
     return StoreSettings(
         _endpoint(redis, REDIS_URL, {"redis": 6379, "rediss": 6379}, r"[0-9]{0,5}", "rediss://HOST:PORT", plaintext),
         _endpoint(s3, S3_URL, {"http": 80, "https": 443}, bucket, "https://HOST:PORT/bucket", plaintext),
-        _secret(variables, "FLEETGATE_REDIS_USERNAME"),
-        _secret(variables, "FLEETGATE_REDIS_PASSWORD"),
+        read_secret(variables, "FLEETGATE_REDIS_USERNAME"),
+        read_secret(variables, "FLEETGATE_REDIS_PASSWORD"),
         access,
         secret,
         variables.get("FLEETGATE_S3_REGION") or None,

@@ -1,0 +1,54 @@
+"""The dashboard as a FastAPI application: a JSON API, and one page that draws every view from it."""
+
+from pathlib import Path
+
+from fastapi import APIRouter, Depends, FastAPI
+from fastapi.responses import FileResponse
+from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
+
+from fleetgate import __version__
+from fleetgate_dashboard import clients, comparison, rounds, runs
+from fleetgate_dashboard.access import Access, Token, session_routes
+from fleetgate_dashboard.history import Shelf
+from fleetgate_dashboard.library import Library
+from fleetgate_dashboard.problems import PROBLEMS, answer_errors
+from fleetgate_dashboard.routing import API
+
+_STATIC = Path(__file__).with_name("static")
+_ABOUT = "Read-only. Each table is paged JSON, and is whole at the same path with `.csv`. Rounds count from 0."
+
+
+def create_app(library: Library, token: str | None = None) -> FastAPI:
+    app = FastAPI(
+        title="Fleetgate",
+        version=__version__,
+        description=_ABOUT,
+        # FastAPI's own pages for the API load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.shelf, app.state.has_token = Shelf(library), token is not None
+    answer_errors(app)
+
+    # `Access` checks the token. This only puts it in the schema.
+    bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
+    api = APIRouter(prefix=API, responses=PROBLEMS, dependencies=bearer)
+    for part in (runs, comparison, rounds, clients):
+        api.include_router(part.router)
+    app.include_router(api)
+
+    key = Token(token) if token else None
+    if key:
+        app.include_router(session_routes(key))
+    app.add_middleware(Access, token=key)
+
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    for view in ("/", "/runs/{view:path}"):
+        app.api_route(view, methods=["GET", "HEAD"], include_in_schema=False)(_page)
+    return app
+
+
+async def _page() -> FileResponse:
+    return FileResponse(_STATIC / "index.html")

@@ -1,0 +1,219 @@
+"""Routes for a run's clients: who is there, and how each came by its weight."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from fastapi import APIRouter, Request
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from fleetgate.aggregate.bounds import CHANNELS
+from fleetgate.audit.counterfactuals import COUNTERFACTUALS, round_counterfactuals
+from fleetgate.audit.explain import explain
+from fleetgate.federation.site import HEARTBEAT_SECONDS
+from fleetgate.store.records import Row
+from fleetgate.store.tables import csv_bytes
+from fleetgate_dashboard.history import CLIENT_SERIES
+from fleetgate_dashboard.record_shapes import ClientRow
+from fleetgate_dashboard.routing import CSV, Lazy, Shape, TheClient, TheRecord, TheRun, attachment, table
+from fleetgate_dashboard.runs import weighting
+
+router = APIRouter(tags=["clients"])
+_IN_ROUND = "/runs/{run}/rounds/{round}/clients"
+_SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
+
+
+class Presence(Shape):
+    client_id: int
+    scenario: str | None = Field(description="Null for a site's own")
+    d: float | None
+    state: Literal["training", "idle", "silent", "never heard"] | None = Field(description="Null unless it is running")
+    silent_seconds: float | None = Field(description="Since its last heartbeat")
+    rounds_present: int
+    last_round: int | None = Field(description="The latest that it took part in")
+    weight: float | None = Field(description="In the latest finished round")
+    mean_weight: float | None = Field(description="Over the rounds that it took part in")
+    gate: float | None
+    lambda_local: float | None
+
+
+class ClientRound(Shape):
+    round: int
+    weight: float | None = Field(description="Null, like all the rest, where it was absent")
+    p: float | None
+    gate: float | None
+    score: float | None
+    lambda_local: float | None
+    d: float | None
+    sr: float | None
+    cr: float | None
+    v: float | None
+    ema_s: float | None
+    ema_c: float | None
+    ema_v: float | None
+
+
+class SeriesRow(Shape):
+    round: int
+    values: list[float | None] = Field(description="By client id; null where it was absent, or sent no such telemetry")
+
+
+class Explanation(Shape):
+    sentences: list[str] = Field(description="As `fleetgate explain` prints them")
+    record: ClientRow | None = Field(description="Null if the client was absent")  # type: ignore[valid-type]
+    k_cap: float
+    g_min: float
+    alpha: float
+
+
+class StepRow(Shape):
+    rate: Literal["sr", "cr", "v"]
+    events: int
+    episodes: int
+    observed: float
+    bound: float = Field(description="Wilson's: the lower one for SR, and the upper one for CR and V")
+    expected: float = Field(description="The curve, at the client's difficulty")
+    residual: float
+    smoothed: float = Field(description="The moving average that the arm scores: of the residual, or of the bound")
+    coefficient: float
+    score_term: float = Field(description="These sum to the score")
+
+
+class SplitRow(Shape):
+    term: Literal["log_p", "log_gate", "beta_score", "minus_log_z"]
+    value: float = Field(description="These sum to log(weight), exactly")
+
+
+class CounterfactualRow(Shape):
+    name: str
+    meaning: str
+    weight: float | None = Field(description="What the client would have had")
+    difference: float | None = Field(description="The real weight less that. The differences do not add up.")
+    total_variation: float | None = Field(description="Between all the real and the counterfactual weights")
+    reason: str | None = Field(description="Why it is null")
+
+
+def _nulled(values: Any) -> Any:
+    return np.where(np.isfinite(values), values, None).tolist()
+
+
+def _state(silence: float | None, awaited: bool) -> str:
+    if silence is None:
+        return "never heard"
+    return "silent" if silence > _SILENT_SECONDS else "training" if awaited else "idle"
+
+
+@table(router, "/runs/{run}/clients", Presence)
+def list_clients(run: TheRun) -> list[Row]:
+    """Every client: whether it is alive, and how it has fared."""
+    live = (run.store.progress() if run.store.status().state == "running" else None) or {}
+    silences, awaited = live.get("client_silence"), set(live.get("clients_awaited", ()))
+    series = np.array(run.client_series()).reshape(-1, run.config.client_count, len(CLIENT_SERIES))
+    latest = run.record(len(series) - 1).clients if len(series) else []
+    own, rows = {row["client_id"] for row in latest if row.get("own_scenario")}, []
+    for client, scenario in enumerate(run.manifest()["clients"]):
+        weights = series[:, client, CLIENT_SERIES.index("weight")]
+        present = np.flatnonzero(np.isfinite(weights))
+        last = dict(zip(CLIENT_SERIES, _nulled(series[-1, client]), strict=True)) if len(series) else {}
+        rows.append(
+            {"client_id": client, "scenario": None if client in own else scenario["name"]}
+            | {"d": last["d"] if client in own else scenario["d"]}
+            | {"state": _state(silences[client], client in awaited) if silences else None}
+            | {"silent_seconds": silences[client] if silences else None}
+            | {"rounds_present": len(present), "last_round": int(present[-1]) if len(present) else None}
+            | {"mean_weight": float(weights[present].mean()) if len(present) else None}
+            | {name: last.get(name) for name in ("weight", "gate", "lambda_local")}
+        )
+    return rows
+
+
+@table(router, "/runs/{run}/series/{column}", SeriesRow)
+def list_series(run: TheRun, column: Literal["weight", "gate", "score", "lambda_local"]) -> Sequence[Row]:
+    """One column of the client records, as a matrix of rounds and clients."""
+    series, place = run.client_series(), CLIENT_SERIES.index(column)
+    return Lazy(range(len(series)), lambda round_: {"round": round_, "values": _nulled(series[round_][:, place])})
+
+
+@table(router, "/runs/{run}/clients/{client}/rounds", ClientRound)
+def list_client_rounds(run: TheRun, client: TheClient) -> list[Row]:
+    """One client, round by round."""
+    rows = (dict(zip(CLIENT_SERIES, _nulled(each[client]), strict=True)) for each in run.client_series())
+    return [{"round": round_} | row for round_, row in enumerate(rows)]
+
+
+@table(router, _IN_ROUND, ClientRow)
+def list_round_clients(run: TheRun, record: TheRecord) -> list[Row]:
+    """The record of each client present in a round, with the audit's counterfactuals."""
+    differences = round_counterfactuals(run.store, record).rows
+    return [row | differences.get(row["client_id"], {}) for row in record.clients]
+
+
+@router.get("/runs/{run}/client-records.csv", response_class=StreamingResponse, responses=CSV)
+def client_records_csv(request: Request, run: TheRun) -> StreamingResponse:
+    """The client records of every round."""
+    columns, done = list(ClientRow.model_fields), run.store.rounds_done()
+    heading = csv_bytes(columns, [])
+
+    def lines() -> Iterator[bytes]:
+        yield heading
+        for round_ in range(done):
+            rows = [dict.fromkeys(columns) | row for row in list_round_clients(run, run.record(round_))]
+            yield csv_bytes(columns, rows).removeprefix(heading)
+
+    return StreamingResponse(lines(), media_type="text/csv", headers=attachment(request))
+
+
+def _own(rows: Sequence[Row], client: int) -> Row | None:
+    return next((row for row in rows if row["client_id"] == client), None)
+
+
+@router.get(_IN_ROUND + "/{client}")
+def explain_client(run: TheRun, record: TheRecord, client: TheClient) -> Explanation:
+    """Why the client got its weight."""
+    sgda, sentences = run.config.sgda, explain(run.store, record.round, client).sentences
+    row = _own(list_round_clients(run, record), client)
+    return Explanation(sentences=sentences, record=row, k_cap=sgda.k_cap, g_min=sgda.g_min, alpha=sgda.alpha)
+
+
+@table(router, _IN_ROUND + "/{client}/steps", StepRow)
+def list_steps(run: TheRun, record: TheRecord, client: TheClient) -> list[Row]:
+    """From counts to the score, for each rate. Empty if the client was absent."""
+    if not (row := _own(record.clients, client)):
+        return []
+    of_residuals, steps = weighting(run)["score_of"] == "residuals", []
+    for c, coefficient in zip(CHANNELS, (1.0, -row["lambda"], -row["mu"]), strict=True):
+        if c.events in row:
+            smoothed = row[f"ema_{c.letter if of_residuals else c.bound}"]
+            steps.append(
+                {"rate": c.rate, "events": row[c.events], "episodes": row["n_episodes"], "observed": row[c.rate]}
+                | {"bound": row[c.bound], "expected": row[f"expected_{c.rate}"], "residual": row[f"e_{c.letter}"]}
+                | {"smoothed": smoothed, "coefficient": coefficient, "score_term": coefficient * smoothed}
+            )
+    return steps
+
+
+@table(router, _IN_ROUND + "/{client}/split", SplitRow)
+def list_split(record: TheRecord, client: TheClient) -> list[Row]:
+    """log w = log p + log g + beta score - log Z. Empty if the client was absent, or the rule is the user's."""
+    if not (row := _own(record.clients, client)) or "log_z" not in row:
+        return []
+    terms = {name: row[name] for name in ("log_p", "log_gate", "beta_score")} | {"minus_log_z": -row["log_z"]}
+    return [{"term": term, "value": value} for term, value in terms.items()]
+
+
+@table(router, _IN_ROUND + "/{client}/counterfactuals", CounterfactualRow)
+def list_counterfactuals(run: TheRun, record: TheRecord, client: TheClient) -> list[Row]:
+    """Each is a whole new softmax, so they do not add up. Empty if the client was absent."""
+    if not (row := _own(record.clients, client)):
+        return []
+    found, rows = round_counterfactuals(run.store, record), []
+    variations = {"dw_gate": found.tv_gate, "dw_difficulty": found.tv_difficulty}
+    for name, meaning in COUNTERFACTUALS.items():
+        difference = found.rows.get(client, {}).get(name)
+        rows.append(
+            {"name": name, "meaning": meaning, "difference": difference, "total_variation": variations.get(name)}
+            | {"weight": None if difference is None else row["weight"] - difference}
+            | {"reason": found.reason if difference is None else None}
+        )
+    return rows

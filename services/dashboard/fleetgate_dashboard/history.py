@@ -1,0 +1,104 @@
+"""What spans a run's rounds, read once and then only added to."""
+
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.config_file import stored_config
+from fleetgate.store.contents import round_record
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import RoundRecord, Row, decode
+from fleetgate_dashboard.library import Library
+
+T = TypeVar("T")
+CLIENT_SERIES = ("weight", "p", "gate", "score", "lambda_local", "d", "sr", "cr", "v", "ema_s", "ema_c", "ema_v")
+_MANIFEST = "scenario_manifest.json"
+_ROUNDS_AT_ONCE = 10
+
+
+class _Rounds(Generic[T]):
+    """Something of each round. It is read afresh if the rounds that it came from were changed or taken back."""
+
+    def __init__(self, read: Callable[[RunStore, int], list[tuple[Row, T]]]) -> None:
+        self._read, self._lock = read, threading.Lock()
+        self._items: list[T] = []
+        self._last: list[Row] = []
+        self._stamp = 0
+
+    def current(self, store: RunStore, stamp: int) -> list[T]:
+        with self._lock:
+            held = len(self._items)
+            tail = store.summaries(held - 1) if held else []
+            if tail[:1] != self._last or (len(tail) == 1 and stamp != self._stamp):
+                self._items, self._last = [], []
+            if (len(tail) > 1 or not self._items) and (added := self._read(store, len(self._items))):
+                self._items, self._last = [*self._items, *(item for _, item in added)], [added[-1][0]]
+            self._stamp = stamp
+            return self._items
+
+
+def _read_summaries(store: RunStore, start: int) -> list[tuple[Row, Row]]:
+    return [(summary, summary) for summary in store.summaries(start)]
+
+
+def _read_clients(store: RunStore, start: int) -> list[tuple[Row, NDArray[np.float64]]]:
+    clients = store.header.config["clients"]
+    shape, read = (clients if isinstance(clients, int) else len(clients), len(CLIENT_SERIES)), []
+    while records := store.rounds(start, start + _ROUNDS_AT_ONCE):
+        for record in records:
+            table = np.full(shape, np.nan)
+            values = [[row.get(name) for name in CLIENT_SERIES] for row in record.clients]
+            table[[row["client_id"] for row in record.clients]] = np.array(values, dtype=np.float64)
+            read.append((record.summary, table))
+        start += len(records)
+    return read
+
+
+class Run:
+    """A stored run, for the length of one request."""
+
+    def __init__(self, shelf: "Shelf", key: str, name: str, store: RunStore) -> None:
+        self.key, self.name, self.store, self._shelf = key, name, store, shelf
+        # A folder may be emptied, and filled with another run.
+        self._identity = (key, store.header.created, store.header.config_sha256)
+        try:
+            self.config: RunConfig = stored_config(store.header)
+        except InputError as error:
+            raise StorageError(f"{name} is damaged, or from a later Fleetgate: {error}") from None
+
+    def summaries(self) -> list[Row]:
+        return self._shelf.summaries(self._identity).current(self.store, self._shelf.library.stamp(self.store))
+
+    def client_series(self) -> list[NDArray[np.float64]]:
+        """For each round, a row for each client id and a column for each of CLIENT_SERIES. NaN stands for null."""
+        return self._shelf.client_series(self._identity).current(self.store, self._shelf.library.stamp(self.store))
+
+    def record(self, round_: int) -> RoundRecord:
+        if not 0 <= round_ < (done := self.store.rounds_done()):
+            raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
+        return round_record(self.store, round_)
+
+    def check_client(self, client: int) -> None:
+        if not 0 <= client < self.config.client_count:
+            raise InputError(f"there is no client {client}: the run has clients 0 to {self.config.client_count - 1}")
+
+    def manifest(self) -> dict[str, Any]:
+        return decode(self.store.get_document(_MANIFEST), _MANIFEST)
+
+
+class Shelf:
+    """Opens runs, and remembers the history of those that were looked at last."""
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+        self.summaries = lru_cache(256)(lambda identity: _Rounds(_read_summaries))
+        self.client_series = lru_cache(8)(lambda identity: _Rounds(_read_clients))
+
+    def open(self, key: str) -> Run:
+        return Run(self, *self.library.open(key))

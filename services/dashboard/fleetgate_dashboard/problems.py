@@ -1,0 +1,67 @@
+"""Every error of the API has one shape, and says what is going on."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+
+from fleetgate.errors import FleetgateError, InputError
+from fleetgate.store.interface import StoreDownError
+
+
+class Problem(BaseModel):
+    kind: str = Field(description="For programs: token, host, not-found, invalid, unreadable, store-down, and others")
+    detail: str = Field(description="For people")
+
+
+PROBLEMS: dict[int | str, dict[str, Any]] = {
+    401: {"model": Problem, "description": "The token is missing or wrong"},
+    404: {"model": Problem, "description": "There is no such run, round, client or episode"},
+    409: {"model": Problem, "description": "The store answers, but the run cannot be read from it"},
+    422: {"model": Problem, "description": "A parameter is invalid"},
+    503: {"model": Problem, "description": "Redis or S3 cannot be reached"},
+}
+# What reading a record raises when it lacks a field, or has one of the wrong type.
+MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
+
+
+def printable(text: str) -> str:
+    """A file's name may hold bytes that are no UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, FleetgateError):
+        return printable(str(error))
+    return printable(f"a record is not as Fleetgate writes them ({error!r:.200}); `fleetgate audit` says which")
+
+
+def problem(status: int, kind: str, detail: str) -> JSONResponse:
+    return JSONResponse(Problem(kind=kind, detail=printable(detail)).model_dump(), status)
+
+
+def _answer(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        faults = [f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()[:5]]
+        return problem(422, "invalid", "; ".join(faults))
+    if isinstance(error, HTTPException):
+        kind = HTTPStatus(error.status_code).phrase.lower().replace(" ", "-")
+        (response := problem(error.status_code, kind, error.detail)).headers.update(error.headers or {})
+        return response
+    if isinstance(error, StoreDownError):
+        return problem(503, "store-down", str(error))
+    if isinstance(error, InputError):
+        return problem(404, "not-found", str(error))
+    if isinstance(error, FleetgateError):
+        return problem(409, "unreadable", str(error))
+    # The server logs the traceback too, since the fault may be ours.
+    return problem(500, "unreadable", describe(error) if isinstance(error, MALFORMED) else "the dashboard failed")
+
+
+def answer_errors(app: FastAPI) -> None:
+    for kind in (RequestValidationError, HTTPException, FleetgateError, Exception):
+        app.add_exception_handler(kind, _answer)

@@ -1,0 +1,156 @@
+"""Routes for a run's rounds: what each decided, by which tests, and on which curves."""
+
+from typing import Literal
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from fleetgate.aggregate.acceptance import CONDITIONS, Label
+from fleetgate.aggregate.bounds import CHANNELS, wilson_bound
+from fleetgate.federation.summary import pass_power
+from fleetgate.sim.episode import EpisodeResult, by_scenario, count
+from fleetgate.store.columns import CANDIDATES
+from fleetgate.store.contents import server_episodes
+from fleetgate.store.records import Row
+from fleetgate_dashboard.record_shapes import RoundRow
+from fleetgate_dashboard.routing import Shape, TheRecord, TheRun, table
+from fleetgate_dashboard.runs import Power
+
+router = APIRouter(tags=["rounds"])
+Rate = Literal["sr", "cr", "v"]
+
+
+class Curve(Shape):
+    rate: Rate
+    isotonic: bool = Field(description="Or else it is a straight line")
+    r2: float
+    difficulties: list[float] = Field(description="It is straight between these, constant beyond, and within [0, 1]")
+    values: list[float]
+
+
+class RoundDetail(Shape):
+    round: int
+    label: Label | None = Field(description="Null in an arm without ServerOps")
+    flags: list[str]
+    absent: list[int]
+    chosen: Literal["agg", "avg", "prev"] = Field(description="The model that the label takes")
+    published: Literal["agg", "avg", "prev", "ft"]
+    model_sha256: str
+    k_eff: float
+    c_max: float
+    beta_work: float | None
+    confidence: float = Field(description="Of each one-sided bound in PASS")
+    pass_power: Power | None = Field(description="From the standard errors of this round and the nine before it")
+    fit_round: int = Field(description="The round that fitted the curves")
+    curves: list[Curve]
+
+
+class TestRow(Shape):
+    candidate: Literal["agg", "avg", "ft"]
+    condition: Literal["reward", "cost", "hard_cost"]
+    episodes: int
+    mean: float = Field(description="Of the paired differences, the candidate's less the previous model's")
+    se: float
+    bound: float = Field(description="The lower one for the reward, and the upper one for the costs")
+    margin: float
+    passed: bool
+
+
+class CandidateRow(Shape):
+    candidate: Literal["prev", "agg", "avg", "ft"]
+    passed: bool | None
+    published: bool
+    sr: float | None
+    cr: float | None
+    c_ind: float | None
+    reward: float | None
+    sha256: str
+
+
+class FitRow(Shape):
+    fit_round: int
+    scenario: str
+    d: float
+    sr_lower: float
+    cr_upper: float
+    v_upper: float | None = None
+
+
+@table(router, "/runs/{run}/rounds", RoundRow)
+def list_rounds(run: TheRun) -> list[Row]:
+    """Each finished round's record, with the columns of `fleetgate export --rounds`."""
+    return run.summaries()
+
+
+def _chosen(summary: Row) -> str:
+    own = "agg" if "agg_sha256" in summary else "avg"
+    return {"FALLBACK": "avg", "REVERT": "prev"}.get(summary["label"], own)
+
+
+def _published(summary: Row) -> str:
+    return "ft" if "FT_APPLIED" in summary["flags"] else _chosen(summary)
+
+
+def _fit_round(rounds: list[Row]) -> int:
+    return max(int(row["round"]) for row in rounds if row["refit"])
+
+
+@router.get("/runs/{run}/rounds/{round}")
+def get_round(run: TheRun, record: TheRecord) -> RoundDetail:
+    """What a round decided, and the curves in force."""
+    summary, so_far, curves = record.summary, run.summaries()[: record.round + 1], record.state["fit"]["curves"]
+    return RoundDetail(
+        **{"absent": []} | summary | {"chosen": _chosen(summary), "published": _published(summary)},
+        confidence=run.config.acceptance.confidence,
+        pass_power=Power(**power) if (power := pass_power(so_far, run.config)) else None,
+        fit_round=_fit_round(so_far),
+        curves=[Curve(**curves[c.letter] | {"rate": c.rate}) for c in CHANNELS if c.letter in curves],
+    )
+
+
+@table(router, "/runs/{run}/rounds/{round}/tests", TestRow)
+def list_tests(record: TheRecord) -> list[Row]:
+    """PASS: three conditions for each candidate. Empty in an arm without ServerOps."""
+    summary = record.summary
+    return [
+        {"candidate": name, "condition": test, "passed": test not in summary[f"{name}_failed"]}
+        | {what: summary[f"{name}_{test}_{what}"] for what in ("mean", "se", "bound")}
+        | {what: summary[f"{test}_{what}"] for what in ("margin", "episodes")}
+        for name in CANDIDATES
+        if f"{name}_passed" in summary
+        for test in CONDITIONS
+    ]
+
+
+@table(router, "/runs/{run}/rounds/{round}/candidates", CandidateRow)
+def list_candidates(record: TheRecord) -> list[Row]:
+    """Each of the round's models, and its outcomes on the acceptance episodes."""
+    summary = record.summary
+    return [
+        {"candidate": name, "published": name == _published(summary)}
+        | {what: summary.get(f"{name}_{what}") for what in ("passed", "sr", "cr", "c_ind", "reward", "sha256")}
+        for name in ("prev", *CANDIDATES)
+        if f"{name}_sha256" in summary
+    ]
+
+
+@table(router, "/runs/{run}/rounds/{round}/fit", FitRow)
+def list_fit_points(run: TheRun, record: TheRecord) -> list[Row]:
+    """The Wilson bounds on the fit scenarios, to which the curves in force were fitted."""
+    fit_round, scoring = _fit_round(run.summaries()[: record.round + 1]), run.config.scoring
+    played = by_scenario(
+        [
+            EpisodeResult(*(row[name] for name in ("scenario", "seed", "outcome", "proximity", "reward", "steps")))
+            for row in server_episodes(run.store, run.record(fit_round))
+            if row["purpose"] == "fit"
+        ]
+    )
+    channels, rows = [channel for channel in CHANNELS if channel.letter in record.state["fit"]["curves"]], []
+    for scenario in run.manifest()["suites"]["fit"]:
+        counts = count(played[scenario["name"]])
+        bounds = {
+            c.bound: float(wilson_bound(getattr(counts, c.events), counts.episodes, scoring.confidence, c.worse))
+            for c in channels
+        }
+        rows.append({"fit_round": fit_round, "scenario": scenario["name"], "d": scenario["d"]} | bounds)
+    return rows

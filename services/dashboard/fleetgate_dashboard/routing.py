@@ -1,0 +1,111 @@
+"""What the API's routes share: their parameters, and tables that are both paged JSON and CSV."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Generic, TypeVar, overload
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
+
+from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS
+from fleetgate.store.records import RoundRecord, Row
+from fleetgate.store.tables import csv_bytes
+from fleetgate_dashboard.history import Run, Shelf
+
+T = TypeVar("T")
+Rows = TypeVar("Rows", bound=Callable[..., Sequence[Row]])
+API = "/api/v1"
+MAX_PAGE = 1000
+CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+
+
+class Shape(BaseModel):
+    """Every field is in every reply, so that the schema promises what is sent."""
+
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+
+class Page(Shape, Generic[T]):
+    items: list[T]
+    total: int = Field(description="Rows in the whole table")
+    offset: int
+    limit: int
+
+
+async def _shelf(request: Request) -> Shelf:
+    shelf: Shelf = request.app.state.shelf
+    return shelf
+
+
+TheShelf = Annotated[Shelf, Depends(_shelf)]
+
+
+def _run(shelf: TheShelf, run: Annotated[str, Path(max_length=4096, description="A run's key, or its id")]) -> Run:
+    return shelf.open(run)
+
+
+TheRun = Annotated[Run, Depends(_run)]
+
+
+def _record(run: TheRun, round: Annotated[int, Path(ge=0, le=MAX_ROUNDS)]) -> RoundRecord:
+    return run.record(round)
+
+
+def _client(run: TheRun, client: Annotated[int, Path(ge=0, le=MAX_SLOTS)]) -> int:
+    run.check_client(client)
+    return client
+
+
+TheRecord = Annotated[RoundRecord, Depends(_record)]
+TheClient = Annotated[int, Depends(_client)]
+
+
+class Lazy(Sequence[Row], Generic[T]):
+    """Rows that are made only for the page that is asked for."""
+
+    def __init__(self, items: Sequence[T], make: Callable[[T], Row]) -> None:
+        self._items, self._make = items, make
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        return list(map(self._make, self._items[index])) if isinstance(index, slice) else self._make(self._items[index])
+
+
+def attachment(request: Request) -> dict[str, str]:
+    """The header that names a download after its URL."""
+    path = request.scope["path"].removeprefix(f"{API}/").removeprefix("runs/")
+    name = re.sub(r"[^A-Za-z0-9_.]+", "-", path)[-200:]
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
+
+
+def table(router: APIRouter, path: str, shape: type[Shape]) -> Callable[[Rows], Rows]:
+    """Serve a function's rows at `path`, a page at a time, and whole at `path`.csv. Its parameters are the routes'."""
+    columns = [field.alias or name for name, field in shape.model_fields.items()]
+    page_of: Any = Page.__class_getitem__(shape)
+
+    def register(rows_of: Rows) -> Rows:
+        def page(
+            rows: Annotated[Sequence[Row], Depends(rows_of)],
+            offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
+            limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100,
+        ) -> Any:
+            return page_of(items=rows[offset : offset + limit], total=len(rows), offset=offset, limit=limit)
+
+        def download(request: Request, rows: Annotated[Sequence[Row], Depends(rows_of)]) -> Response:
+            data = csv_bytes(columns, [{name: row.get(name) for name in columns} for row in rows[:]])
+            return Response(data, media_type="text/csv", headers=attachment(request))
+
+        name, about = rows_of.__name__, rows_of.__doc__
+        router.get(f"{path}.csv", name=f"{name}_csv", description=about, response_class=Response, responses=CSV)(
+            download
+        )
+        router.get(path, name=name, description=about, response_model=page_of)(page)
+        return rows_of
+
+    return register

@@ -1,0 +1,223 @@
+"""Routes for the list of runs, and for how one run stands."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request
+from pydantic import Field
+
+from fleetgate import __version__
+from fleetgate.aggregate.weights import FedAvg, Sgda
+from fleetgate.audit.report import stored_report
+from fleetgate.errors import FleetgateError, StorageError
+from fleetgate.federation.config import departures
+from fleetgate.federation.status import run_status
+from fleetgate.federation.summary import pass_power, training_health
+from fleetgate.store.interface import StoreDownError
+from fleetgate.store.records import Row, State
+from fleetgate_dashboard.history import Run, Shelf
+from fleetgate_dashboard.problems import MALFORMED, describe, printable
+from fleetgate_dashboard.routing import Lazy, Shape, TheRun, TheShelf, table
+
+router = APIRouter(tags=["runs"])
+
+
+class About(Shape):
+    version: str
+    place: str = Field(description="The folder, or the servers")
+    has_token: bool
+
+
+class RunRow(Shape):
+    key: str = Field(description="Names the run in URLs")
+    name: str = Field(description="Its folder, or its id in Redis and S3")
+    status: State | Literal["unreadable"]
+    reason: str | None = None
+    run_id: str | None = None
+    created: str | None = None
+    arm: str | None = None
+    seed: int | None = None
+    clients: int | None = None
+    task: str | None = None
+    engine: str | None = None
+    rounds: int | None = None
+    rounds_done: int | None = None
+    phase: str | None = Field(None, description="Of the round in play")
+    seconds_left: float | None = None
+    accepts: int | None = None
+    fallbacks: int | None = None
+    reverts: int | None = None
+    health: Literal["healthy", "unhealthy", "too early", "untested"] | None = None
+    health_breached: list[str] = Field(default_factory=list)
+    sr: float | None = Field(None, description="Of the latest published model, on the acceptance episodes")
+    cr: float | None = None
+    c_ind: float | None = None
+    model_sha256: str | None = None
+
+
+class HealthMark(Shape):
+    mark: str
+    share: float | None
+    limit: float
+    limit_is: Literal["floor", "ceiling"]
+    breached: bool
+
+
+class ConditionPower(Shape):
+    chance: float | None = Field(description="That a candidate as good as the previous model meets the condition")
+    n_eval_needed: int | None = Field(description="For a chance of 0.95")
+
+
+class Power(Shape):
+    n_eval: int
+    weak: bool
+    conditions: dict[str, ConditionPower]
+
+
+class Finding(Shape):
+    round: int | None
+    client: int | None
+    check: str
+    message: str
+
+
+class Audit(Shape):
+    verdict: Literal["passed", "failed", "incomplete", "outdated"] = Field(
+        description="Incomplete if a user's rule could not be loaded; outdated if it passed, and the run has moved on"
+    )
+    independent: bool
+    rounds_audited: int
+    e_inf: float | None
+    e_1: float | None
+    sum_error: float | None
+    findings: list[Finding]
+
+
+class RunDetail(RunRow):
+    arm_alias: str
+    learner: str
+    rule: Literal["sgda", "fedavg", "own"]
+    gated: bool
+    score_of: Literal["residuals", "bounds"]
+    server_ops: bool
+    accept_engine: str
+    config_sha256: str
+    departures: dict[str, Any] = Field(description="The config keys that differ from the protocol")
+    steps_per_second: float | None
+    waiting_for: list[str]
+    health_from_round: int
+    health_marks: list[HealthMark]
+    creditable: dict[str, bool] = Field(description="Whether the share of ACCEPT reaches each threshold")
+    entropy_floor: float = Field(description="As a share of log K")
+    pass_power: Power | None
+    audit: Audit | None = Field(description="The stored record of `fleetgate audit`")
+
+
+def _row(run: Run) -> Row:
+    # The status first, so that a completed run is never shown short of rounds.
+    config, header, status = run.config, run.store.header, run.store.status()
+    rounds, live = run.summaries(), (run.store.progress() if status.state == "running" else None) or {}
+    labels, last = Counter(row["label"] for row in rounds), rounds[-1] if rounds else {}
+    tested, health = config.find_arm().server_ops, training_health(rounds, config)
+    verdict = ("unhealthy" if health.breached else "healthy") if health else ("too early" if tested else "untested")
+    return (
+        {"key": run.key, "name": run.name, "status": status.state, "reason": status.reason and printable(status.reason)}
+        | {"run_id": header.run_id, "created": header.created, "arm": config.arm, "seed": config.seed}
+        | {"clients": config.client_count, "task": config.task, "engine": _engine(run, config.engine)}
+        | {"rounds": config.rounds, "rounds_done": len(rounds)}
+        | {name: live.get(name) for name in ("phase", "seconds_left", "steps_per_second")}
+        | {f"{label.lower()}s": labels[label] if tested else None for label in ("ACCEPT", "FALLBACK", "REVERT")}
+        | {"health": verdict, "health_breached": health.breached if health else []}
+        | {name: last.get(name) for name in ("sr", "cr", "c_ind")}
+        | {"model_sha256": last.get("model_sha256", header.initial_model_sha256)}
+    )
+
+
+def _engine(run: Run, engine: str) -> str:
+    return engine if run.config.task == "driving" else run.config.task
+
+
+def _listed(shelf: Shelf, key: str, name: str) -> Row:
+    """One damaged run must not hide the others."""
+    try:
+        return RunRow(**_row(shelf.open(key))).model_dump()
+    except StoreDownError:
+        raise
+    except (FleetgateError, *MALFORMED) as error:
+        return {"key": key, "name": name, "status": "unreadable", "reason": describe(error)}
+
+
+@router.get("/about")
+def about(request: Request, shelf: TheShelf) -> About:
+    """What this dashboard shows. It answers even while the store is away."""
+    return About(version=__version__, place=shelf.library.place, has_token=request.app.state.has_token)
+
+
+@table(router, "/runs", RunRow)
+def list_runs(
+    shelf: TheShelf, q: Annotated[str, Query(max_length=200, description="Words that its name or id must hold")] = ""
+) -> Sequence[Row]:
+    """Every run, the newest first."""
+    found = []
+    for key, name in shelf.library.names().items():
+        created = run_id = ""
+        try:
+            header = shelf.library.open(key)[2].header
+            created, run_id = str(header.created), header.run_id
+        except StoreDownError:
+            raise
+        except (FleetgateError, *MALFORMED):
+            pass  # its row says why
+        if all(word in f"{name} {run_id}".casefold() for word in q.casefold().split()):
+            found.append((created, key, name))
+    return Lazy(sorted(found, reverse=True), lambda entry: _listed(shelf, *entry[1:]))
+
+
+def _health(run: Run, rounds: list[Row]) -> Row:
+    limits, health = run.config.health, training_health(rounds, run.config)
+    marks = [
+        ("ACCEPT", limits.min_accept, "floor"),
+        ("FALLBACK", limits.max_fallback, "ceiling"),
+        ("REVERT", limits.max_revert, "ceiling"),
+        ("FT_ROLLBACK", limits.max_ft_rollback, "ceiling"),
+    ]
+    shares, breached = (health.shares, health.breached) if health else ({}, [])
+    return {
+        "health_from_round": limits.from_round,
+        "creditable": health.creditable if health else {},
+        "health_marks": [
+            {"mark": mark, "share": shares.get(mark), "limit": limit, "limit_is": side, "breached": mark in breached}
+            for mark, limit, side in marks
+        ],
+    }
+
+
+def weighting(run: Run) -> Row:
+    rule = run.config.find_arm().rule
+    if isinstance(rule, Sgda):
+        return {"rule": "sgda", "gated": rule.gated, "score_of": "residuals" if rule.score == "relative" else "bounds"}
+    return {"rule": "fedavg" if isinstance(rule, FedAvg) else "own", "gated": False, "score_of": "residuals"}
+
+
+@router.get("/runs/{run}")
+def get_run(shelf: TheShelf, run: TheRun) -> RunDetail:
+    """How a run stands now."""
+    row, config, arm, audit = _row(run), run.config, run.config.find_arm(), None
+    rounds = run.summaries()[: row["rounds_done"]]
+    with suppress(StorageError):  # S3 may be away while Redis answers
+        audit = stored_report(run.store)
+    return RunDetail(
+        **row | _health(run, rounds) | weighting(run),
+        arm_alias=arm.alias,
+        learner=arm.learner,
+        server_ops=arm.server_ops,
+        accept_engine=_engine(run, config.acceptance_engine),
+        config_sha256=run.store.header.config_sha256,
+        departures=departures(config),
+        waiting_for=run_status(run.store, shelf.library.orders())["waiting_for"],
+        entropy_floor=config.sgda.entropy_floor,
+        pass_power=Power(**power) if (power := pass_power(rounds, config)) else None,
+        audit=Audit(**audit) if audit else None,
+    )

@@ -1,0 +1,66 @@
+// Lines over a run's rounds.
+
+import { fixed } from "../format.js";
+import { Chart, axis, legend, look, swatch, tip } from "./chart.js";
+
+const MARKERS = 25;
+
+/** A filled area between two lines, each of [round, value]. */
+function band(points, color) {
+  const outline = [...points.map(([x, low]) => [x, low]), ...points.map(([x, , high]) => [x, high]).reverse()];
+  return {
+    type: "custom",
+    silent: true,
+    clip: true,
+    data: points,
+    encode: { x: 0, y: [1, 2] },
+    renderItem: ({ dataIndexInside }, api) =>
+      dataIndexInside ? null : { type: "polygon", shape: { points: outline.map(api.coord) }, style: { fill: color, opacity: 0.16 } },
+  };
+}
+
+export class RoundChart extends Chart {
+  /**
+   * Each line is {name, values, range?}: values by round, null in a gap, and [low, high] by round. Any of a look's
+   * keys overrides its own. Returns the chart and its legend.
+   */
+  lines(given, { rounds, y = {}, digits = 3, open, here }) {
+    const lines = given.map((line, n) => ({ ...look(n), ...line }));
+    const count = Math.max(...lines.map((line) => line.values.length));
+    const every = Math.ceil(Math.max(rounds, count) / MARKERS);
+    const series = lines.map(({ values, color, dash, symbol }) => ({
+      type: "line",
+      data: Array.from({ length: count }, (_, round) => [round, values[round] ?? null]),
+      symbol: symbol ?? "none",
+      symbolSize: ([round]) => (round % every && values[round - 1] != null ? 0 : 6),
+      itemStyle: { color },
+      lineStyle: { width: 2, type: dash.length ? dash : "solid" },
+      emphasis: { disabled: true },
+    }));
+    if (here != null) series[0].markLine = { silent: true, symbol: "none", label: { show: false }, data: [{ xAxis: here }] };
+    for (const { range, color } of lines.filter((line) => line.range)) {
+      series.push(band(range.flatMap((ends, round) => (ends ? [[round, ...ends]] : [])), color));
+    }
+    const reading = (line, round) => {
+      const ends = line.range?.[round];
+      return fixed(line.values[round], digits) + (ends ? ` (${ends.map((end) => fixed(end, digits)).join(" to ")})` : "");
+    };
+    const formatter = ([{ axisValue: round }]) =>
+      tip(`Round ${round}`, lines.map((line) => [[swatch(line), " ", line.name.slice(-28)], reading(line, round)]));
+    const option = {
+      xAxis: axis("Round", { min: 0, max: Math.max(rounds - 1, 1), minInterval: 1, splitLine: { show: false } }),
+      yAxis: axis("", { splitNumber: 4, ...y }),
+      tooltip: { trigger: "axis", formatter },
+      series,
+    };
+    const marks = { count, open, show: (dataIndex) => this.showTip({ x: this.echart.convertToPixel({ xAxisIndex: 0 }, dataIndex), y: 40 }) };
+    return [legend(lines), this.set(option, marks)];
+  }
+
+  listen() {
+    this.echart.getZr().on("click", ({ offsetX, offsetY }) => {
+      const round = Math.round(this.echart.convertFromPixel({ xAxisIndex: 0 }, offsetX));
+      if (this.echart.containPixel("grid", [offsetX, offsetY]) && round < this.marks.count) this.marks.open?.(round);
+    });
+  }
+}

@@ -1,0 +1,67 @@
+// Numbers and names, for people. The API and the CSV files have them unrounded.
+
+import { badge } from "./dom.js";
+
+export const NONE = "–";
+
+/** With a true minus sign, and no sign on a value that rounds to zero. */
+function written(value, digits, signDisplay) {
+  const key = `${digits}${signDisplay}`;
+  formats[key] ??= new Intl.NumberFormat("en", { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay });
+  return value == null ? NONE : formats[key].format(value).replace("-", "−");
+}
+const formats = {};
+
+export const fixed = (value, digits = 3) => written(value, digits, "negative");
+export const signed = (value, digits = 3) => written(value, digits, "exceptZero");
+export const percent = (value) => (value == null ? NONE : `${fixed(100 * value, 0)}%`);
+export const tick = (value) => String(Number(value.toPrecision(6))).replace("-", "−");
+export const counted = (number, thing) => `${fixed(number, 0)} ${thing}${number === 1 ? "" : "s"}`;
+export const listed = (words) => new Intl.ListFormat("en-GB").format(words);
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
+
+export function duration(seconds) {
+  if (seconds == null) return NONE;
+  if (seconds < 90) return `${fixed(seconds, 0)} s`;
+  if (seconds < 5400) return `${fixed(seconds / 60, 0)} min`;
+  return seconds < 48 * 3600 ? `${fixed(seconds / 3600, 1)} h` : `${fixed(seconds / 86400, 1)} days`;
+}
+
+const moments = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+export const moment = (iso) => (Date.parse(iso) ? moments.format(new Date(iso)) : NONE);
+
+export const RATES = { sr: "SR", cr: "CR", v: "V", c_ind: "C_ind" };
+export const CONDITIONS = { reward: "reward", cost: "C_ind", hard_cost: "C_ind on the hard layer" };
+export const CANDIDATES = { prev: "previous model", agg: "weighted aggregate", avg: "plain average", ft: "fine-tuned model" };
+
+const FLAGS = {
+  FT_APPLIED: "The fine-tuned model passed, and was published",
+  FT_ROLLBACK: "The fine-tuned model did not pass, and was dropped",
+  WEIGHT_COLLAPSE: "The weights fell on too few clients even at the lowest beta, so the aggregate was barred",
+  PARTIAL: "The round went without some clients",
+  EMA_STALE_RESET: "A client that had missed a refit came back, and its averages restarted",
+  MULTIPLIER_RESET: "A client lost its Lagrange multiplier, and started a new one",
+  OWN_SCENARIO: "A site trained on a scenario of its own",
+  FIT_SUPPORT_WEAK: "Many clients lie outside the range of difficulty that was fitted",
+  ...Object.fromEntries(
+    Object.entries({ S: "SR", C: "CR", V: "V" }).flatMap(([letter, rate]) => [
+      [`FIT_FALLBACK_${letter}`, `${rate} lacked the expected trend in difficulty, so its curve is a straight line`],
+      [`FIT_WEAK_${letter}`, `Difficulty explains little of ${rate}`],
+    ]),
+  ),
+};
+export const flagMeaning = (flag) => FLAGS[flag] ?? flag;
+export const flagBadge = (flag) => badge(flag === "FT_APPLIED" ? "" : "warn", flag, flagMeaning(flag));
+export const labelBadge = (label) => (label ? badge(label, label) : badge("", "untested"));
+export const passBadge = (passed) => (passed == null ? NONE : passed ? badge("good", "✓ passes") : badge("bad", "✗ fails"));
+
+const STATUSES = {
+  created: ["", "○"],
+  running: ["good", "▶"],
+  completed: ["", "✓"],
+  interrupted: ["warn", "‖"],
+  diverged: ["bad", "✗"],
+  failed: ["bad", "✗"],
+  unreadable: ["bad", "?"],
+};
+export const statusBadge = (status) => badge(STATUSES[status][0], `${STATUSES[status][1]} ${status}`);

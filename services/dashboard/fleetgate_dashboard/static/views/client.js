@@ -1,0 +1,168 @@
+// One client in one round: from its counts to its weight.
+
+import { clientPath, roundPath, runPath } from "../api.js";
+import { Bars } from "../charts/bars.js";
+import { RoundChart } from "../charts/by_round.js";
+import { button, callout, h, note, row, state } from "../dom.js";
+import { NONE, RATES, fixed, signed, tick } from "../format.js";
+import { Table, csv, number, prose, text } from "../table.js";
+import { neighbours } from "./round.js";
+import { guide } from "./run.js";
+
+const EVENTS = { sr: "Successes", cr: "Collisions", v: "Violations" };
+const TERMS = { log_p: "log p", log_gate: "log g", beta_score: "beta × score", minus_log_z: "− log Z" };
+const TERM_MEANINGS = {
+  log_p: "Its share of the steps",
+  log_gate: "Its gate",
+  beta_score: "Its score, sharpened",
+  minus_log_z: "What makes the weights sum to 1",
+};
+const WHAT_IFS = { dw_gate: "Gate", dw_difficulty: "Difficulty", dw_dist: "Disturbance", dw_traf: "Traffic", dw_geo: "Geometry", dw_sem: "People" };
+
+const step = (title, figure, ...lines) => h("li", {}, h("h3", {}, title), h("p", { class: "figure" }, figure), lines.map((line) => note(line)));
+
+function lastSteps(run, { record, k_cap: steepness, g_min: floor }, steps) {
+  const margin = `CR bound ${fixed(record.cr_upper)} − c_max ${fixed(record.c_max)} = ${signed(record.margin)}, smoothed to ${signed(record.ema_margin)}`;
+  const gate = `g = max(sigmoid(−${tick(steepness)} × ${fixed(record.ema_margin)}), ${tick(floor)})`;
+  const halved = record.beta_work < record.beta_sched ? `, halved from ${fixed(record.beta_sched, 2)} to keep the weights spread` : "";
+  const how = {
+    sgda: `w = p × g × exp(beta × score) / Z, with beta ${fixed(record.beta_work, 2)}${halved}`,
+    fedavg: "FedAvg gives each client its share, whatever it scored",
+    own: "Your own rule chose this, given the gate, the score and all else in the record",
+  };
+  return h("ol", { class: "steps" },
+    step("Score", signed(record.score), `The sum of the last column: ${steps.map((each) => signed(each.score_term)).join(" ")}`),
+    step("Gate", fixed(record.gate), margin, run.gated || run.rule === "own" ? gate : "This arm keeps every gate open"),
+    step("Weight", fixed(record.weight, 4), `× ${fixed(record.weight / record.p, 2)} its share p of ${fixed(record.p, 4)}`, how[run.rule]),
+  );
+}
+
+function stepsPanel(view, path, explanation) {
+  const ofBounds = view.run.score_of === "bounds";
+  const table = new Table("From counts to the score", [
+    text("Rate", null, (each) => `${EVENTS[each.rate]} (${RATES[each.rate]})`),
+    { ...text("1. Count", null, (each) => `${each.events} of ${each.episodes}`), kind: "number" },
+    { ...text("2. Wilson bound", null, (each) => `${each.rate === "sr" ? "≥" : "≤"} ${fixed(each.bound)}`), kind: "number" },
+    number(`Curve at D = ${fixed(explanation.record.d)}`, "expected"),
+    number("3. Residual", "residual", 3, signed),
+    number(ofBounds ? "4. Smoothed bound" : "4. Smoothed", "smoothed", 3, signed),
+    number("Times", "coefficient", 2, signed),
+    number("5. Part of the score", "score_term", 3, signed),
+  ], { sorts: false });
+  const unused = ofBounds ? " This arm scores the bounds themselves, and ignores the curves." : "";
+  view.panel({
+    title: "From counts to weight",
+    about: `A residual is the bound less the curve. Smoothing takes ${tick(explanation.alpha)} of the new value, and restarts at each refit.${unused}`,
+    tools: csv(`${path}/steps`, "the steps"),
+    load: () => view.all(`${path}/steps`),
+    draw: (steps) => [table.show(steps), lastSteps(view.run, explanation, steps)],
+  });
+}
+
+function splitPanel(view, path, { record }) {
+  const chart = new Bars(view, "The terms of the log weight");
+  const table = new Table("The exact split", [
+    text("Term", null, ({ term }) => TERMS[term]),
+    prose("Meaning", null, ({ term }) => TERM_MEANINGS[term]),
+    number("Value", "value", 6, signed),
+  ], { sorts: false });
+  view.panel({
+    title: "The exact split",
+    about: "log w = log p + log g + beta × score − log Z. These terms do add up.",
+    span: 6,
+    tools: csv(`${path}/split`, "the split"),
+    load: () => view.all(`${path}/split`),
+    draw(terms) {
+      if (!terms.length) return state("A rule of your own has no such split.");
+      // From the share, which all clients have in common and which would dwarf the rest.
+      let sum = 0;
+      const bars = terms.slice(1).map(({ term, value }) => ({ name: TERMS[term], from: sum, to: (sum += value), text: signed(value) }));
+      bars.push({ name: "log w − log p", from: 0, to: sum, text: signed(sum), total: true });
+      const whole = terms[0].value + sum;
+      return [
+        chart.bars(bars, { name: "Log of the weight over its share", left: 100, joined: true }),
+        table.show(terms),
+        note(`Sum: log w = ${fixed(whole, 6)}, so w = ${fixed(record.weight, 6)}.`),
+      ];
+    },
+  });
+}
+
+function counterfactualsPanel(view, path) {
+  const chart = new Bars(view, "The real weight less each counterfactual weight");
+  const table = new Table("Counterfactuals", [
+    prose("What if", "meaning"),
+    number("Weight", "weight", 4),
+    number("Real − that", "difference", 4, signed),
+    number("TV, all clients", "total_variation", 3),
+  ], { sorts: false });
+  view.panel({
+    title: "Counterfactuals",
+    span: 6,
+    tools: csv(`${path}/counterfactuals`, "counterfactuals"),
+    load: () => view.all(`${path}/counterfactuals`),
+    draw(rows) {
+      const found = rows.filter((each) => each.difference != null);
+      const reason = rows.find((each) => each.reason)?.reason;
+      if (!found.length) return state(`There are none: ${reason}.`);
+      const bars = found.map(({ name, difference }) => ({ name: WHAT_IFS[name] ?? name, from: 0, to: difference, text: signed(difference, 4) }));
+      return [
+        callout("warn", h("strong", {}, "Not additive. "), "Each is a whole new softmax at this round's beta, so never sum them."),
+        chart.bars(bars, { name: "Real weight less the weight without it", left: 90 }),
+        table.show(rows),
+        reason && note(`${NONE} means none: ${reason}.`),
+      ];
+    },
+  });
+}
+
+function historyPanel(view, round, client) {
+  const { key } = view.run;
+  const path = `${runPath(key)}/clients/${client}/rounds`;
+  const parts = [
+    ["Weight", 4, (column) => [{ name: "Weight", values: column("weight") }, guide("Share p", column("p"))]],
+    ["Gate and score", 3, (column) => [{ name: "Gate", values: column("gate") }, { name: "Score", values: column("score") }]],
+    ["Its own rates", 2, (column) => ["sr", "cr", "v"].map((rate) => ({ name: RATES[rate], values: column(rate) }))],
+    ["Multiplier", 3, (column) => [{ name: "lambda_local", values: column("lambda_local") }]],
+  ].map(([title, digits, lines]) => ({ title, digits, lines, chart: new RoundChart(view, `${title}, by round`, "short") }));
+  view.panel({
+    title: "Over the run",
+    tools: csv(path, "this client's rounds"),
+    version: () => view.run.rounds_done,
+    load: () => view.all(path),
+    draw: (rows) =>
+      h("div", { class: "columns" }, parts.map(({ title, digits, lines, chart }) => {
+        const drawn = lines((name) => rows.map((each) => each[name])).filter((line) => line.values.some((value) => value != null));
+        const options = { rounds: view.run.rounds, digits, here: round, open: (other) => view.go(clientPath(key, other, client)) };
+        return drawn.length > 0 && h("figure", {}, h("h3", {}, title), chart.lines(drawn, options));
+      })),
+  });
+}
+
+export default async function showClient(view, { round, client }) {
+  const { key, clients } = view.run;
+  const path = clientPath(key, round, client);
+  view.locate([`Round ${round}`, roundPath(key, round)], [`Client ${client}`]);
+  const explanation = await view.get(path);
+  const { record, sentences } = explanation;
+  view.panel({
+    version: () => view.run.rounds_done,
+    draw: () => [
+      h("div", { class: "row apart" },
+        h("h1", {}, `Client ${client} in round ${round}`),
+        row(
+          button(client > 0 && clientPath(key, round, client - 1), "‹ Previous client"),
+          button(client + 1 < clients && clientPath(key, round, client + 1), "Next client ›"),
+          neighbours(view.run, round, (other) => clientPath(key, other, client)),
+        ),
+      ),
+      h("p", { class: "lead" }, sentences.join(" ")),
+    ],
+  });
+  if (record) {
+    stepsPanel(view, path, explanation);
+    splitPanel(view, path, explanation);
+    counterfactualsPanel(view, path);
+  }
+  historyPanel(view, round, client);
+}

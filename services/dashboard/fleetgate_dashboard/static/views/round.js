@@ -1,0 +1,144 @@
+// One round: why it got its label, and where the clients stood.
+
+import { clientPath, roundPath } from "../api.js";
+import { colour, legend } from "../charts/chart.js";
+import { CurveChart, curveLooks } from "../charts/curves.js";
+import { Intervals, digitsFor } from "../charts/intervals.js";
+import { badge, button, code, h, link, note, row } from "../dom.js";
+import { CANDIDATES, CONDITIONS, RATES, counted, fixed, flagBadge, flagMeaning, labelBadge, listed, passBadge, percent, sentence, signed } from "../format.js";
+import { Table, csv, number, prose, text } from "../table.js";
+import { powerWarning } from "./run_standing.js";
+
+const BOUNDS = { sr: "SR, lower bound", cr: "CR, upper bound", v: "V, upper bound" };
+
+/** Links to the rounds on either side. `to` gives a round's address. */
+export const neighbours = (run, round, to) => [
+  button(round > 0 && to(round - 1), "‹ Previous round", "prev"),
+  button(round + 1 < run.rounds_done && to(round + 1), "Next round ›", "next"),
+];
+
+function reasons(detail, tests) {
+  if (!detail.label) return `This arm has no ServerOps, so the ${CANDIDATES[detail.published]} was published untested.`;
+  const verdict = (name) => {
+    const failed = tests.filter((test) => test.candidate === name && !test.passed).map((test) => {
+      const digits = digitsFor(test.condition) + 1;
+      return `${CONDITIONS[test.condition]} (bound ${signed(test.bound, digits)}, margin ${signed(test.margin, digits)})`;
+    });
+    return `The ${CANDIDATES[name]} ${failed.length ? `failed on ${listed(failed)}` : "met all three conditions"}`;
+  };
+  const tested = (name) => tests.some((test) => test.candidate === name);
+  const barred = detail.flags.includes("WEIGHT_COLLAPSE");
+  const words = [];
+  if (tested("agg")) words.push(verdict("agg") + (barred ? "; it was barred in any case, because the weights collapsed" : ""));
+  if (detail.chosen !== "agg") words.push(verdict("avg"));
+  words.push(`So the round ${detail.chosen === "prev" ? "kept" : "took"} the ${CANDIDATES[detail.chosen]}`);
+  if (detail.published === "ft") words.push("Its fine-tuned version passed against the previous model, and was published");
+  else if (tested("ft")) words.push(`${verdict("ft")}, and was dropped`);
+  else if (detail.flags.includes("FT_ROLLBACK")) words.push("Fine-tuning gave no finite model");
+  return words.map(sentence).join(" ");
+}
+
+function passPanel(view, path, detail, tests) {
+  const charts = Object.entries(CONDITIONS).map(([condition, name]) => [condition, new Intervals(view, `PASS intervals for ${name}`)]);
+  view.panel({
+    title: "PASS: each candidate against the previous model",
+    about: `Paired differences on the same episodes. A candidate passes if none of its three ${percent(detail.confidence)} bounds reaches into a shaded zone.`,
+    tools: [button(`${path}/episodes`, "Replay the episodes"), csv(`${path}/tests`, "PASS")],
+    draw: () => [
+      legend([
+        { name: "Mean, and the bound that must stay clear: it does", color: colour("blue"), dash: [], symbol: "circle" },
+        { name: "It does not", color: colour("red"), dash: [], symbol: "circle", hollow: true },
+        { name: "Beyond the margin", color: colour("red"), wash: true },
+      ]),
+      h("div", { class: "columns" }, charts.map(([condition, chart]) => {
+        const own = tests.filter((test) => test.condition === condition);
+        return h("figure", {},
+          h("h3", {}, `Change in ${CONDITIONS[condition]}`),
+          note(`${condition === "reward" ? "Higher" : "Lower"} is better · ${counted(own[0].episodes, "episode")}`),
+          chart.tests(own),
+        );
+      })),
+    ],
+  });
+}
+
+function candidatesPanel(view, path, detail) {
+  const table = new Table("Models", [
+    text("Model", null, (model) => [code(model.candidate), ` ${CANDIDATES[model.candidate]} `, model.published && badge("good", "published")]),
+    detail.label && text("PASS", null, (model) => passBadge(model.passed)),
+    ...(detail.label ? [number("SR", "sr"), number("CR", "cr"), number("C_ind", "c_ind"), number("Reward", "reward", 2)] : []),
+    text("SHA-256", null, (model) => code(model.sha256.slice(0, 12))),
+  ], { sorts: false });
+  view.panel({
+    title: "Models",
+    tools: csv(`${path}/candidates`, "models"),
+    load: () => view.all(`${path}/candidates`),
+    draw: (models) => table.show(models),
+  });
+}
+
+function curvesPanel(view, path, detail, open) {
+  const charts = detail.curves.map((curve) => new CurveChart(view, `${BOUNDS[curve.rate]} of each client, over difficulty`, "tall"));
+  view.panel({
+    title: "Clients against what their difficulty predicts",
+    about: `The curves were fitted in round ${detail.fit_round}, to the model of that time. A client's residual is its height above or below the curve.`,
+    tools: csv(`${path}/fit`, "the fit scenarios"),
+    load: () => Promise.all([view.all(`${path}/fit`), view.all(`${path}/clients`)]),
+    draw: ([fit, clients]) => [
+      legend(Object.values(curveLooks())),
+      h("div", { class: "columns" }, detail.curves.map((curve, i) =>
+        h("figure", {},
+          h("h3", {}, BOUNDS[curve.rate]),
+          note(`${curve.isotonic ? "Isotonic" : "A straight line, for want of the expected trend"} · R² ${fixed(curve.r2, 2)}`),
+          charts[i].curve(curve, fit, clients, { cap: curve.rate === "cr" ? detail.c_max : null, open }),
+        ),
+      )),
+    ],
+  });
+}
+
+function clientsPanel(view, path, detail) {
+  const rates = detail.curves.map((curve) => curve.rate);
+  const table = new Table("Clients in this round", [
+    text("Client", "client_id", ({ client_id: id }) => link(`${path}/clients/${id}`, `Client ${id}`)),
+    prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
+    number("D", "d"),
+    ...rates.map((rate) => number(RATES[rate], rate, 2)),
+    ...rates.map((rate) => number(`Smoothed e_${rate[0].toUpperCase()}`, `ema_${rate[0]}`, 3, signed)),
+    number("Score", "score", 3, signed),
+    number("Gate", "gate"),
+    number("Weight", "weight", 4),
+  ]);
+  view.panel({
+    title: "Clients",
+    about: `exp(H) is ${fixed(detail.k_eff, 1)}${view.run.rule === "sgda" ? `, at beta ${fixed(detail.beta_work, 2)}` : ""}.`,
+    tools: csv(`${path}/clients`, "the clients in this round"),
+    load: () => view.all(`${path}/clients`),
+    draw: (clients) => table.show(clients),
+  });
+}
+
+export default async function showRound(view, { round }) {
+  const { key } = view.run;
+  const path = roundPath(key, round);
+  view.locate([`Round ${round}`]);
+  const [detail, tests] = await Promise.all([view.get(path), view.all(`${path}/tests`)]);
+  const remarks = detail.flags.filter((flag) => !flag.startsWith("FT_"));
+  const absent = `: client ${listed(detail.absent.map(String))}`;
+  view.panel({
+    version: () => view.run.rounds_done,
+    draw: () => [
+      h("div", { class: "row apart" },
+        h("h1", {}, `Round ${round}`, labelBadge(detail.label), detail.flags.filter((flag) => flag.startsWith("FT_")).map(flagBadge)),
+        row(neighbours(view.run, round, (other) => roundPath(key, other))),
+      ),
+      h("p", { class: "lead" }, reasons(detail, tests)),
+      remarks.map((flag) => h("p", {}, flagBadge(flag), " ", sentence(flagMeaning(flag) + (flag === "PARTIAL" ? absent : "")))),
+      powerWarning(detail.pass_power),
+    ],
+  });
+  if (tests.length) passPanel(view, path, detail, tests);
+  candidatesPanel(view, path, detail);
+  curvesPanel(view, path, detail, (client) => view.go(clientPath(key, round, client)));
+  clientsPanel(view, path, detail);
+}

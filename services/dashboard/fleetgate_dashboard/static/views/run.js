@@ -1,0 +1,156 @@
+// One run, over its rounds.
+
+import { clientPath, roundPath, runPath } from "../api.js";
+import { RoundChart } from "../charts/by_round.js";
+import { colour } from "../charts/chart.js";
+import { HeatMap, ramp } from "../charts/heat_map.js";
+import { choice, link, row, state } from "../dom.js";
+import { RATES, fixed, flagBadge, labelBadge } from "../format.js";
+import { Table, csv, number, text } from "../table.js";
+import { clientsPanel, heading, healthPanel, identityPanel } from "./run_standing.js";
+import { timeline } from "./timeline.js";
+
+const ORDERS = { id: "id", difficulty: "difficulty, easiest first" };
+const WIDEST_RATIO = 4;
+
+export const guide = (name, values) => ({ name, values, color: colour("grey"), dash: [2, 3], symbol: null });
+const known = (values) => values.filter((value) => value != null);
+
+/** A panel that follows the run's rounds. `draw` is called once there is one. */
+function overRounds(view, { load, version = () => 0, draw, ...panel }) {
+  view.panel({
+    ...panel,
+    version: () => [view.run.rounds_done, version()],
+    load: load ?? (() => view.all(`${runPath(view.run.key)}/rounds`)),
+    draw: (data) => (view.run.rounds_done ? draw(data) : state("No round has finished yet.")),
+  });
+}
+
+function linePanel(view, { lines, options, size, ...panel }) {
+  const chart = new RoundChart(view, `${panel.title}, by round`, size);
+  const open = (round) => view.go(roundPath(view.run.key, round));
+  overRounds(view, {
+    ...panel,
+    draw(rows) {
+      const drawn = lines((name) => rows.map((each) => each[name]), rows);
+      return Array.isArray(drawn) ? chart.lines(drawn, { rounds: view.run.rounds, open, ...options }) : drawn;
+    },
+  });
+}
+
+function weightsPanel(view) {
+  const { key } = view.run;
+  const path = `${runPath(key)}/series/weight`;
+  const chart = new HeatMap(view, "Each client's weight in each round", "tall");
+  overRounds(view, {
+    title: "Weights",
+    about: "Each client's weight against an equal share. Choose a cell to see why.",
+    span: 7,
+    tools: [choice("Order by", ORDERS, view.option("order", ORDERS), (order) => view.choose("order", order)), csv(path, "weights")],
+    version: () => view.option("order", ORDERS),
+    load: () => Promise.all([view.all(path), view.all(`${runPath(key)}/clients`)]),
+    draw([rounds, clients]) {
+      const present = rounds.map(({ values }) => known(values).length);
+      const ratio = (round, client) => rounds[round].values[client] * present[round];
+      const absent = (round, client) => rounds[round].values[client] == null;
+      const ordered = view.option("order", ORDERS) === "id" ? clients : clients.toSorted((a, b) => a.d - b.d);
+      const describe = (round, client) => [
+        `Client ${client}, round ${round}`,
+        absent(round, client)
+          ? [["Weight", "absent"]]
+          : [["Weight", fixed(rounds[round].values[client], 4)], ["Of its share", `× ${fixed(ratio(round, client), 2)}`], ["D", fixed(clients[client].d)]],
+      ];
+      return [
+        ramp(`× 1/${WIDEST_RATIO} or less`, `× ${WIDEST_RATIO} or more`, "White: an equal share"),
+        chart.cells({
+          done: rounds.length,
+          rounds: Math.max(view.run.rounds, rounds.length),
+          order: ordered.map((client) => client.client_id),
+          level: (round, client) => (absent(round, client) ? null : Math.log(ratio(round, client)) / Math.log(WIDEST_RATIO)),
+          describe,
+          open: (round, client) => view.go(clientPath(key, round, client)),
+        }),
+      ];
+    },
+  });
+}
+
+function multipliers(_, rounds) {
+  const sorted = rounds.map(({ values }) => known(values).sort((a, b) => a - b));
+  if (!sorted.some((values) => values.length)) return state("No client reports a multiplier: its learner has none, or its telemetry is off.");
+  const median = (values) => (values[Math.floor((values.length - 1) / 2)] + values[Math.floor(values.length / 2)]) / 2;
+  return [{
+    name: "Median, and range over clients",
+    wash: true,
+    values: sorted.map((values) => (values.length ? median(values) : null)),
+    range: sorted.map((values) => values.length > 0 && [values[0], values.at(-1)]),
+  }];
+}
+
+function roundsPanel(view) {
+  const { key, server_ops: tested } = view.run;
+  const rates = tested ? ["sr", "cr", "c_ind"].map((rate) => number(RATES[rate], rate)) : [number("Clients' SR", "clients_sr"), number("Clients' CR", "clients_cr")];
+  const table = new Table("Rounds", [
+    text("Round", "round", ({ round }) => link(roundPath(key, round), `Round ${round}`)),
+    text("Label", "label", ({ label }) => labelBadge(label)),
+    text("Flags", "flags", ({ flags }) => row(flags.map(flagBadge))),
+    ...rates,
+    tested && number("Reward", "reward", 2),
+    number("exp(H)", "k_eff", 1),
+    number("c_max", "c_max"),
+    number("beta", "beta_work", 2),
+    number("Seconds", "seconds", 1),
+  ]);
+  overRounds(view, { title: "Rounds", tools: csv(`${runPath(key)}/rounds`, "rounds"), draw: (rounds) => table.show(rounds) });
+}
+
+export default function showRun(view) {
+  const { key, server_ops: tested, clients, rule, entropy_floor: floor } = view.run;
+  view.locate();
+  heading(view);
+  overRounds(view, { title: "Decisions", draw: (rounds) => timeline(view.run, rounds) });
+  linePanel(view, {
+    title: "Outcomes",
+    about: tested ? "The published model, on the round's acceptance episodes." : "The mean of the clients' own scores.",
+    span: 5,
+    size: "tall",
+    options: { y: { min: 0, max: 1, splitNumber: 5 } },
+    lines: (column) =>
+      (tested ? ["sr", "cr", "c_ind"] : ["sr", "cr", "v"])
+        .map((rate) => ({ name: RATES[rate], values: column(tested ? rate : `clients_${rate}`) }))
+        .filter((line) => line.values[0] != null),
+  });
+  weightsPanel(view);
+  linePanel(view, {
+    title: "Effective clients",
+    span: 3,
+    size: "short",
+    options: { digits: 2, y: { min: 0, max: clients } },
+    lines: (column) => [
+      { name: "exp(H)", values: column("k_eff") },
+      guide("Collapse floor", column("absent").map((absent) => (clients - (absent?.length ?? 0)) ** floor)),
+    ],
+  });
+  linePanel(view, {
+    title: "Collision cap",
+    span: 3,
+    size: "short",
+    lines: (column) => [{ name: "c_max", values: column("c_max") }, guide("c_hard", column("c_hard"))],
+  });
+  linePanel(view, {
+    title: "Sharpness",
+    span: 3,
+    size: "short",
+    options: { digits: 2 },
+    lines: (column) =>
+      rule === "sgda"
+        ? [{ name: "beta", values: column("beta_work") }, guide("Before halving", column("beta_sched"))]
+        : state("This arm's rule has no beta."),
+  });
+  const path = `${runPath(key)}/series/lambda_local`;
+  linePanel(view, { title: "Multipliers", span: 3, size: "short", load: () => view.all(path), lines: multipliers });
+  clientsPanel(view);
+  roundsPanel(view);
+  healthPanel(view);
+  identityPanel(view);
+}

@@ -1,0 +1,183 @@
+// How a run stands now: the head of its page, its health, its audit, and who is there.
+
+import { clientPath, roundPath, runPath } from "../api.js";
+import { badge, bullets, callout, code, facts, h, link, note, state, tile } from "../dom.js";
+import { CONDITIONS, NONE, counted, duration, fixed, listed, moment, percent, sentence, statusBadge } from "../format.js";
+import { Table, csv, number, prose, text } from "../table.js";
+import { always } from "../view.js";
+import { progress } from "./runs.js";
+
+const MOST_FINDINGS = 10;
+const PRESENCE = { training: ["good", "▶"], idle: ["", "✓"], silent: ["bad", "✗"], "never heard": ["warn", "?"] };
+
+export function powerWarning(power) {
+  if (!power?.weak) return null;
+  const lines = Object.entries(power.conditions).map(([condition, { chance, n_eval_needed: needed }]) => {
+    if (chance == null) return `${CONDITIONS[condition]}: no estimate, since its differences did not vary between episodes`;
+    const remedy = needed ? `n_eval = ${fixed(needed, 0)}` : "a wider margin";
+    return `${CONDITIONS[condition]}: with chance ${fixed(chance, 2)}; 0.95 needs ${remedy}`;
+  });
+  return callout("warn",
+    h("strong", {}, `PASS has too little power at n_eval = ${power.n_eval}, so its labels say little about the candidates. `),
+    "By the measured standard errors, a candidate exactly as good as the previous model meets the condition on",
+    bullets(lines),
+  );
+}
+
+function stateNotice(run) {
+  const resume = [" Finished rounds are kept, and ", code("fleetgate resume"), " continues it."];
+  const said = (tone, title, ...more) => callout(tone, h("strong", {}, title), run.reason && ` ${sentence(run.reason)}`, more);
+  const waiting = run.waiting_for.length > 0 && ` It is waiting for ${listed(run.waiting_for)}.`;
+  const queued = run.waiting_for[0] !== "someone to resume it";
+  return {
+    created: () => said("", "This run has not started.", waiting),
+    failed: () => said("bad", `This run failed in round ${run.rounds_done}.`, queued ? waiting : resume),
+    interrupted: () => said("warn", `This run was interrupted in round ${run.rounds_done}.`, queued ? waiting : resume),
+    diverged: () => said("bad", "This run diverged.", " That is a result: its last published model is final."),
+    completed: () => run.reason && said("warn", "This run completed, with a remark."),
+    running: () => null,
+  }[run.status]();
+}
+
+function auditFindings({ key, audit }) {
+  if (!audit?.findings.length) return null;
+  const place = ({ round, client }) =>
+    round != null && [link(client == null ? roundPath(key, round) : clientPath(key, round, client), "Open"), " "];
+  const lines = audit.findings.slice(0, MOST_FINDINGS).map((finding) => [place(finding), finding.message]);
+  const [tone, title] = audit.verdict === "failed" ? ["bad", "does not bear out these records"] : ["warn", "is incomplete"];
+  return callout(tone, h("strong", {}, `The audit ${title}.`), bullets(lines));
+}
+
+function auditTile({ audit, rounds_done: done }) {
+  if (!audit) return tile("Audit", "not yet", "See ", code("fleetgate audit"));
+  const reach = audit.rounds_audited < done ? `${audit.rounds_audited} of ${done} rounds` : counted(done, "round");
+  const error = audit.e_inf == null ? "" : `; largest error ${audit.e_inf ? audit.e_inf.toExponential(0) : 0}`;
+  const figure = { passed: "✓ passed", failed: "✗ failed", outdated: audit.rounds_audited < done ? "passed so far" : "outdated" };
+  return tile("Audit", figure[audit.verdict] ?? audit.verdict, reach, error, !audit.independent && "; not independent, with your own rule");
+}
+
+function healthTile(run) {
+  const [figure, more] = {
+    healthy: ["✓ healthy", `${run.accepts} ACCEPT, ${run.fallbacks} FALLBACK, ${run.reverts} REVERT`],
+    unhealthy: ["! unhealthy", `Outside the limit on ${listed(run.health_breached)}`],
+    "too early": ["too early", `Rounds count from round ${run.health_from_round}`],
+    untested: [NONE, "This arm tests no candidates"],
+  }[run.health];
+  return tile("Training health", figure, more);
+}
+
+export function heading(view) {
+  view.panel({
+    version: () => view.run,
+    draw() {
+      const { run } = view;
+      const engines = run.engine + (run.accept_engine === run.engine ? "" : ` (acceptance in ${run.accept_engine})`);
+      const pace = run.steps_per_second ? `, ${fixed(run.steps_per_second, 0)} steps/s` : "";
+      const rates = `SR ${fixed(run.sr, 2)}, CR ${fixed(run.cr, 2)}`;
+      return [
+        h("div", {},
+          h("h1", {}, run.name, statusBadge(run.status)),
+          note(`Arm ${run.arm} (${run.arm_alias}) · ${counted(run.clients, "client")} · seed ${run.seed} · ${engines} · created ${moment(run.created)}`),
+        ),
+        h("div", { class: "stack" },
+          stateNotice(run),
+          auditFindings(run),
+          h("dl", { class: "tiles" },
+            tile("Rounds", `${run.rounds_done} of ${run.rounds}`, progress(run)),
+            run.status === "running" && tile("Time left", run.seconds_left == null ? "measuring" : duration(run.seconds_left), run.phase, pace),
+            run.c_ind != null && tile("Published model", `C_ind ${fixed(run.c_ind, 2)}`, rates),
+            healthTile(run),
+            auditTile(run),
+          ),
+          powerWarning(run.pass_power),
+        ),
+      ];
+    },
+  });
+}
+
+function fleet(run, clients) {
+  if (!clients[0].state) {
+    const absent = clients.filter((client) => run.rounds_done && client.weight == null).map((client) => `${client.client_id}`);
+    const last = absent.length ? `Absent from the last round: client ${listed(absent)}.` : "All took part in the last round.";
+    return note(run.status === "running" ? "No word of the clients yet." : "Clients are watched only while the run is running.", run.rounds_done > 0 && ` ${last}`);
+  }
+  const groups = Map.groupBy(clients, (client) => client.state);
+  const kinds = Object.keys(PRESENCE).filter((kind) => groups.has(kind));
+  const alive = clients.filter((client) => client.state === "training" || client.state === "idle").length;
+  const mark = (kind, words) => badge(PRESENCE[kind][0], `${PRESENCE[kind][1]} ${words}`, kind);
+  return [
+    h("div", { class: "row" }, h("strong", {}, `${alive} of ${clients.length} alive`), kinds.map((kind) => mark(kind, `${groups.get(kind).length} ${kind}`))),
+    h("div", { class: "fleet" }, clients.map((client) => mark(client.state, client.client_id))),
+  ];
+}
+
+export function clientsPanel(view) {
+  const { key } = view.run;
+  const path = `${runPath(key)}/clients`;
+  const name = ({ client_id: id, last_round: round }) => (round == null ? `Client ${id}` : link(clientPath(key, round, id), `Client ${id}`));
+  const presence = (client) => (client.state === "silent" ? `silent for ${duration(client.silent_seconds)}` : (client.state ?? NONE));
+  const table = new Table("Clients", [
+    text("Client", "client_id", name),
+    prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
+    number("D", "d"),
+    text("Now", "state", presence),
+    number("Rounds present", "rounds_present", 0),
+    number("Mean weight", "mean_weight", 4),
+    number("Latest weight", "weight", 4),
+    number("Gate", "gate"),
+    number("Multiplier", "lambda_local"),
+  ]);
+  view.panel({
+    title: "Clients",
+    tools: [csv(path, "clients"), csv(`${runPath(key)}/client-records`, "the clients' records", {}, "CSV of every round")],
+    version: () => (view.run.status === "running" ? always() : [view.run.status, view.run.rounds_done]),
+    load: () => view.all(path),
+    draw: (clients) => [fleet(view.run, clients), table.show(clients)],
+  });
+}
+
+export function healthPanel(view) {
+  view.panel({
+    title: "Training health",
+    about: `How often the server took what the clients made, from round ${view.run.health_from_round} on.`,
+    span: 5,
+    version: () => view.run.health_marks,
+    draw() {
+      const { health, health_marks: marks, health_breached: breached, creditable } = view.run;
+      if (health === "untested") return state("This arm has no ServerOps, so it has no labels to count.");
+      if (health === "too early") return state("No round counts yet.");
+      const verdict = ({ share, limit, limit_is: side, breached }) => [
+        badge(breached ? "warn" : "good", `${breached ? "!" : "✓"} ${percent(share)}`),
+        ` should be at ${side === "floor" ? "least" : "most"} ${percent(limit)}`,
+      ];
+      const thresholds = Object.entries(creditable).map(([share, met]) => `${met ? "met" : "not met"} at ${share}`);
+      return [
+        facts(marks.map((mark) => [mark.mark, verdict(mark)])),
+        breached.includes("ACCEPT") &&
+          callout("warn", `With so few ACCEPTs, a result may not be credited to the weighting rule (${thresholds.join(", ")}).`),
+      ];
+    },
+  });
+}
+
+export function identityPanel(view) {
+  view.panel({
+    title: "What this run is",
+    span: 7,
+    version: () => view.run.model_sha256,
+    draw() {
+      const { run } = view;
+      const departures = Object.entries(run.departures).map(([name, value]) =>
+        Array.isArray(value) ? `${name}=${value.length} of your own` : `${name}=${JSON.stringify(value)}`,
+      );
+      return facts([
+        ["Run id", code(run.run_id)],
+        ["Latest model", code(run.model_sha256)],
+        ["Config", code(run.config_sha256)],
+        ["Learner", run.learner],
+        ["Departures from the protocol", departures.length ? code(departures.join(", ")) : "none"],
+      ]);
+    },
+  });
+}

@@ -1,0 +1,48 @@
+// A run's decisions in a row, with a lane for each flag. It is one stop for Tab; the arrow keys move within it.
+
+import { roundPath } from "../api.js";
+import { h } from "../dom.js";
+import { flagMeaning, labelBadge } from "../format.js";
+
+const TICKS = 12;
+const MOST_TO_COME = 200;
+
+function move(event) {
+  const links = [...event.currentTarget.querySelectorAll("a")];
+  const from = links.indexOf(event.target);
+  const to = links[{ ArrowLeft: from - 1, ArrowRight: from + 1, Home: 0, End: links.length - 1 }[event.key]];
+  if (!to || event.altKey) return;
+  event.preventDefault();
+  links.forEach((each) => (each.tabIndex = each === to ? 0 : -1));
+  to.focus();
+}
+
+export function timeline(run, rounds) {
+  const flags = [...new Set(rounds.flatMap((round) => round.flags))].sort();
+  const toCome = Math.min(run.rounds - rounds.length, MOST_TO_COME);
+  const every = [1, 2, 5, 10].find((step) => (rounds.length + toCome) / step <= 2 * TICKS) ?? 10;
+  const tick = (round) => h("span", { class: "tick" }, round % every ? "" : round);
+  const column = ({ round, label, flags: own }) => {
+    const words = [`Round ${round}`, label ?? "untested", ...own].join(", ");
+    return h("a", { href: roundPath(run.key, round), title: words, "aria-label": words, tabindex: round === rounds.length - 1 ? 0 : -1 },
+      tick(round),
+      h("span", { class: `decision ${label ?? "untested"}` }, label?.[0] ?? "·"),
+      flags.map((flag) => h("span", {}, own.includes(flag) && "●")),
+    );
+  };
+  const planned = (_, i) => h("span", { "aria-hidden": "true" }, tick(rounds.length + i), h("span", { class: "decision to-come" }));
+  const counts = ["ACCEPT", "FALLBACK", "REVERT"].map((label) =>
+    h("span", {}, labelBadge(label), ` ${rounds.filter((round) => round.label === label).length}`),
+  );
+  return [
+    h("div", { class: "legend" }, run.server_ops ? counts : "This arm has no ServerOps: each round publishes its average, untested."),
+    h("div", { class: "timeline" },
+      h("div", { class: "lanes" },
+        h("span", {}, "Round"),
+        h("span", { class: "decision" }, "Label"),
+        flags.map((flag) => h("span", { title: flagMeaning(flag) }, flag)),
+      ),
+      h("div", { class: "rounds", onkeydown: move }, rounds.map(column), Array.from({ length: toCome }, planned)),
+    ),
+  ];
+}
