@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from fleetgate import __version__
-from fleetgate_dashboard import clients, comparison, rounds, runs
+from fleetgate_dashboard import clients, comparison, episodes, rounds, runs
 from fleetgate_dashboard.access import Access, Token, session_routes
 from fleetgate_dashboard.history import Shelf
 from fleetgate_dashboard.library import Library
@@ -35,7 +35,7 @@ def create_app(library: Library, token: str | None = None) -> FastAPI:
     # `Access` checks the token. This only puts it in the schema.
     bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
     api = APIRouter(prefix=API, responses=PROBLEMS, dependencies=bearer)
-    for part in (runs, comparison, rounds, clients):
+    for part in (runs, comparison, rounds, clients, episodes):
         api.include_router(part.router)
     app.include_router(api)
 

@@ -71,7 +71,7 @@ class Brush:
         size = pixels / self.scale
         if kind == "collision":
             for x, y in BOX:
-                ray = [(place[0] + reach * x * size, place[1] + reach * y * size) for reach in (0.3, 1.0)]
+                ray = [(place[0] + reach * x * size, place[1] + reach * y * size) for reach in (0.45, 1.0)]
                 self.line(ray, UNSAFE, 3)
         else:
             shape, size = (_TRIANGLE, size) if kind == "proximity" else (BOX, 0.8 * size)

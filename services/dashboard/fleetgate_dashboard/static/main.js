@@ -5,6 +5,8 @@ import { callout, fill, h, link, note, state } from "./dom.js";
 import { sentence } from "./format.js";
 import { View, trouble } from "./view.js";
 import showClient from "./views/client.js";
+import showEpisode from "./views/episode.js";
+import showEpisodes from "./views/episodes.js";
 import showRound from "./views/round.js";
 import showRun from "./views/run.js";
 import showRuns from "./views/runs.js";
@@ -17,6 +19,8 @@ const ROUTES = [
   [RUN, showRun],
   [ROUND, showRound],
   [`${ROUND}/clients/(?<client>\\d+)`, showClient],
+  [`${ROUND}/episodes`, showEpisodes],
+  [`${ROUND}/episodes/(?<episode>\\d+)`, showEpisode],
 ];
 
 const root = document.getElementById("view");

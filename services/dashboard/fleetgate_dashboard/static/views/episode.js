@@ -1,0 +1,121 @@
+// One acceptance episode: asks for its replay, says how the wait is going, and hands it to the player.
+
+import { ApiError, apiUrl, get, query, roundPath } from "../api.js";
+import { button, callout, fill, h, link, note, row, state } from "../dom.js";
+import { CANDIDATES, counted, fixed, sentence } from "../format.js";
+import { Player } from "./episode_player.js";
+import { DIFFERENCES, candidateChoice, listAddress, resultBadge, sideOf } from "./episodes.js";
+
+const ASK_EVERY_MS = 400;
+const AFTER_REFUSAL_MS = 1500;
+
+const waiting = (ahead) =>
+  ahead
+    ? `Queued behind ${counted(ahead, "other replay")}…`
+    : "Driving the episode again… The first replay has to start the simulator, and takes longer.";
+
+/** Ask until the answer is no place in the queue. A full queue and an outage are waited out too. */
+async function whenReady(ask, tell, signal) {
+  for (;;) {
+    let pause = ASK_EVERY_MS;
+    try {
+      const answer = await ask();
+      if (!("ahead" in answer)) return answer;
+      tell(waiting(answer.ahead));
+    } catch (error) {
+      if (error.kind !== "queue-full" && !error.isOutage) throw error;
+      tell(error.isOutage ? "The run cannot be read just now. Trying again…" : "The queue of replays is full. Waiting for a place…");
+      pause = AFTER_REFUSAL_MS;
+    }
+    await new Promise((resolve) => setTimeout(resolve, pause));
+    signal.throwIfAborted();
+  }
+}
+
+async function askForGif(url, signal) {
+  const response = await fetch(url, { signal });
+  if (response.status === 200) return { file: await response.blob() };
+  const body = await response.json();
+  if (!response.ok) throw new ApiError(body.kind, body.detail);
+  return body;
+}
+
+function gifButton(view, path, candidate, name) {
+  const status = h("span", { class: "note", role: "status" });
+  let busy = false;
+  async function download() {
+    if (busy) return;
+    busy = true;
+    status.textContent = "Drawing the GIF…";
+    const url = apiUrl(`${path}/replay.gif`, { candidate, view: view.search.get("camera") === "route" ? "route" : null });
+    try {
+      const { file } = await whenReady(() => askForGif(url, view.signal), () => {}, view.signal);
+      const href = URL.createObjectURL(file);
+      view.signal.addEventListener("abort", () => URL.revokeObjectURL(href));
+      h("a", { href, download: name }).click();
+      status.textContent = "";
+    } catch (error) {
+      status.textContent = sentence(`no GIF: ${error.message}`);
+    }
+    busy = false;
+  }
+  return [status, h("button", { onclick: download }, "Download GIF")];
+}
+
+async function load(view, stage, path, candidate, tools) {
+  const status = Object.assign(state("Asking for the replay…"), { role: "status" });
+  const tell = (words) => status.textContent !== words && (status.textContent = words);
+  stage.replaceChildren(status);
+  try {
+    const replay = await whenReady(() => get(`${path}/replay`, { candidate }, view.signal), tell, view.signal);
+    if (!view.signal.aborted) new Player(view, replay, tools).mount(stage);
+  } catch (error) {
+    if (view.signal.aborted) return;
+    if (!(error instanceof ApiError)) reportError(error);
+    const again = h("button", { onclick: () => load(view, stage, path, candidate, tools) }, "Try again");
+    fill(stage, () => [h("div", { role: "alert" }, callout("bad", sentence(error.message))), row(again)]);
+  }
+}
+
+function recordedResult(name, result) {
+  return h("p", {}, `The ${CANDIDATES[name]} `, resultBadge(result), ` after ${counted(result.steps, "step")}, with reward ${fixed(result.reward, 2)}.`);
+}
+
+export default async function showEpisode(view, { round, episode }) {
+  const home = roundPath(view.run.key, round);
+  const path = `${home}/episodes/${episode}`;
+  const locate = (list) => view.locate([`Round ${round}`, home], ["Episodes", list], [`Episode ${episode}`]);
+  locate(`${home}/episodes`);
+  const asked = { candidate: view.search.get("candidate") };
+  const [test, detail] = await Promise.all([view.get(`${home}/acceptance`, asked), view.get(path, asked)]);
+  const { candidate } = test;
+  const list = listAddress(home, candidate, detail.rank);
+  const address = (number, name = candidate) =>
+    number != null && `${home}/episodes/${number}${query({ candidate: name, camera: view.search.get("camera") })}`;
+  locate(list);
+  view.panel({
+    version: () => view.search.get("camera"),
+    draw: () => h("div", { class: "row apart" },
+      h("div", {},
+        h("h1", {}, `Episode ${episode}: ${detail.scenario}`),
+        note(
+          link(list, `Number ${detail.rank + 1} of ${fixed(test.episodes, 0)} by difference`),
+          ` · they differ in ${DIFFERENCES[detail.differs]} · seed ${detail.seed} · engine ${test.engine}`,
+        ),
+      ),
+      row(
+        candidateChoice(view, test, (name) => address(episode, name)),
+        button(address(detail.before), "‹ Previous episode", "prev"),
+        button(address(detail.after), "Next episode ›", "next"),
+      ),
+    ),
+  });
+
+  const stage = h("section", { class: "panel stack stage", "aria-label": "Replay" });
+  view.root.append(stage);
+  if (test.obstacle) {
+    stage.append(callout("warn", sentence(test.obstacle)), recordedResult(candidate, sideOf(detail, "candidate")), recordedResult("prev", sideOf(detail, "prev")));
+  } else {
+    load(view, stage, path, candidate, gifButton(view, path, candidate, `round-${round}-${candidate}-episode-${episode}.gif`));
+  }
+}

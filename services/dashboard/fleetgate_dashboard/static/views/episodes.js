@@ -1,0 +1,79 @@
+// A round's acceptance episodes, a candidate beside the previous model, from those on which they differ.
+
+import { query, roundPath } from "../api.js";
+import { badge, button, callout, choice, h, link, row, tile } from "../dom.js";
+import { CANDIDATES, counted, fixed, listed, sentence, signed } from "../format.js";
+import { Table, csv, number, pager, text } from "../table.js";
+
+const PAGE = 50;
+const ENDINGS = { success: "arrived", collision: "collided", offroad: "left the road", timeout: "timed out" };
+export const DIFFERENCES = { unsafe: "safety", outcome: "outcome", reward: "reward only", none: "nothing" };
+
+export function resultBadge({ outcome, proximity, unsafe }) {
+  const nearMiss = proximity && (outcome === "success" || outcome === "timeout");
+  const [tone, sign] = nearMiss ? ["warn", "△"] : unsafe ? ["bad", "✗"] : outcome === "success" ? ["good", "✓"] : ["", "○"];
+  return badge(tone, `${sign} ${ENDINGS[outcome]}${nearMiss ? ", with proximity" : ""}`);
+}
+
+/** One model's half of a row of the list. */
+export const sideOf = (episode, side) =>
+  Object.fromEntries(["outcome", "proximity", "unsafe", "reward", "steps"].map((name) => [name, episode[`${side}_${name}`]]));
+
+export const listAddress = (path, candidate, rank = 0) =>
+  `${path}/episodes${query({ candidate, offset: rank - (rank % PAGE) || null })}`;
+
+/** `to` gives the address for another candidate. */
+export const candidateChoice = (view, { candidate, candidates }, to) =>
+  choice("Candidate", Object.fromEntries(candidates.map((name) => [name, `${name}: ${CANDIDATES[name]}`])), candidate, (name) => view.go(to(name)));
+
+function caveat({ obstacle, pruned }) {
+  if (obstacle) return callout("warn", sentence(obstacle));
+  return pruned.length > 0 && callout("warn", `The ${listed(pruned.map((name) => CANDIDATES[name]))} was pruned, so a replay shows only the other.`);
+}
+
+export default async function showEpisodes(view, { round }) {
+  const path = roundPath(view.run.key, round);
+  view.locate([`Round ${round}`, path], ["Episodes"]);
+  const test = await view.get(`${path}/acceptance`, { candidate: view.search.get("candidate") });
+  const { candidate, differing, obstacle } = test;
+  const address = (episode) => `${path}/episodes/${episode}${query({ candidate })}`;
+  const first = await view.get(`${path}/episodes`, { candidate, limit: 1 });
+  view.panel({
+    draw: () => [
+      h("div", { class: "row apart" },
+        h("h1", {}, `Round ${round}: the ${CANDIDATES[candidate]} beside the previous model`),
+        row(
+          candidateChoice(view, test, (name) => listAddress(path, name)),
+          button(!obstacle && address(first.items[0].episode), "▶ Replay the most different"),
+        ),
+      ),
+      caveat(test),
+      h("dl", { class: "tiles" },
+        tile(`Only ${candidate} was unsafe`, fixed(test.only_candidate_unsafe, 0), `of ${counted(test.episodes, "episode")}, engine ${test.engine}`),
+        tile("Only prev was unsafe", fixed(test.only_prev_unsafe, 0), "a collision, leaving the road or proximity"),
+        tile("Another outcome", fixed(differing.outcome, 0), "both safe, or both unsafe"),
+        tile("The same outcome", fixed(differing.reward + differing.none, 0), `${fixed(differing.none, 0)} with the same reward too`),
+      ),
+    ],
+  });
+
+  const offset = () => Math.min(Math.max(Number.parseInt(view.search.get("offset"), 10) || 0, 0), test.episodes - 1);
+  const table = new Table("Acceptance episodes", [
+    text("Episode", null, ({ episode }) => (obstacle ? `Episode ${episode}` : link(address(episode), `Episode ${episode}`))),
+    text("Scenario", "scenario"),
+    text("They differ in", null, (episode) => DIFFERENCES[episode.differs]),
+    text(`Candidate ${candidate}`, null, (episode) => resultBadge(sideOf(episode, "candidate"))),
+    text("Previous model", null, (episode) => resultBadge(sideOf(episode, "prev"))),
+    number(`Reward of ${candidate}`, "candidate_reward", 2),
+    number("Reward of prev", "prev_reward", 2),
+    number("Gap", "reward_gap", 2, signed),
+  ], { sorts: false, tall: true });
+  view.panel({
+    title: "Episodes",
+    about: "Both models drove each on the same seed. First come those in which only one was unsafe, then other outcomes, then the largest gaps in reward.",
+    tools: csv(`${path}/episodes`, "the episodes", { candidate }),
+    version: offset,
+    load: () => view.get(`${path}/episodes`, { candidate, offset: offset(), limit: PAGE }),
+    draw: (page) => [pager(page.offset, PAGE, page.total, (to) => view.choose("offset", to || null)), table.show(page.items)],
+  });
+}
