@@ -9,6 +9,8 @@ from process_support import FLEETGATE
 from server_support import Server, free_port, tool
 
 expect.set_options(timeout=60_000)
+# One for all, since a client is slow to make. It keeps no connection, since servers come and go.
+HTTP = httpx.Client(timeout=120, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 class Dashboard(Server):
@@ -20,7 +22,7 @@ class Dashboard(Server):
         self.url = f"http://127.0.0.1:{port}"
 
     def get(self, path, **options):
-        return httpx.get(f"{self.url}/api/v1{path}", timeout=120, trust_env=False, **options)
+        return HTTP.get(f"{self.url}/api/v1{path}", **options)
 
     def json(self, path, **parameters):
         response = self.get(path, params=parameters)
@@ -70,4 +72,4 @@ def visiting(browser, dashboard, path="/", **options):
         page.on("request", on_request)
         page.goto(path)
         yield settled(page)
-    assert not faults
+    assert not faults, faults

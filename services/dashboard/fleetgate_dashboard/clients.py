@@ -1,14 +1,15 @@
 """Routes for a run's clients: who is there, and how each came by its weight."""
 
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from fastapi import APIRouter, Request
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from fleetgate.aggregate.bounds import CHANNELS
+from fleetgate.aggregate.bounds import CHANNELS, Vector
 from fleetgate.audit.counterfactuals import COUNTERFACTUALS, round_counterfactuals
 from fleetgate.audit.explain import explain
 from fleetgate.federation.site import HEARTBEAT_SECONDS
@@ -94,8 +95,8 @@ class CounterfactualRow(Shape):
     reason: str | None = Field(description="Why it is null")
 
 
-def _nulled(values: Any) -> Any:
-    return np.where(np.isfinite(values), values, None).tolist()
+def _nulled(values: Vector) -> list[float | None]:
+    return [value if math.isfinite(value) else None for value in values.tolist()]
 
 
 def _state(silence: float | None, awaited: bool) -> str:

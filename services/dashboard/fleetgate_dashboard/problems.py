@@ -1,5 +1,6 @@
 """Every error of the API has one shape, and says what is going on."""
 
+import logging
 from http import HTTPStatus
 from typing import Any
 
@@ -27,6 +28,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 }
 # What reading a record raises when it lacks a field, or has one of the wrong type.
 MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
+log = logging.getLogger(__name__)
 
 
 def printable(text: str) -> str:
@@ -35,7 +37,7 @@ def printable(text: str) -> str:
 
 
 def describe(error: Exception) -> str:
-    if isinstance(error, FleetgateError):
+    if isinstance(error, FleetgateError | OSError):
         return printable(str(error))
     return printable(f"a record is not as Fleetgate writes them ({error!r:.200}); `fleetgate audit` says which")
 
@@ -56,12 +58,11 @@ def _answer(request: Request, error: Exception) -> JSONResponse:
         return problem(503, "store-down", str(error))
     if isinstance(error, InputError):
         return problem(404, "not-found", str(error))
-    if isinstance(error, FleetgateError):
-        return problem(409, "unreadable", str(error))
-    # The server logs the traceback too, since the fault may be ours.
-    return problem(500, "unreadable", describe(error) if isinstance(error, MALFORMED) else "the dashboard failed")
+    if isinstance(error, MALFORMED):
+        log.warning("cannot read %r", request.scope["path"], exc_info=error)  # the fault may be ours
+    return problem(409, "unreadable", describe(error))
 
 
 def answer_errors(app: FastAPI) -> None:
-    for kind in (RequestValidationError, HTTPException, FleetgateError, Exception):
+    for kind in (RequestValidationError, HTTPException, FleetgateError, OSError, *MALFORMED):
         app.add_exception_handler(kind, _answer)

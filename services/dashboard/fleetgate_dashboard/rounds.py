@@ -99,8 +99,10 @@ def _fit_round(rounds: list[Row]) -> int:
 def get_round(run: TheRun, record: TheRecord) -> RoundDetail:
     """What a round decided, and the curves in force."""
     summary, so_far, curves = record.summary, run.summaries()[: record.round + 1], record.state["fit"]["curves"]
+    # Older records have no `absent`.
+    decided: Row = {"absent": []} | summary | {"chosen": _chosen(summary), "published": _published(summary)}
     return RoundDetail(
-        **{"absent": []} | summary | {"chosen": _chosen(summary), "published": _published(summary)},
+        **decided,
         confidence=run.config.acceptance.confidence,
         pass_power=Power(**power) if (power := pass_power(so_far, run.config)) else None,
         fit_round=_fit_round(so_far),

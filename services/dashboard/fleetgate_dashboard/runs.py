@@ -145,7 +145,7 @@ def _listed(shelf: Shelf, key: str, name: str) -> Row:
         return RunRow(**_row(shelf.open(key))).model_dump()
     except StoreDownError:
         raise
-    except (FleetgateError, *MALFORMED) as error:
+    except (FleetgateError, OSError, *MALFORMED) as error:
         return {"key": key, "name": name, "status": "unreadable", "reason": describe(error)}
 
 
@@ -168,7 +168,7 @@ def list_runs(
             created, run_id = str(header.created), header.run_id
         except StoreDownError:
             raise
-        except (FleetgateError, *MALFORMED):
+        except (FleetgateError, OSError, *MALFORMED):
             pass  # its row says why
         if all(word in f"{name} {run_id}".casefold() for word in q.casefold().split()):
             found.append((created, key, name))

@@ -18,7 +18,8 @@ export class View {
 
   close() {
     this.#abort.abort();
-    this.charts.forEach((chart) => chart.dispose());
+    // Later, since one of them may be in the middle of the click that led away.
+    setTimeout(() => this.charts.forEach((chart) => chart.dispose()));
   }
 
   get(path, parameters) {
@@ -58,7 +59,7 @@ export class View {
     this.search.delete(name);
     for (const one of [value ?? []].flat()) this.search.append(name, one);
     history.replaceState(null, "", this.search.size ? `?${this.search}` : location.pathname);
-    return this.update();
+    return this.update().catch(() => null); // the next turn meets the same error, and reports it
   }
 
   /**

@@ -41,9 +41,9 @@ export class HeatMap extends Chart {
     Object.assign(this, { done, order, describe, open });
     const image = picture(done, order, level);
     const box = (api, round, y, width, height) => {
-      const [w, h] = api.size([1, 1]);
+      const [across, down] = api.size([1, 1]);
       const [left, top] = api.coord([round, y]);
-      return { x: left - w / 2, y: top - h / 2, width: w * width, height: h * height };
+      return { x: left - across / 2, y: top - down / 2, width: across * width, height: down * height };
     };
     const scale = (name, data, more) => axis(name, { type: "category", data, splitLine: { show: false }, ...more });
     const cursor = { fill: "none", stroke: "#000", lineWidth: 2 };
@@ -89,6 +89,8 @@ export class HeatMap extends Chart {
   }
 
   listen() {
+    // ECharts has no option for it, and SVG would keep the cells square.
+    this.echart.on("rendered", () => this.element.querySelector("image")?.setAttribute("preserveAspectRatio", "none"));
     const surface = this.echart.getZr();
     surface.on("mousemove", (event) => (this.#under(event) ? this.#point(...this.#under(event)) : this.#cell && this.#leave()));
     surface.on("globalout", () => this.#leave());

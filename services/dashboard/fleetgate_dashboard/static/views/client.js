@@ -3,8 +3,8 @@
 import { clientPath, roundPath, runPath } from "../api.js";
 import { Bars } from "../charts/bars.js";
 import { RoundChart } from "../charts/by_round.js";
-import { button, callout, h, note, row, state } from "../dom.js";
-import { NONE, RATES, fixed, signed, tick } from "../format.js";
+import { bullets, button, callout, h, note, row, state } from "../dom.js";
+import { RATES, fixed, signed, tick } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { neighbours } from "./round.js";
 import { guide } from "./run.js";
@@ -59,7 +59,7 @@ function stepsPanel(view, path, explanation) {
   });
 }
 
-function splitPanel(view, path, { record }) {
+function splitPanel(view, path) {
   const chart = new Bars(view, "The terms of the log weight");
   const table = new Table("The exact split", [
     text("Term", null, ({ term }) => TERMS[term]),
@@ -82,7 +82,7 @@ function splitPanel(view, path, { record }) {
       return [
         chart.bars(bars, { name: "Log of the weight over its share", left: 100, joined: true }),
         table.show(terms),
-        note(`Sum: log w = ${fixed(whole, 6)}, so w = ${fixed(record.weight, 6)}.`),
+        note(`Sum: log w = ${fixed(whole, 6)}, so w = ${fixed(Math.exp(whole), 6)}.`),
       ];
     },
   });
@@ -94,7 +94,7 @@ function counterfactualsPanel(view, path) {
     prose("What if", "meaning"),
     number("Weight", "weight", 4),
     number("Real − that", "difference", 4, signed),
-    number("TV, all clients", "total_variation", 3),
+    number("Total variation", "total_variation", 3),
   ], { sorts: false });
   view.panel({
     title: "Counterfactuals",
@@ -110,7 +110,7 @@ function counterfactualsPanel(view, path) {
         callout("warn", h("strong", {}, "Not additive. "), "Each is a whole new softmax at this round's beta, so never sum them."),
         chart.bars(bars, { name: "Real weight less the weight without it", left: 90 }),
         table.show(rows),
-        reason && note(`${NONE} means none: ${reason}.`),
+        reason && note(`The rest are unknown: ${reason}.`),
       ];
     },
   });
@@ -122,18 +122,18 @@ function historyPanel(view, round, client) {
   const parts = [
     ["Weight", 4, (column) => [{ name: "Weight", values: column("weight") }, guide("Share p", column("p"))]],
     ["Gate and score", 3, (column) => [{ name: "Gate", values: column("gate") }, { name: "Score", values: column("score") }]],
-    ["Its own rates", 2, (column) => ["sr", "cr", "v"].map((rate) => ({ name: RATES[rate], values: column(rate) }))],
+    ["Its own rates", 2, (column) => ["sr", "cr", "v"].map((rate) => ({ name: RATES[rate], values: column(rate) })), { max: 1 }],
     ["Multiplier", 3, (column) => [{ name: "lambda_local", values: column("lambda_local") }]],
-  ].map(([title, digits, lines]) => ({ title, digits, lines, chart: new RoundChart(view, `${title}, by round`, "short") }));
+  ].map(([title, digits, lines, y]) => ({ title, digits, lines, y, chart: new RoundChart(view, `${title}, by round`, "short") }));
   view.panel({
     title: "Over the run",
     tools: csv(path, "this client's rounds"),
     version: () => view.run.rounds_done,
     load: () => view.all(path),
     draw: (rows) =>
-      h("div", { class: "columns" }, parts.map(({ title, digits, lines, chart }) => {
+      h("div", { class: "columns" }, parts.map(({ title, digits, lines, y, chart }) => {
         const drawn = lines((name) => rows.map((each) => each[name])).filter((line) => line.values.some((value) => value != null));
-        const options = { rounds: view.run.rounds, digits, here: round, open: (other) => view.go(clientPath(key, other, client)) };
+        const options = { rounds: view.run.rounds, digits, y, here: round, open: (other) => view.go(clientPath(key, other, client)) };
         return drawn.length > 0 && h("figure", {}, h("h3", {}, title), chart.lines(drawn, options));
       })),
   });
@@ -156,12 +156,13 @@ export default async function showClient(view, { round, client }) {
           neighbours(view.run, round, (other) => clientPath(key, other, client)),
         ),
       ),
-      h("p", { class: "lead" }, sentences.join(" ")),
+      h("p", { class: "lead" }, sentences[0]),
+      bullets(sentences.slice(1)),
     ],
   });
   if (record) {
     stepsPanel(view, path, explanation);
-    splitPanel(view, path, explanation);
+    splitPanel(view, path);
     counterfactualsPanel(view, path);
   }
   historyPanel(view, round, client);

@@ -46,9 +46,9 @@ function passPanel(view, path, detail, tests) {
     tools: [button(`${path}/episodes`, "Replay the episodes"), csv(`${path}/tests`, "PASS")],
     draw: () => [
       legend([
-        { name: "Mean, and the bound that must stay clear: it does", color: colour("blue"), dash: [], symbol: "circle" },
-        { name: "It does not", color: colour("red"), dash: [], symbol: "circle", hollow: true },
-        { name: "Beyond the margin", color: colour("red"), wash: true },
+        { name: "From the mean to a bound within the margin", color: colour("blue"), dash: [], symbol: "circle" },
+        { name: "To a bound beyond it", color: colour("red"), dash: [], symbol: "circle", hollow: true },
+        { name: "Fails", color: colour("red"), wash: true },
       ]),
       h("div", { class: "columns" }, charts.map(([condition, chart]) => {
         const own = tests.filter((test) => test.condition === condition);

@@ -121,7 +121,7 @@ export function clientsPanel(view) {
     text("Client", "client_id", name),
     prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
     number("D", "d"),
-    text("Now", "state", presence),
+    view.run.status !== "completed" && text("Now", "state", presence),
     number("Rounds present", "rounds_present", 0),
     number("Mean weight", "mean_weight", 4),
     number("Latest weight", "weight", 4),

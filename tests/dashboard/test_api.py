@@ -1,0 +1,222 @@
+"""The API against real runs: its numbers are the records', and no request makes it fail."""
+
+import csv
+import io
+import json
+import math
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, given, settings
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi.checks import (
+    content_type_conformance,
+    response_schema_conformance,
+    status_code_conformance,
+)
+
+from dashboard_support import HTTP, Dashboard
+from federation_support import create, jump_config, play
+from fleetgate.audit.counterfactuals import client_table
+from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.records import Status
+from fleetgate.store.tables import round_table
+
+ARMS = {"sgda": ["seed=1"], "sgda-2": ["seed=2"], "absolute": ["arm=E9p-N"], "study/fedavg": ["arm=E1"]}
+
+
+@pytest.fixture(scope="module")
+def stores(tmp_path_factory, pool):
+    folder, configs = tmp_path_factory.mktemp("runs"), {name: jump_config(*own) for name, own in ARMS.items()}
+    played = {name: play(create(folder / name, config), config, pool) for name, config in configs.items()}
+    return played | {"new": create(folder / "new", jump_config("seed=3"))}
+
+
+@pytest.fixture(scope="module")
+def api(stores, tmp_path_factory):
+    with Dashboard(tmp_path_factory.mktemp("log") / "log", stores["sgda"].folder.parent) as dashboard:
+        yield dashboard
+
+
+@pytest.fixture
+def copy(stores):
+    """A run that a test may change."""
+    folder = shutil.copytree(stores["sgda"].folder, stores["sgda"].folder.with_name("copy"))
+    yield EmbeddedStore(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def read_csv(response):
+    assert response.headers["content-type"].startswith("text/csv")
+    return list(csv.DictReader(io.StringIO(response.text)))
+
+
+def rewrite(store, round_, change):
+    with closing(sqlite3.connect(store.folder / "run.sqlite")) as database, database:
+        (old,) = database.execute("SELECT record FROM rounds WHERE round = ?", (round_,)).fetchone()
+        change(record := json.loads(old))
+        database.execute("UPDATE rounds SET record = ? WHERE round = ?", (json.dumps(record).encode(), round_))
+
+
+def test_runs_are_listed_paged_and_found_by_name_or_id(api, stores):
+    everything = api.rows("/runs")
+    assert {run["name"]: run["status"] for run in everything} == dict.fromkeys(ARMS, "completed") | {"new": "created"}
+    pages = [api.json("/runs", offset=offset, limit=2) for offset in (0, 2, 4, 6)]
+    assert [run for page in pages for run in page["items"]] == everything
+    assert {page["total"] for page in pages} == {5}
+    (nested,) = api.rows("/runs", q="e1 STUDY")
+    assert (nested["name"], nested["health"], nested["accepts"]) == ("study/fedavg", "untested", None)
+    assert api.json(f"/runs/{nested['run_id']}")["key"] == nested["key"]
+    assert api.json("/runs/new")["waiting_for"] == ["someone to resume it"]
+
+
+def test_rounds_and_clients_are_the_exported_records_to_the_bit(api, stores):
+    assert api.rows("/runs/sgda/rounds") == round_table(stores["sgda"])[1]
+    exported = client_table(stores["sgda"])[1]
+    served = [row for round_ in range(3) for row in api.rows(f"/runs/sgda/rounds/{round_}/clients")]
+    assert served == [{name: row[name] for name in served[0]} for row in exported]
+    whole = read_csv(api.get("/runs/sgda/client-records.csv"))
+    assert [(float(r["weight"]), float(r["dw_gate"])) for r in whole] == [(r["weight"], r["dw_gate"]) for r in exported]
+    weights = [row["weight"] for row in exported]
+    assert [value for row in api.rows("/runs/sgda/series/weight") for value in row["values"]] == weights
+    assert [row["weight"] for row in api.rows("/runs/sgda/clients/2/rounds")] == weights[2::4]
+    assert api.rows("/runs/sgda/clients")[2]["mean_weight"] == pytest.approx(sum(weights[2::4]) / 3)
+
+
+@pytest.mark.parametrize("run", ["sgda", "absolute"])
+def test_a_clients_steps_and_split_add_up(api, stores, run):
+    for row in stores[run].rounds()[1].clients:
+        path = f"/runs/{run}/rounds/1/clients/{row['client_id']}"
+        assert sum(step["score_term"] for step in api.rows(f"{path}/steps")) == pytest.approx(row["score"], abs=1e-14)
+        log_weight = sum(term["value"] for term in api.rows(f"{path}/split"))
+        assert log_weight == pytest.approx(math.log(row["weight"]), abs=1e-14)
+    open_gates = [api.rows(f"/runs/{run}/rounds/1/clients/{client}/counterfactuals")[0] for client in range(4)]
+    assert sum(each["weight"] for each in open_gates) == pytest.approx(1)
+
+
+def test_a_round_gives_its_tests_its_models_and_the_points_of_its_fit(api, stores):
+    for record in stores["sgda"].rounds():
+        path, summary = f"/runs/sgda/rounds/{record.round}", record.summary
+        for test in api.rows(f"{path}/tests"):
+            within = (
+                test["bound"] >= test["margin"] if test["condition"] == "reward" else test["bound"] <= test["margin"]
+            )
+            assert test["passed"] == within
+        assert [m["sha256"] for m in api.rows(f"{path}/candidates") if m["published"]] == [summary["model_sha256"]]
+        assert api.json(path)["fit_round"] == [0, 0, 2][record.round]
+        caps = sorted(point["cr_upper"] for point in api.rows(f"{path}/fit"))
+        assert caps[math.ceil(0.9 * len(caps)) - 1] == summary["q"]
+    assert api.rows("/runs/study~2ffedavg/rounds/0/tests") == []
+    assert api.json("/runs/study~2ffedavg/rounds/0")["published"] == "avg"
+
+
+def test_arms_are_compared_by_mean_and_range(api, stores):
+    rows = api.rows(
+        "/comparison", run=["sgda", "sgda-2", "sgda", "absolute", "study~2ffedavg"], metric="reward", by="arm"
+    )
+    rewards = [stores[name].summaries()[1]["reward"] for name in ("sgda", "sgda-2")]
+    assert {row["series"] for row in rows} == {"E6", "E9p-N"}
+    assert rows[1] == {"series": "E6", "metric": "reward", "round": 1, "runs": 2} | {
+        "mean": pytest.approx(sum(rewards) / 2),
+        "lowest": min(rewards),
+        "highest": max(rewards),
+    }
+
+
+def test_every_table_is_also_csv(api):
+    paths = HTTP.get(f"{api.url}/openapi.json").json()["paths"]
+    paged = [path for path, item in paths.items() if "limit" in [p["name"] for p in item["get"].get("parameters", [])]]
+    assert len(paged) > 10
+    for template in paged:
+        path = template.removeprefix("/api/v1").format(run="sgda", round=1, client=2, column="gate")
+        rows, lines = api.rows(path, run="sgda"), read_csv(api.get(f"{path}.csv", params={"run": "sgda"}))
+        assert len(lines) == len(rows) > 0, path
+        assert list(lines[0]) == list(rows[0]), path
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/runs/nothing", 404, "there is no run 'nothing'"),
+        ("/runs/..%2Fsgda", 404, "Not Found"),
+        ("/runs/sgda/rounds/3", 404, "the run has finished 3"),
+        ("/runs/new/rounds/0/tests.csv", 404, "the run has finished 0"),
+        ("/runs/sgda/rounds/0/clients/4", 404, "clients 0 to 3"),
+        ("/runs/sgda/rounds?limit=1001", 422, "limit: Input should be less than or equal to 1000"),
+    ],
+)
+def test_what_is_not_there_is_refused_in_words(api, path, status, words):
+    response = api.get(path)
+    assert response.status_code == status
+    assert words in response.json()["detail"]
+
+
+def test_history_follows_a_rewind_an_edit_and_a_replaced_run(api, stores, copy):
+    def weights():
+        return [row["values"][0] for row in api.rows("/runs/copy/series/weight")]
+
+    original = weights()
+    with copy.lease() as lease:
+        lease.keep_rounds(1)
+        assert weights() == original[:1]
+        for record in stores["sgda"].rounds(1):
+            lease.commit_round(record)
+    assert weights() == original
+    rewrite(copy, 0, lambda record: record["clients"][0].update(weight=0.5))
+    assert weights() == [0.5, *original[1:]]
+    shutil.rmtree(copy.folder)
+    assert api.get("/runs/copy").status_code == 404
+    shutil.copytree(stores["sgda-2"].folder, copy.folder)
+    assert weights() == [record.clients[0]["weight"] for record in stores["sgda-2"].rounds()] != original
+
+
+@pytest.mark.parametrize("damage", ["file", "field"])
+def test_a_damaged_run_says_so_and_hides_no_other(api, copy, damage):
+    if damage == "file":
+        (copy.folder / "run.sqlite").write_bytes(b"no database" * 100)
+    else:
+        rewrite(copy, 1, lambda record: record["summary"].pop("label"))
+    listed = {run["name"]: run for run in api.rows("/runs")}
+    assert (listed["copy"]["status"], listed["sgda"]["status"]) == ("unreadable", "completed")
+    response = api.get("/runs/copy")
+    assert (response.status_code, response.json()) == (409, {"kind": "unreadable", "detail": listed["copy"]["reason"]})
+
+
+def test_clients_are_alive_by_their_heartbeats_only_while_the_run_runs(api, copy):
+    copy.set_progress({"client_silence": [2, 4, 60, None], "clients_awaited": [0, 2, 3]})
+    with copy.lease() as lease:
+        lease.set_status(Status("running"))
+        assert [row["state"] for row in api.rows("/runs/copy/clients")] == ["training", "idle", "silent", "never heard"]
+    assert {row["state"] for row in api.rows("/runs/copy/clients")} == {None}
+
+
+def test_generated_requests_get_no_server_error_and_only_what_the_schema_promises(api, stores):
+    schema = schemathesis.openapi.from_url(f"{api.url}/openapi.json")
+    checks = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
+    keys = [run["key"] for run in api.rows("/runs")]
+
+    def exercise(operation, mode, answers):
+        @settings(max_examples=12, suppress_health_check=list(HealthCheck))
+        @given(operation.as_strategy(generation_mode=mode))
+        def ask(case):
+            # Left alone, nearly every request would name no run, and stop there.
+            if (turn := len(answers)) % 3:
+                real = {"run": keys[turn % len(keys)]} | {"round": 1, "client": 1}
+                real = real if turn % 3 == 1 else {"run": real["run"]}
+                case.path_parameters.update({name: real[name] for name in real.keys() & case.path_parameters.keys()})
+                case.query.update({"run": keys} if "run" in case.query else {})
+            response = case.call()
+            case.validate_response(response, checks=checks)
+            assert response.status_code != 409, f"no run here is damaged: {response.text}"
+            answers.append(response.status_code)
+
+        ask()
+
+    for operation in (found.ok() for found in schema.get_all_operations()):
+        exercise(operation, schemathesis.GenerationMode.POSITIVE, answers := [])
+        assert 200 in answers or "{episode}" in operation.path, operation.label
+        if operation.query or len(operation.path_parameters) > 1:
+            exercise(operation, schemathesis.GenerationMode.NEGATIVE, answers)
