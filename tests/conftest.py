@@ -1,5 +1,7 @@
+import compileall
 import os
 from collections import Counter
+from concurrent.futures import wait
 
 # Before NumPy and PyTorch load: the tests share the cores with the workers that they start.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
@@ -8,11 +10,41 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
 
+from fleetgate.federation import jobs  # noqa: E402
+from fleetgate.federation.config_file import load_config  # noqa: E402
+from fleetgate.federation.messages import Assignment  # noqa: E402
 from fleetgate.federation.pool import WorkerPool  # noqa: E402
-from server_support import MISSING  # noqa: E402
+from server_support import MISSING, ROOT  # noqa: E402
+
+# Folders whose files take seconds. They run last, so that no core idles while a long file ends.
+QUICK = ("rpc", "store", "learn", "sim", "scenarios", "aggregate")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # which would put files with few tests last, and those are the long ones
+
+
+def pytest_collection_modifyitems(items):
+    rank = {folder: place for place, folder in enumerate(QUICK)}
+    items.sort(key=lambda item: rank.get(item.path.parent.name, -1))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session):
+    """Compile once, before a parallel session's workers and their many processes would each do so."""
+    if not session.config.getoption("numprocesses", None) or hasattr(session.config, "workerinput"):
+        return
+    for folder in ("src", "services"):
+        compileall.compile_dir(ROOT / folder, quiet=2)  # even under PYTHONDONTWRITEBYTECODE
+    small = ["ppo.rollout_steps=64", "driving.horizon=20", "driving.maps_per_stratum=1"]
+    configs = [load_config(None, "smoke", [*small, f"engine={engine}"]) for engine in ("twin", "metadrive")]
+    model = configs[0].build_task().initial_model(configs[0].hidden)
+    with WorkerPool(2) as workers:
+        # A failure is for the tests to report.
+        wait([workers.submit(jobs.train_and_score, c, Assignment("", 0, 0), model, None, False) for c in configs])
 
 
 @pytest.fixture(scope="session")

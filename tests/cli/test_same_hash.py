@@ -24,24 +24,19 @@ def reference(tmp_path_factory):
     return EmbeddedStore(folder)
 
 
-def test_grpc_with_two_sites_gives_the_in_process_records(tmp_path, reference):
-    fleetgate_json(*RUN, "--out", tmp_path, "--workers", 2, "--sites", 2)
-    assert without_timing(EmbeddedStore(tmp_path)) == without_timing(reference)
-
-
-def test_kill_9_in_mid_round_and_resume_gives_them_too(tmp_path, reference):
-    with started(*RUN, "--out", tmp_path, "--workers", 1) as run:
+def test_grpc_with_two_sites_a_kill_9_in_mid_round_and_other_workers_gives_the_in_process_records(tmp_path, reference):
+    with started(*RUN, "--out", tmp_path, "--workers", 2, "--sites", 2) as run:
         assert reaches(tmp_path, 1, "testing agg")
         family = run.children(recursive=True)
         (aggregator,) = (process for process in family if "fleetgate_aggregator" in process.cmdline())
         loaded = " ".join(region.path for region in aggregator.memory_maps()) if psutil.LINUX else ""
         run.kill()
-    assert len(family) == 5
+    assert len(family) == 9  # four services, four workers and the audit
     assert all_gone(family)
     assert "panda3d" not in loaded
     assert "libtorch" not in loaded
 
     summary = fleetgate_json("show", tmp_path)
     assert (summary["status"], summary["rounds_done"]) == ("interrupted", 1)
-    fleetgate_json("resume", tmp_path, "--transport", "inprocess", "--workers", 2)
+    fleetgate_json("resume", tmp_path, "--workers", 1)
     assert without_timing(EmbeddedStore(tmp_path)) == without_timing(reference)

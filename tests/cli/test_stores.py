@@ -44,12 +44,16 @@ def catalog(here):
     return RemoteCatalog(store_settings(here["env"]))
 
 
+def has_a_round(remote, run_id):
+    return eventually(lambda: (store := remote.find(run_id)) and store.rounds_done())
+
+
 def test_a_run_moves_from_the_store_to_a_folder_and_back_and_commands_read_both_alike(here, unbroken, tmp_path):
     run_id, cli = unbroken.header.run_id, partial(fleetgate_json, **here)
     # A service's own settings, left in the shell, must not reach the processes of a local run.
     stray = here | {"env": here["env"] | {"FLEETGATE_SCENARIO": "nowhere", "FLEETGATE_METRICS": "nowhere"}}
     with started(*RUN, **stray) as run:
-        assert eventually(lambda: (store := catalog(here).find(run_id)) and store.rounds_done())
+        assert has_a_round(catalog(here), run_id)
         run.send_signal(signal.SIGINT)
         assert f"fleetgate resume {run_id}" in run.communicate()[1]
     assert cli("status")["status"] == "interrupted"
@@ -133,7 +137,7 @@ def test_a_local_run_whose_redis_stays_down_fails_with_the_reason_and_resumes(he
     here["env"] |= {"FLEETGATE_STORE_DEADLINE": "2", "FLEETGATE_LEASE_SECONDS": "2"}
     run_id = unbroken.header.run_id
     with started(*RUN, **here) as run:
-        assert eventually(lambda: (store := catalog(here).find(run_id)) and store.rounds_done())
+        assert has_a_round(catalog(here), run_id)
         servers.redis.kill()
         _, errors = run.communicate()
     assert (run.returncode, "could not be reached for 2 s" in errors) == (2, True)

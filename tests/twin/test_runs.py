@@ -1,15 +1,13 @@
 """Whole federations on the twin, through the real command."""
 
-import json
-import subprocess
-import sys
-
 import psutil
 import pytest
 
 from federation_support import without_timing
+from fleetgate.federation import jobs
 from fleetgate.federation.config_file import load_config, to_toml
 from fleetgate.federation.presets import PRESETS
+from fleetgate.sim.episode import EpisodeKey
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.tables import client_table, episode_table, round_table
 from process_support import all_gone, fleetgate, fleetgate_json, reaches, settings, started
@@ -19,6 +17,7 @@ RUN = [
     *("run", "--preset", "quick"),
     *settings("clients=3", "rounds=3", "iterations=2", "scoring.episodes=4", "driving.maps_per_stratum=1"),
     *settings("acceptance.reward_margin=100", "acceptance.eps_c=1", "acceptance.hard_factor=10"),
+    *settings("acceptance.n_eval=144"),  # which is still several jobs
 ]
 
 
@@ -27,7 +26,7 @@ def reference(tmp_path_factory):
     folder = tmp_path_factory.mktemp("reference")
     summary = fleetgate_json(*RUN, "--out", folder, "--transport", "inprocess", "--workers", 1)
     assert len({summary["initial_model_sha256"], *(row["model_sha256"] for row in summary["history"])}) == 4
-    assert (summary["status"], summary["engine"], summary["pass_power"]["n_eval"]) == ("completed", "twin", 768)
+    assert (summary["status"], summary["engine"], summary["pass_power"]["n_eval"]) == ("completed", "twin", 144)
     return EmbeddedStore(folder)
 
 
@@ -58,14 +57,9 @@ def test_acceptance_can_be_set_apart_and_every_record_names_its_engine(tmp_path)
 
     # The records must name the engine that really ran: replay one of prev's episodes in each.
     row = next(row for row in episodes if row["purpose"] == "prev")
-    code = (
-        "import sys; from fleetgate.federation import jobs, config_file; from fleetgate.sim.episode import EpisodeKey\n"
-        "from pathlib import Path; c = config_file.load_config(Path(sys.argv[1]))\n"
-        "m = c.build_task().initial_model(64); key = EpisodeKey(sys.argv[2], int(sys.argv[3]))\n"
-        "print([jobs.evaluate(c, m, [key], engine)[0].reward for engine in ('metadrive', 'twin')])"
-    )
-    arguments = [tmp_path / "resolved_config.toml", row["scenario"], str(row["seed"])]
-    in_metadrive, in_twin = json.loads(subprocess.check_output([sys.executable, "-c", code, *arguments]))
+    config, key = load_config(tmp_path / "resolved_config.toml"), EpisodeKey(row["scenario"], row["seed"])
+    model = config.build_task().initial_model(64)
+    in_metadrive, in_twin = (jobs.evaluate(config, model, [key], engine)[0].reward for engine in ("metadrive", "twin"))
     assert row["reward"] == in_metadrive != in_twin
 
 
@@ -73,7 +67,7 @@ def test_evaluate_defaults_to_metadrive_and_pairs_two_models(reference):
     brief = [*settings("driving.horizon=20", "driving.maps_per_stratum=1"), "--suite", "ft", "--workers", 1]
     assert fleetgate_json("evaluate", reference.folder, *brief, "--episodes", 1)["engine"] == "metadrive"
 
-    options = [*settings("driving.maps_per_stratum=1"), "--engine", "twin", "--episodes", 10]
+    options = [*settings("driving.maps_per_stratum=1"), "--engine", "twin", "--episodes", 10, "--workers", 1]
     both = fleetgate_json("evaluate", reference.folder, "--against", "initial", *options)
     alone = fleetgate_json("evaluate", "initial", *options)
     assert (both["engine"], both["against"]["scenarios"]) == ("twin", alone["scenarios"])
@@ -108,4 +102,5 @@ def test_n_eval_defaults_to_768_where_acceptance_runs_on_the_twin(tmp_path, pres
 def test_every_preset_runs_on_the_twin(tmp_path, preset):
     small = settings("engine=twin", "rounds=1", "clients=2", "iterations=1", "namespace=development")
     options = [*small, *settings("driving.maps_per_stratum=1"), "--transport", "inprocess", "--workers", 1]
+    options += settings("acceptance.n_eval=12")
     assert fleetgate_json("run", "--preset", preset, *options, "--out", tmp_path)["status"] == "completed"
