@@ -79,6 +79,7 @@ services:
       - site-a-secrets:/secrets/site-a
       - site-b-secrets:/secrets/site-b
       - operator-secrets:/secrets/operator
+      - dashboard-secrets:/secrets/dashboard
       - redis-secrets:/secrets/redis
       - minio-secrets:/secrets/minio
       - prometheus-secrets:/secrets/prometheus
@@ -137,6 +138,24 @@ services:
     volumes:
       - operator-secrets:/run/fleetgate:ro
       - operator-data:/data
+
+  # docker compose exec dashboard cat /run/fleetgate/dashboard-token
+  dashboard:
+    <<: *fleetgate
+    command: [fleetgate-dashboard]
+    environment:
+      <<: *store-environment
+      FLEETGATE_REDIS_USERNAME: reader
+      FLEETGATE_REDIS_PASSWORD_FILE: /run/fleetgate/redis-reader-password
+      FLEETGATE_LISTEN: 0.0.0.0:8000
+      FLEETGATE_HTTP: "1" # it is published to this machine only
+      FLEETGATE_DASHBOARD_TOKEN_FILE: /run/fleetgate/dashboard-token
+      FLEETGATE_PROBES: 127.0.0.1:9101
+    ports: ["127.0.0.1:${FLEETGATE_DASHBOARD_PORT:-8000}:8000"]
+    networks: [dashboard, stores]
+    volumes:
+      - dashboard-secrets:/run/fleetgate:ro
+      - dashboard-data:/data
 
   redis:
     <<: *confined
@@ -222,6 +241,7 @@ services:
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
 
 networks:
+  dashboard: # since no port is published from an internal network
   stores:
     internal: true
 
@@ -236,6 +256,8 @@ volumes:
   site-b-data:
   operator-secrets:
   operator-data:
+  dashboard-secrets:
+  dashboard-data:
   redis-secrets:
   redis-data:
   minio-secrets:

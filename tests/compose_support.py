@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
+from deploy_support import check_dashboard
 from federation_support import JUMP, create, jump_config, play
 from fleetgate.rpc.identity import hosts_of, read_certificates
 from process_support import eventually
@@ -161,8 +162,14 @@ class Cluster(ExitStack):
 
     def finished_run(self):
         operator = self["operator"]
-        until(lambda: operator.json("fleetgate", "status").get("status") in ("completed", "failed", "diverged"))
+        assert until(lambda: re.search("the run (has ended|failed)", self["aggregator"].server.log.read_text()))
         return operator.json("fleetgate", "show", operator.json("fleetgate", "status")["run_id"])
+
+    def check_dashboard(self, run):
+        dashboard = self["dashboard"]
+        (published,) = dashboard.spec["ports"]
+        token = dashboard.run("cat", "/run/fleetgate/dashboard-token").stdout
+        check_dashboard(dashboard.ports[published["target"]], token, run["run_id"], run["model_sha256"])
 
     def prometheus(self, path, **arguments):
         url = f"http://127.0.0.1:{self['prometheus'].ports[9090]}/api/v1/{path}?{urlencode(arguments)}"

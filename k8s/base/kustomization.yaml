@@ -8,6 +8,7 @@ resources:
   - aggregator.yaml
   - evaluator.yaml
   - client.yaml
+  - dashboard.yaml
   - redis.yaml
   - minio.yaml
   - prometheus.yaml
@@ -24,3 +25,5 @@ patches:
     target: {kind: Deployment|StatefulSet}
   - path: service-settings.yaml
     target: {kind: Deployment|StatefulSet, name: aggregator|evaluator|client}
+  - path: probes.yaml
+    target: {kind: Deployment|StatefulSet, name: aggregator|evaluator|client|dashboard}

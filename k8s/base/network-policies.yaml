@@ -13,7 +13,7 @@ metadata:
   name: dns
 spec:
   podSelector:
-    matchExpressions: [{key: app, operator: In, values: [aggregator, client, prometheus, grafana]}]
+    matchExpressions: [{key: app, operator: In, values: [aggregator, client, dashboard, prometheus, grafana]}]
   policyTypes: [Egress]
   egress:
     - to:
@@ -71,12 +71,25 @@ spec:
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
+  name: dashboard
+spec:
+  podSelector: {matchLabels: {app: dashboard}}
+  policyTypes: [Egress]
+  egress:
+    - to: [{podSelector: {matchLabels: {app: redis}}}]
+      ports: [{port: 6379}]
+    - to: [{podSelector: {matchLabels: {app: minio}}}]
+      ports: [{port: 9000}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
   name: redis
 spec:
   podSelector: {matchLabels: {app: redis}}
   policyTypes: [Ingress]
   ingress:
-    - from: [{podSelector: {matchLabels: {app: aggregator}}}]
+    - from: [{podSelector: {matchLabels: {app: aggregator}}}, {podSelector: {matchLabels: {app: dashboard}}}]
       ports: [{port: 6379}]
 ---
 apiVersion: networking.k8s.io/v1
@@ -87,7 +100,7 @@ spec:
   podSelector: {matchLabels: {app: minio}}
   policyTypes: [Ingress]
   ingress:
-    - from: [{podSelector: {matchLabels: {app: aggregator}}}]
+    - from: [{podSelector: {matchLabels: {app: aggregator}}}, {podSelector: {matchLabels: {app: dashboard}}}]
       ports: [{port: 9000}]
 ---
 apiVersion: networking.k8s.io/v1

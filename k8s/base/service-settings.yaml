@@ -1,13 +1,3 @@
-# Patched into the aggregator, the evaluator and the clients. Kubernetes' gRPC probes cannot do TLS, so these are HTTP.
+# Patched into the aggregator, the evaluator and the clients.
 - {op: add, path: /spec/template/spec/containers/0/env/-, value: {name: FLEETGATE_TLS, value: /run/fleetgate}}
 - {op: add, path: /spec/template/spec/containers/0/env/-, value: {name: FLEETGATE_METRICS, value: "0.0.0.0:9100"}}
-- {op: add, path: /spec/template/spec/containers/0/env/-, value: {name: FLEETGATE_PROBES, value: "0.0.0.0:9101"}}
-- op: add
-  path: /spec/template/spec/containers/0/startupProbe
-  value: {httpGet: {path: /healthz, port: probes}, periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 90}
-- op: add
-  path: /spec/template/spec/containers/0/livenessProbe
-  value: {httpGet: {path: /healthz, port: probes}, timeoutSeconds: 5, failureThreshold: 6}
-- op: add
-  path: /spec/template/spec/containers/0/readinessProbe
-  value: {httpGet: {path: /readyz, port: probes}, timeoutSeconds: 5}

@@ -21,9 +21,17 @@ def test_every_container_is_confined(services):
         assert "FLEETGATE_ALLOW_PLAINTEXT" not in service.get("environment", {})
 
 
-def test_only_monitoring_is_published_and_only_to_this_machine(services):
+def test_only_the_pages_are_published_and_only_to_this_machine(services):
     published = {(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", [])}
-    assert published == {("prometheus", "127.0.0.1"), ("grafana", "127.0.0.1")}
+    assert published == {(name, "127.0.0.1") for name in ("dashboard", "prometheus", "grafana")}
+
+
+def test_the_dashboard_shares_no_network_with_a_site_and_has_one_to_publish_from():
+    config = compose_config(MAIN)
+    its = config["services"]["dashboard"]["networks"].keys()
+    neighbours = {name for name, service in config["services"].items() if its & service.get("networks", {}).keys()}
+    assert neighbours == {"dashboard", "aggregator", "operator", "redis", "minio"}
+    assert not all(config["networks"][name].get("internal") for name in its)
 
 
 def test_a_service_sees_its_own_secrets_only_and_from_files(services):
@@ -31,7 +39,7 @@ def test_a_service_sees_its_own_secrets_only_and_from_files(services):
     for name in services.keys() - {"secrets"}:
         mounts = [mount for mount in services[name]["volumes"] if mount["source"] in written]
         assert [(written[mount["source"]], mount["read_only"]) for mount in mounts] == [(f"/secrets/{name}", True)]
-        secret = [key for key in services[name].get("environment", {}) if re.search("PASSWORD|KEY", key)]
+        secret = [key for key in services[name].get("environment", {}) if re.search("PASSWORD|KEY|TOKEN", key)]
         assert all(key.endswith("_FILE") for key in secret)
 
 

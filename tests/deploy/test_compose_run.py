@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from compose_support import VARIABLES, Cluster, compose_config, embedded_hash, until
+from deploy_support import check_reader
 from server_support import ROOT
 
 ALERTS = [
@@ -92,6 +93,11 @@ def test_the_operator_can_back_a_run_up(cluster):
     assert operator.json("fleetgate", "show", "/data/backup")["model_sha256"] == cluster.shown["model_sha256"]
 
 
+def test_the_dashboard_shows_the_run_to_whoever_has_its_token_and_cannot_write_to_redis(cluster):
+    cluster.check_dashboard(cluster.shown)
+    check_reader(cluster["redis"].ports[6379], cluster["dashboard"].root / "run/fleetgate")
+
+
 def test_the_stores_need_their_passwords_and_no_log_shows_one(cluster):
     ping = ["redis-cli", "--tls", "--cacert", "/run/fleetgate/ca.crt", "-p", "6379", "ping"]
     assert "NOAUTH" in cluster["redis"].run("sh", "-c", " ".join(ping)).stdout
@@ -102,10 +108,10 @@ def test_the_stores_need_their_passwords_and_no_log_shows_one(cluster):
     vault = cluster["secrets"].root / "secrets/vault"
     passwords = [path.read_text() for path in vault.iterdir() if path.is_file()]
     logs = "".join(each.server.log.read_text() for each in cluster.daemons)
-    assert len(passwords) == 5
+    assert len(passwords) == 7
     assert not any(password in logs for password in passwords)
 
 
 def test_every_service_stops_cleanly(cluster):
     """Last, since it ends the cluster."""
-    assert cluster.stop() == [0] * 7
+    assert cluster.stop() == [0] * 8

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from deploy_support import check_topped_up, contents, forget_the_dashboard
 from fleetgate.deploy.secrets import SERVICES, first_run_warning, provide, site
 from fleetgate.errors import InputError
 from fleetgate.rpc.authority import Authority
@@ -19,10 +20,6 @@ def supply(folder, ids=range(4)):
     return provide(folder / "vault", {folder / name: needs for name, needs in (SERVICES | {"site": site(ids)}).items()})
 
 
-def contents(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def test_each_service_gets_only_what_it_needs_whatever_the_umask(tmp_path):
     umask = os.umask(0o077)
     try:
@@ -33,6 +30,9 @@ def test_each_service_gets_only_what_it_needs_whatever_the_umask(tmp_path):
         assert contents(tmp_path / name).keys() == TLS
     assert contents(tmp_path / "redis").keys() == TLS | {"redis-password", "password.conf"}
     assert contents(tmp_path / "grafana").keys() == {"grafana-password", "grafana-secret-key"}
+    held = set(contents(tmp_path / "dashboard").values())
+    assert (tmp_path / "vault/redis-password").read_bytes() not in held
+    assert not any(b"PRIVATE KEY" in data for data in held)
     for path in tmp_path.rglob("*"):
         if "vault" not in path.relative_to(tmp_path).parts:
             assert path.stat().st_mode & 0o777 == (0o755 if path.is_dir() else 0o644)
@@ -46,6 +46,14 @@ def test_a_second_start_changes_nothing_and_another_deployment_shares_nothing(tm
     assert supply(tmp_path / "one") == []
     assert contents(tmp_path / "one") == before
     assert not set(before.values()) & set(contents(tmp_path / "two").values())
+
+
+def test_secrets_from_before_the_dashboard_are_topped_up(tmp_path):
+    supply(tmp_path)
+    forget_the_dashboard(tmp_path)
+    before = contents(tmp_path)
+    assert supply(tmp_path) == [f"updated {tmp_path / 'redis/password.conf'}, which Redis reads only when it starts"]
+    assert check_topped_up(before, contents(tmp_path)) == {"password.conf"}
 
 
 @pytest.mark.parametrize("days_left", [30, -0.01])

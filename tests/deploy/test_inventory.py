@@ -1,8 +1,10 @@
 import re
+import shutil
 
 import pytest
 
 from compose_support import VARIABLES, Cluster, compose_config, embedded_hash, until
+from deploy_support import check_topped_up, contents, forget_the_dashboard
 from fleetgate.deploy.inventory import read_inventory
 from fleetgate.deploy.servers import write_servers
 from fleetgate.errors import InputError
@@ -45,7 +47,9 @@ def test_the_servers_files_train_to_the_model_of_an_embedded_run(tmp_path, pool)
         for container in cluster.daemons:
             container.start()
         cluster.wait_until_healthy(cluster.daemons)
-        assert cluster.finished_run()["model_sha256"] == embedded_hash(tmp_path / "run", pool)
+        run = cluster.finished_run()
+        assert run["model_sha256"] == embedded_hash(tmp_path / "run", pool)
+        cluster.check_dashboard(run)
         assert until(lambda: cluster.query("sum(up) == 4"))
         cluster.check_certificates()
         crossing = [(caller, callee, port) for caller, callee, _, port in cluster.dialled if caller.host != callee.host]
@@ -53,12 +57,13 @@ def test_the_servers_files_train_to_the_model_of_an_embedded_run(tmp_path, pool)
             needed = {("in", str(port), by.host, to.name) for by, to, port in crossing if to.host == host}
             needed |= {("out", str(port), to.host, to.name) for by, to, port in crossing if by.host == host}
             assert port_list(tmp_path, host) == needed
-        assert cluster.stop() == [0] * 7
+        assert cluster.stop() == [0] * 8
 
 
 def test_a_server_gets_only_its_own_secrets_and_opens_only_the_listed_ports(tmp_path):
     write(tmp_path)
-    expected = {TRAIN: "aggregator evaluator operator", FLEET: "site", STORE: "redis minio prometheus grafana"}
+    expected = {TRAIN: "aggregator evaluator operator", FLEET: "site"}
+    expected[STORE] = "redis minio dashboard prometheus grafana"
     for host, names in expected.items():
         here = services(tmp_path, host)
         assert here.keys() == secrets_of(tmp_path, host) == set(names.split())
@@ -77,6 +82,15 @@ def test_writing_again_keeps_secrets_and_renews_what_is_due(tmp_path):
     before = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
     assert f"renewed {due / 'tls.crt'}" in write(tmp_path)
     assert [path for path, data in before.items() if path.read_bytes() != data] == [due / "tls.crt"]
+
+
+def test_folders_from_before_the_dashboard_are_topped_up(tmp_path):
+    write(tmp_path)
+    forget_the_dashboard(tmp_path / "out")
+    (tmp_path / "out" / STORE / ".env").write_text("FLEETGATE_BIND=::")
+    before = contents(tmp_path / "out")
+    assert "Redis reads only when it starts" in write(tmp_path)[0]
+    assert check_topped_up(before, contents(tmp_path / "out")) == {"password.conf"}
 
 
 def test_an_authority_put_in_the_vault_first_is_used(tmp_path):
@@ -108,18 +122,20 @@ def test_existing_stores_replace_ours(tmp_path):
     for name in ("redis-password", "s3-access-key", "s3-secret-key"):
         (tmp_path / name).write_text(f"their {name}\r\n")
     write(tmp_path, WITH_EXISTING_STORES.replace('"fleetgate"', '"fleet$gate"'))
-    assert services(tmp_path, STORE).keys() == secrets_of(tmp_path, STORE) == {"prometheus", "grafana"}
-    for name in ("aggregator", "operator"):
-        environment, folder = (
-            services(tmp_path, TRAIN)[name]["environment"],
-            tmp_path / "out" / TRAIN / "secrets" / name,
-        )
+    assert services(tmp_path, STORE).keys() == secrets_of(tmp_path, STORE) == {"dashboard", "prometheus", "grafana"}
+    for host, name in [(TRAIN, "aggregator"), (TRAIN, "operator"), (STORE, "dashboard")]:
+        environment, folder = services(tmp_path, host)[name]["environment"], tmp_path / "out" / host / "secrets" / name
         chosen = [environment[f"FLEETGATE_{key}"] for key in ("REDIS_URL", "REDIS_USERNAME", "S3_URL", "S3_REGION")]
         assert chosen == ["rediss://redis.example.org:6379", "fleet$gate", "https://s3.example.org/bucket", "eu-west-1"]
-        assert (folder / "s3-secret-key").read_text() == "their s3-secret-key"
-        assert theirs in read_certificates(folder / environment["FLEETGATE_STORE_CA"].removeprefix("/run/fleetgate/"))
-    outgoing = {row[1:] for row in port_list(tmp_path, TRAIN) if row[0] == "out"}
-    assert outgoing == {("6379", "redis.example.org", "redis"), ("443", "s3.example.org", "s3")}
+        file = {key: folder / value.removeprefix("/run/fleetgate/") for key, value in environment.items()}
+        assert file["FLEETGATE_S3_SECRET_KEY_FILE"].read_text() == "their s3-secret-key"
+        assert file["FLEETGATE_REDIS_PASSWORD_FILE"].read_text() == "their redis-password"
+        assert theirs in read_certificates(file["FLEETGATE_STORE_CA"])
+        outgoing = {row[1:] for row in port_list(tmp_path, host) if row[0] == "out" and row[2] not in (TRAIN, FLEET)}
+        assert outgoing == {("6379", "redis.example.org", "redis"), ("443", "s3.example.org", "s3")}
+
+    write(tmp_path, WITH_EXISTING_STORES.replace('username = "fleetgate"', ""))
+    assert "FLEETGATE_REDIS_USERNAME" not in services(tmp_path, STORE)["dashboard"]["environment"]
 
 
 @pytest.mark.parametrize(
@@ -152,4 +168,10 @@ def test_it_needs_a_checkout_and_a_folder_of_its_own(tmp_path):
     with pytest.raises(InputError, match="is not empty"):
         write(tmp_path)
     with pytest.raises(InputError, match="no checkout"):
+        write_servers(read_inventory(tmp_path / "inventory.toml"), tmp_path, tmp_path, tmp_path / "new")
+
+    shutil.copytree(ROOT / "deploy", tmp_path / "deploy")
+    for file in ROOT.glob("docker-compose*.yml"):
+        (tmp_path / file.name).write_text(file.read_text().replace("\n  dashboard:\n", "\n  other:\n"))
+    with pytest.raises(InputError, match="no service dashboard; use a checkout of this release"):
         write_servers(read_inventory(tmp_path / "inventory.toml"), tmp_path, tmp_path, tmp_path / "new")

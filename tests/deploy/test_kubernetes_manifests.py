@@ -19,6 +19,8 @@ FLOWS = {
     ("aggregator", "evaluator", 7001),
     ("aggregator", "redis", 6379),
     ("aggregator", "minio", 9000),
+    ("dashboard", "redis", 6379),
+    ("dashboard", "minio", 9000),
     ("prometheus", "aggregator", 9100),
     ("prometheus", "evaluator", 9100),
     ("prometheus", "client", 9100),
@@ -89,6 +91,11 @@ def test_what_a_pod_dials_listens_there_under_a_certified_name(objects, pods):
         assert peer.app == "prometheus" or name in hosts_of(certificate(peer))
 
 
+def test_the_dashboards_service_leads_to_where_it_listens(objects, pods):
+    [(pod, port)] = behind(named(objects, "Service")["dashboard"], 8000, pods)
+    assert (pod.app, pod.env["FLEETGATE_LISTEN"]) == ("dashboard", f"0.0.0.0:{port}")
+
+
 def test_the_network_policies_allow_the_needed_flows_and_no_other(objects, pods):
     policies = [policy["spec"] for policy in named(objects, "NetworkPolicy").values()]
     ends = {pod.app: ("fleetgate", pod.labels) for pod in pods.values()} | {
@@ -128,8 +135,8 @@ def test_the_network_policies_allow_the_needed_flows_and_no_other(objects, pods)
 
 def test_a_pod_holds_its_own_key_and_no_other(pods):
     keys = {name: {text for text in pod.files.values() if "PRIVATE KEY" in text} for name, pod in pods.items()}
-    assert [name for name, held in keys.items() if len(held) != 1] == ["grafana-0"]
-    assert len(set().union(*keys.values())) == len(pods) - 1
+    assert {name: len(held) for name, held in keys.items() if len(held) != 1} == {"dashboard-0": 0, "grafana-0": 0}
+    assert len(set().union(*keys.values())) == len(pods) - 2
     sites = [identity_of(certificate(pod)).client_ids for pod in pods.values() if pod.app == "client"]
     assert sorted(id_ for ids in sites for id_ in ids) == list(range(16))
 

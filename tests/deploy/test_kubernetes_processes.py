@@ -2,6 +2,7 @@
 
 import re
 
+from deploy_support import check_dashboard, check_reader
 from federation_support import JUMP
 from fleetgate import cache
 from fleetgate.deploy.kubernetes import write_secrets
@@ -39,4 +40,9 @@ def test_the_pods_train_and_pass_their_probes_and_are_scraped(tmp_path):
         run_id = fleetgate_json("status", env=operator)["run_id"]
         copied = fleetgate("copy", run_id, "--to", tmp_path / "backup", env=operator)
         assert copied.returncode == 0, copied.stderr
-    assert fleetgate_json("show", tmp_path / "backup")["rounds_done"] == 1
+        backup = fleetgate_json("show", tmp_path / "backup")
+        assert backup["rounds_done"] == 1
+
+        token = (out / "dashboard/dashboard-token").read_text()
+        check_dashboard(cluster.ports["dashboard-0", 8000], token, run_id, backup["model_sha256"])
+        check_reader(cluster.ports["redis-0", 6379], out / "dashboard")

@@ -1,5 +1,6 @@
 import pytest
 
+from deploy_support import check_topped_up, contents, forget_the_dashboard
 from fleetgate.deploy.kubernetes import SECRETS, write_secrets
 from fleetgate.errors import InputError
 from fleetgate.rpc.authority import Authority
@@ -25,6 +26,15 @@ def test_a_second_run_keeps_passwords_and_options_and_renews_what_is_due(tmp_pat
     assert after["client"].pop("client-2.crt") == (out / "client-2/tls.crt").read_text()
     del before["client"]["client-2.crt"]
     assert after == before
+
+
+def test_a_folder_from_before_the_dashboard_is_topped_up(tmp_path):
+    write_secrets(tmp_path, {"sites": 3, "namespace": "lab"})
+    forget_the_dashboard(tmp_path)
+    before = contents(tmp_path)
+    assert "kubectl -n lab rollout restart" in fleetgate("deploy", "kubernetes", "--out", tmp_path).stdout
+    assert check_topped_up(before, contents(tmp_path)) == {"password.conf", SECRETS}
+    assert secrets_in(tmp_path)["dashboard"]["dashboard-token"] == (tmp_path / "vault/dashboard-token").read_text()
 
 
 def test_deployments_share_no_password_and_the_cluster_gets_neither_authority_nor_operator(tmp_path):

@@ -33,7 +33,7 @@ class Layout(Settings):
 
 
 def write_secrets(out: Path, changes: Mapping[str, Any]) -> tuple[Layout, list[str]]:
-    """Bring `out` up to date with `changes` to its layout, and say which certificates changed."""
+    """Bring `out` up to date with `changes` to its layout, and say what changed."""
     layout = _layout(out, changes)
     # Ids are dealt out in turn, so that adding clients moves none away from the volume with its multiplier.
     pods = {f"client-{n}": site(range(n, layout.clients, layout.sites)) for n in range(layout.sites)}

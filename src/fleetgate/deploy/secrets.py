@@ -4,6 +4,7 @@ Containers run under several user ids, so a service's files are readable by all.
 users out by where the folders lie: each in a volume of its own, or under a private parent.
 """
 
+import hashlib
 import secrets
 import shutil
 from collections.abc import Collection, Iterable, Mapping
@@ -19,8 +20,11 @@ from fleetgate.rpc.identity import Identity
 from fleetgate.scenarios.design import RUNS
 
 REDIS_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY = "redis-password", "s3-access-key", "s3-secret-key"
+READER_PASSWORD = "redis-reader-password"
 RENEW_WITHIN = timedelta(days=90)
 _STORE_PASSWORDS = (REDIS_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY)
+# A run's status is read by a script, and a script may do only what its caller may.
+_READER_RIGHTS = "~fleetgate:* +@read -@dangerous +eval +ping"
 
 
 class Needs(NamedTuple):
@@ -40,6 +44,7 @@ SERVICES = {
         Needs("aggregator", Identity("aggregator"), _STORE_PASSWORDS, ("aggregator", "localhost")),
         Needs("evaluator", Identity("evaluator"), (), ("evaluator", "localhost")),
         Needs("operator", Identity("operator"), _STORE_PASSWORDS),
+        Needs("dashboard", None, ("dashboard-token", READER_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY)),
         Needs("redis", Identity("store"), (REDIS_PASSWORD,), ("redis", "localhost")),
         Needs("minio", Identity("store"), (S3_ACCESS_KEY, S3_SECRET_KEY), ("minio", "localhost")),
         Needs("prometheus", Identity("monitor")),
@@ -63,7 +68,7 @@ def first_run_warning(client_ids: Collection[int]) -> list[str]:
 
 
 def provide(vault: Path, folders: Mapping[Path, Needs], given: Mapping[str, str] | None = None) -> list[str]:
-    """Bring every folder up to date, and say which certificates changed. Safe to repeat, and to cut short.
+    """Bring every folder up to date, and say what changed that may need a restart. Safe to repeat, and to cut short.
 
     `vault` keeps the authority and the passwords, and is for no service. `given` holds passwords that others chose.
     """
@@ -75,8 +80,13 @@ def provide(vault: Path, folders: Mapping[Path, Needs], given: Mapping[str, str]
         if needs.identity and (change := _certify(authority, folder, needs.identity, needs.hosts)):
             changes.append(f"{change} {folder / ids.CERTIFICATE}")
         files = {name: (given or {}).get(name) or _password(vault / name) for name in needs.passwords}
+        if needs.service == "dashboard":  # which has no certificate, but checks those of the stores
+            files[ids.AUTHORITY] = (vault / "ca" / ids.AUTHORITY).read_text()
         if needs.service == "redis":  # which reads a password only from its command line or its config
-            files["password.conf"] = f"requirepass {files[REDIS_PASSWORD]}\n"
+            config = folder / "password.conf"
+            files[config.name] = _redis_users(files[REDIS_PASSWORD], _password(vault / READER_PASSWORD))
+            if config.exists() and config.read_bytes() != files[config.name].encode():
+                changes.append(f"updated {config}, which Redis reads only when it starts")
         if needs.service == "minio":  # which insists on these names
             files["public.crt"] = (folder / ids.CERTIFICATE).read_text()
             files["private.key"] = (folder / ids.KEY).read_text()
@@ -109,6 +119,11 @@ def _password(path: Path) -> str:
     if not path.exists():
         write_atomic(path, secrets.token_hex(20).encode(), mode=0o600)
     return read_password(path)
+
+
+def _redis_users(password: str, reader_password: str) -> str:
+    digest = hashlib.sha256(reader_password.encode()).hexdigest()
+    return f"requirepass {password}\nuser reader on #{digest} {_READER_RIGHTS}\n"
 
 
 def _authority(folder: Path, served: Collection[Path]) -> Authority:

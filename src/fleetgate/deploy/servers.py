@@ -34,7 +34,7 @@ def write_servers(inventory: Inventory, beside: Path, checkout: Path, out: Path)
     folders = {out / at.host / "secrets" / at.service: _needs(inventory, at) for at in topology.services}
     report = secrets.provide(out / _VAULT, folders, given)
     for folder, needs in folders.items():
-        if given and needs.service in ("aggregator", "operator"):
+        if given and needs.service in ("aggregator", "operator", "dashboard"):
             secrets.publish(folder / STORE_CA, (folder / AUTHORITY).read_bytes() + authorities)
 
     for host in topology.hosts:
@@ -73,7 +73,7 @@ def _needs(inventory: Inventory, place: Placed) -> secrets.Needs:
 def _of_existing_stores(inventory: Inventory, beside: Path) -> tuple[dict[str, str], bytes]:
     """Their passwords, and the authorities to trust for them."""
     redis, s3 = inventory.redis, inventory.s3
-    files = {secrets.REDIS_PASSWORD: redis.password_file} if redis else {}
+    files = dict.fromkeys((secrets.REDIS_PASSWORD, secrets.READER_PASSWORD), redis.password_file) if redis else {}
     files |= {secrets.S3_ACCESS_KEY: s3.access_key_file, secrets.S3_SECRET_KEY: s3.secret_key_file} if s3 else {}
     bundles = [beside / user_path(store.ca_file) for store in (redis, s3) if store and store.ca_file]
     passwords = {name: secrets.read_password(beside / user_path(file)) for name, file in files.items()}

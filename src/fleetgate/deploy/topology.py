@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fleetgate.deploy.inventory import Inventory
+from fleetgate.errors import InputError
 from fleetgate.store.settings import REDIS_URL, S3_URL, store_settings
 
 Document = dict[str, Any]
 SITE = "site"
 STORE_CA = "store-ca.crt"
 _SECRETS = "/run/fleetgate"
+_REDIS_USERNAME = "FLEETGATE_REDIS_USERNAME"
 # Every service has its metrics on 9100, and several may share a server.
 _HOST_PORTS = {("evaluator", 9100): 9102, (SITE, 9100): 9104}
 # A server has no checkout to build from, gets its secrets ready-made, and publishes ports from one network.
@@ -44,11 +46,11 @@ class Topology:
     def __init__(self, inventory: Inventory, compose: Document, gpu: Document, prometheus: Document) -> None:
         self._name = compose["name"]
         source = (_overlaid(compose, gpu) if inventory.aggregator.gpu else compose)["services"]
-        on_storage = ["redis"] * (not inventory.redis) + ["minio"] * (not inventory.s3) + ["prometheus", "grafana"]
+        stores = ["redis"] * (not inventory.redis) + ["minio"] * (not inventory.s3)
         places = [
             *(Placed(name, inventory.aggregator.host) for name in ("aggregator", "evaluator", "operator")),
             *(Placed(SITE, site.host) for site in inventory.clients),
-            *(Placed(name, inventory.storage.host) for name in on_storage),
+            *(Placed(name, inventory.storage.host) for name in (*stores, "dashboard", "prometheus", "grafana")),
         ]
         self.services = {place: self._alone(source, place.service) for place in places}
         self.links: list[Link] = []
@@ -89,7 +91,9 @@ class Topology:
 
     @staticmethod
     def _alone(source: Mapping[str, Document], name: str) -> Document:
-        kept = source["site-a" if name == SITE else name].items()
+        if (original := "site-a" if name == SITE else name) not in source:
+            raise InputError(f"docker-compose.yml has no service {original}; use a checkout of this release")
+        kept = source[original].items()
         service = _unshared({key: value for key, value in kept if key not in _SINGLE_MACHINE_KEYS})
         service["volumes"] = [_mount(name, *text.split(":")[:2]) for text in service["volumes"]]
         return service
@@ -118,7 +122,9 @@ class Topology:
 
     def _use_existing_stores(self, inventory: Inventory, caller: Placed, environment: Document) -> None:
         redis, s3 = inventory.redis, inventory.s3
-        chosen = {REDIS_URL: redis.url, "FLEETGATE_REDIS_USERNAME": redis.username} if redis else {}
+        if redis:
+            environment.pop(_REDIS_USERNAME, None)  # a user of our own Redis
+        chosen = {REDIS_URL: redis.url, _REDIS_USERNAME: redis.username} if redis else {}
         chosen |= {S3_URL: s3.url, "FLEETGATE_S3_REGION": s3.region} if s3 else {}
         chosen |= {"FLEETGATE_STORE_CA": f"{_SECRETS}/{STORE_CA}"} if redis or s3 else {}
         # Compose would take a lone $ for a variable.
