@@ -130,6 +130,7 @@ def _palette() -> Image.Image:
     """Our colours, and their blends with the backgrounds, for smoothed edges."""
     colours = {name: np.array(ImageColor.getrgb(name)) for name in painting.COLOURS}
     pairs = [(name, PAPER) for name in colours] + [(name, painting.ROUTE) for name in colours]
+    pairs += [(painting.TRAFFIC, painting.PAVED), (painting.KERB, painting.GROUND)]
     blends = [(colours[a] * k + colours[b] * (3 - k)) // 3 for a, b in pairs for k in (1, 2)]
     # Pillow matches colours coarsely, and would take a near blend for one of our own.
     blends = [blend for blend in blends if all(abs(blend - colour).max() > 8 for colour in colours.values())]
