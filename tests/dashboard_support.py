@@ -43,6 +43,10 @@ def chromium():
             browser.close()
 
 
+def panel(page, title):
+    return page.get_by_role("region", name=title, exact=True)
+
+
 def settled(page):
     page.wait_for_selector("main[aria-busy=false]")
     return page

@@ -2,11 +2,8 @@
 
 import csv
 import io
-import json
 import math
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 import schemathesis
@@ -18,6 +15,7 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
+from audit_support import tamper
 from dashboard_support import HTTP, Dashboard
 from federation_support import create, jump_config, play
 from fleetgate.audit.counterfactuals import client_table
@@ -52,13 +50,6 @@ def copy(stores):
 def read_csv(response):
     assert response.headers["content-type"].startswith("text/csv")
     return list(csv.DictReader(io.StringIO(response.text)))
-
-
-def rewrite(store, round_, change):
-    with closing(sqlite3.connect(store.folder / "run.sqlite")) as database, database:
-        (old,) = database.execute("SELECT record FROM rounds WHERE round = ?", (round_,)).fetchone()
-        change(record := json.loads(old))
-        database.execute("UPDATE rounds SET record = ? WHERE round = ?", (json.dumps(record).encode(), round_))
 
 
 def test_runs_are_listed_paged_and_found_by_name_or_id(api, stores):
@@ -165,7 +156,7 @@ def test_history_follows_a_rewind_an_edit_and_a_replaced_run(api, stores, copy):
         for record in stores["sgda"].rounds(1):
             lease.commit_round(record)
     assert weights() == original
-    rewrite(copy, 0, lambda record: record["clients"][0].update(weight=0.5))
+    tamper(copy, 0, lambda record: record["clients"][0].update(weight=0.5))
     assert weights() == [0.5, *original[1:]]
     shutil.rmtree(copy.folder)
     assert api.get("/runs/copy").status_code == 404
@@ -178,7 +169,7 @@ def test_a_damaged_run_says_so_and_hides_no_other(api, copy, damage):
     if damage == "file":
         (copy.folder / "run.sqlite").write_bytes(b"no database" * 100)
     else:
-        rewrite(copy, 1, lambda record: record["summary"].pop("label"))
+        tamper(copy, 1, lambda record: record["summary"].pop("label"))
     listed = {run["name"]: run for run in api.rows("/runs")}
     assert (listed["copy"]["status"], listed["sgda"]["status"]) == ("unreadable", "completed")
     response = api.get("/runs/copy")

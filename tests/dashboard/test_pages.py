@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from dashboard_support import Dashboard, settled, visiting
+from dashboard_support import Dashboard, panel, settled, visiting
 from federation_support import create, jump_config, play
 from fleetgate.audit.explain import explain
 from fleetgate.errors import RunFailedError
@@ -43,12 +43,12 @@ def dashboard(runs, tmp_path_factory):
         yield served
 
 
-def panel(page, title):
-    return page.get_by_role("region", name=title, exact=True)
-
-
 def written(value, form):
     return format(value, form).replace("-", "\N{MINUS SIGN}")
+
+
+def as_weight(value):
+    return f"{value:.4f}" if value >= 1e-3 else written(value, ".1e").replace("\N{MINUS SIGN}0", "\N{MINUS SIGN}")
 
 
 def downloaded(page, link):
@@ -84,7 +84,7 @@ def test_from_the_runs_to_a_clients_weight_and_back(browser, dashboard, runs):
             expect(page.locator("main")).to_contain_text(sentence)
         steps = panel(page, "From counts to weight")
         expect(steps.get_by_role("row", name="Collisions")).to_contain_text(f"{client['collisions']} of 4")
-        expect(steps.locator(".figure").last).to_have_text(f"{client['weight']:.4f}")
+        expect(steps.locator(".figure").last).to_have_text(as_weight(client["weight"]))
         expect(panel(page, "The exact split")).to_contain_text(f"log w = {written(math.log(client['weight']), '.6f')}")
         expect(panel(page, "Counterfactuals")).to_contain_text("Not additive")
         expect(panel(page, "Counterfactuals").locator("tbody tr")).to_have_count(6)
@@ -159,7 +159,7 @@ def test_the_keyboard_reaches_rounds_cells_and_clients(browser, dashboard, runs)
         expect(page.locator(".tip:visible")).to_contain_text(f"{runs['twin'].summaries()[2]['c_ind']:.3f}")
         tab_to(panel(page, "Weights").locator(".chart"))
         press("ArrowLeft", "ArrowLeft", "ArrowDown")
-        expect(page.locator(".tip:visible")).to_contain_text(f"{runs['twin'].rounds()[1].clients[1]['weight']:.4f}")
+        expect(page.locator(".tip:visible")).to_contain_text(as_weight(runs["twin"].rounds()[1].clients[1]["weight"]))
         tab_to(page.get_by_role("button", name="Latest weight"))
         press("Enter", "Enter")
         heaviest = max(runs["twin"].rounds()[2].clients, key=lambda row: row["weight"])["client_id"]

@@ -14,6 +14,8 @@ const formats = {};
 
 export const fixed = (value, digits = 3) => written(value, digits, "negative");
 export const signed = (value, digits = 3) => written(value, digits, "exceptZero");
+/** A weight that the gate has all but shut out is still not zero. */
+export const weight = (value) => (value > 0 && value < 1e-3 ? value.toExponential(1).replace("-", "−") : fixed(value, 4));
 export const percent = (value) => (value == null ? NONE : `${fixed(100 * value, 0)}%`);
 export const tick = (value) => String(Number(value.toPrecision(6))).replace("-", "−");
 export const counted = (number, thing) => `${fixed(number, 0)} ${thing}${number === 1 ? "" : "s"}`;

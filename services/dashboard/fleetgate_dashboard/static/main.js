@@ -136,7 +136,7 @@ document.addEventListener("click", (event) => {
 // The previous and the next round, or client, from anywhere on the page.
 document.addEventListener("keydown", (event) => {
   const rel = { "[": "prev", "]": "next" }[event.key];
-  if (rel && !event.metaKey && !event.target.matches("input, select")) root.querySelector(`a[rel=${rel}]`)?.click();
+  if (rel && !event.metaKey && !event.target.matches("input:not([type=range]), select")) root.querySelector(`a[rel=${rel}]`)?.click();
 });
 document.querySelector(".skip").addEventListener("click", (event) => {
   event.preventDefault();

@@ -1,6 +1,6 @@
 // One fitted curve over difficulty, with the fit scenarios and the clients on it.
 
-import { RATES, fixed, signed } from "../format.js";
+import { RATES, fixed, signed, weight } from "../format.js";
 import { Chart, axis, colour, tip } from "./chart.js";
 
 const COLUMNS = { sr: ["sr_lower", "e_s"], cr: ["cr_upper", "e_c"], v: ["v_upper", "e_v"] };
@@ -40,7 +40,7 @@ export class CurveChart extends Chart {
         [`${RATES[curve.rate]} bound`, fixed(client[bound])],
         ["Curve", fixed(client[`expected_${curve.rate}`])],
         ["Residual", signed(client[residual])],
-        ["Weight", fixed(client.weight, 4)],
+        ["Weight", weight(client.weight)],
       ]);
     const few = clients.length <= MOST_LABELLED;
     const capLabel = { position: "insideStartTop", formatter: `c_max ${fixed(cap)}`, color: colour("ink") };

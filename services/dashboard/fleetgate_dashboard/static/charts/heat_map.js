@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import { Chart, axis, tip } from "./chart.js";
 
+const MOST_LABELS = 16;
 // Orange, through white, to blue: it keeps its order under every common colour blindness.
 const RAMP = [[140, 62, 0], [235, 155, 50], [247, 246, 242], [96, 170, 215], [0, 66, 115]];
 
@@ -45,7 +46,11 @@ export class HeatMap extends Chart {
       const [left, top] = api.coord([round, y]);
       return { x: left - across / 2, y: top - down / 2, width: across * width, height: down * height };
     };
-    const scale = (name, data, more) => axis(name, { type: "category", data, splitLine: { show: false }, ...more });
+    const scale = (name, data, more) => {
+      const every = [1, 2, 5, 10, 20, 50].find((step) => data.length / step <= MOST_LABELS);
+      const axisLabel = { interval: every ? every - 1 : "auto" };
+      return axis(name, { type: "category", data, splitLine: { show: false }, axisLabel, ...more });
+    };
     const cursor = { fill: "none", stroke: "#000", lineWidth: 2 };
     const option = {
       xAxis: scale("Round", Array.from({ length: rounds }, (_, round) => round)),

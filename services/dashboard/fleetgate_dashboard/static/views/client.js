@@ -4,7 +4,7 @@ import { clientPath, roundPath, runPath } from "../api.js";
 import { Bars } from "../charts/bars.js";
 import { RoundChart } from "../charts/by_round.js";
 import { bullets, button, callout, h, note, row, state } from "../dom.js";
-import { RATES, fixed, signed, tick } from "../format.js";
+import { RATES, fixed, signed, tick, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { neighbours } from "./round.js";
 import { guide } from "./run.js";
@@ -33,7 +33,7 @@ function lastSteps(run, { record, k_cap: steepness, g_min: floor }, steps) {
   return h("ol", { class: "steps" },
     step("Score", signed(record.score), `The sum of the last column: ${steps.map((each) => signed(each.score_term)).join(" ")}`),
     step("Gate", fixed(record.gate), margin, run.gated || run.rule === "own" ? gate : "This arm keeps every gate open"),
-    step("Weight", fixed(record.weight, 4), `× ${fixed(record.weight / record.p, 2)} its share p of ${fixed(record.p, 4)}`, how[run.rule]),
+    step("Weight", weight(record.weight), `× ${fixed(record.weight / record.p, 2)} its share p of ${fixed(record.p, 4)}`, how[run.rule]),
   );
 }
 
@@ -92,7 +92,7 @@ function counterfactualsPanel(view, path) {
   const chart = new Bars(view, "The real weight less each counterfactual weight");
   const table = new Table("Counterfactuals", [
     prose("What if", "meaning"),
-    number("Weight", "weight", 4),
+    number("Weight", "weight", null, weight),
     number("Real − that", "difference", 4, signed),
     number("Total variation", "total_variation", 3),
   ], { sorts: false });

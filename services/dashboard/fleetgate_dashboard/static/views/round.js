@@ -5,7 +5,7 @@ import { colour, legend } from "../charts/chart.js";
 import { CurveChart, curveLooks } from "../charts/curves.js";
 import { Intervals, digitsFor } from "../charts/intervals.js";
 import { badge, button, code, h, link, note, row } from "../dom.js";
-import { CANDIDATES, CONDITIONS, RATES, counted, fixed, flagBadge, flagMeaning, labelBadge, listed, passBadge, percent, sentence, signed } from "../format.js";
+import { CANDIDATES, CONDITIONS, RATES, counted, fixed, flagBadge, flagMeaning, labelBadge, listed, passBadge, percent, sentence, signed, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { powerWarning } from "./run_standing.js";
 
@@ -107,7 +107,7 @@ function clientsPanel(view, path, detail) {
     ...rates.map((rate) => number(`Smoothed e_${rate[0].toUpperCase()}`, `ema_${rate[0]}`, 3, signed)),
     number("Score", "score", 3, signed),
     number("Gate", "gate"),
-    number("Weight", "weight", 4),
+    number("Weight", "weight", null, weight),
   ]);
   view.panel({
     title: "Clients",

@@ -5,7 +5,7 @@ import { RoundChart } from "../charts/by_round.js";
 import { colour } from "../charts/chart.js";
 import { HeatMap, ramp } from "../charts/heat_map.js";
 import { choice, link, row, state } from "../dom.js";
-import { RATES, fixed, flagBadge, labelBadge } from "../format.js";
+import { RATES, fixed, flagBadge, labelBadge, weight } from "../format.js";
 import { Table, csv, number, text } from "../table.js";
 import { clientsPanel, heading, healthPanel, identityPanel } from "./run_standing.js";
 import { timeline } from "./timeline.js";
@@ -58,7 +58,7 @@ function weightsPanel(view) {
         `Client ${client}, round ${round}`,
         absent(round, client)
           ? [["Weight", "absent"]]
-          : [["Weight", fixed(rounds[round].values[client], 4)], ["Of its share", `× ${fixed(ratio(round, client), 2)}`], ["D", fixed(clients[client].d)]],
+          : [["Weight", weight(rounds[round].values[client])], ["Of its share", `× ${fixed(ratio(round, client), 2)}`], ["D", fixed(clients[client].d)]],
       ];
       return [
         ramp(`× 1/${WIDEST_RATIO} or less`, `× ${WIDEST_RATIO} or more`, "White: an equal share"),

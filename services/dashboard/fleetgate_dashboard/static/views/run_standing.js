@@ -2,7 +2,7 @@
 
 import { clientPath, roundPath, runPath } from "../api.js";
 import { badge, bullets, callout, code, facts, h, link, note, state, tile } from "../dom.js";
-import { CONDITIONS, NONE, counted, duration, fixed, listed, moment, percent, sentence, statusBadge } from "../format.js";
+import { CONDITIONS, NONE, counted, duration, fixed, listed, moment, percent, sentence, statusBadge, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { always } from "../view.js";
 import { progress } from "./runs.js";
@@ -51,7 +51,7 @@ function auditFindings({ key, audit }) {
 function auditTile({ audit, rounds_done: done }) {
   if (!audit) return tile("Audit", "not yet", "See ", code("fleetgate audit"));
   const reach = audit.rounds_audited < done ? `${audit.rounds_audited} of ${done} rounds` : counted(done, "round");
-  const error = audit.e_inf == null ? "" : `; largest error ${audit.e_inf ? audit.e_inf.toExponential(0) : 0}`;
+  const error = audit.e_inf == null ? "" : `; largest error ${audit.e_inf ? audit.e_inf.toExponential(0).replace("-", "−") : 0}`;
   const figure = { passed: "✓ passed", failed: "✗ failed", outdated: audit.rounds_audited < done ? "passed so far" : "outdated" };
   return tile("Audit", figure[audit.verdict] ?? audit.verdict, reach, error, !audit.independent && "; not independent, with your own rule");
 }
@@ -123,8 +123,8 @@ export function clientsPanel(view) {
     number("D", "d"),
     view.run.status !== "completed" && text("Now", "state", presence),
     number("Rounds present", "rounds_present", 0),
-    number("Mean weight", "mean_weight", 4),
-    number("Latest weight", "weight", 4),
+    number("Mean weight", "mean_weight", null, weight),
+    number("Latest weight", "weight", null, weight),
     number("Gate", "gate"),
     number("Multiplier", "lambda_local"),
   ]);
