@@ -32,7 +32,7 @@ spec:
             - {name: metrics, containerPort: 9100}
             - {name: probes, containerPort: 9101}
           resources:
-            requests: {cpu: 100m, memory: 256Mi}
+            requests: {cpu: 100m, memory: 384Mi}
             limits: {cpu: 1, memory: 1Gi}
           volumeMounts:
             - {name: secrets, mountPath: /run/fleetgate, readOnly: true}
