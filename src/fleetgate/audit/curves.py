@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fleetgate.audit.findings import TOLERANCE, number
 from fleetgate.audit.plan import COLLISION, Channel, Plan, Vector
 from fleetgate.store.records import Row
 
@@ -100,11 +101,13 @@ class Fit(NamedTuple):
         curves = {channel.letter: curve._asdict() for channel, curve in self.curves.items()}
         return {"curves": curves, "q": self.q, "c_hard": self.c_hard}
 
-    def flags(self, plan: Plan, d: Vector) -> list[str]:
-        """`d` is that of the clients in the round of the fit."""
+    def flags(self, plan: Plan, d: Vector, summary: Row) -> list[str]:
+        """`d` is that of the round's clients. Its summary only settles an R^2 that is exactly at the limit."""
         settings, flags = plan.config["curves"], []
         for channel, curve in self.curves.items():
             flags += [f"FIT_FALLBACK_{channel.letter.upper()}"] * (not curve.isotonic)
-            flags += [f"FIT_WEAK_{channel.letter.upper()}"] * (curve.r2 < settings["weak_r2"])
+            tied = abs(curve.r2 - settings["weak_r2"]) <= TOLERANCE
+            r2 = number(summary.get(f"r2_{channel.letter}")) if tied else curve.r2
+            flags += [f"FIT_WEAK_{channel.letter.upper()}"] * (r2 < settings["weak_r2"])
         outside = (d < plan.fit.d.min()) | (d > plan.fit.d.max())
         return flags + ["FIT_SUPPORT_WEAK"] * bool(outside.mean() > settings["weak_support"])

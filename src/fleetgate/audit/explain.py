@@ -176,9 +176,10 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
 
 def explain(store: RunStore, round_: int, client: int) -> Explanation:
     plan = read_plan(store)
-    if not 0 <= round_ < (done := store.rounds_done()):
+    done, clients = store.rounds_done(), len(plan.clients.names)
+    if not 0 <= round_ < done:
         raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
-    if not 0 <= client < (clients := len(plan.clients.names)):
+    if not 0 <= client < clients:
         raise InputError(f"there is no client {client}: the run has {clients}, counted from 0")
     with reading(f"the record of round {round_}"):
         (record,) = store.rounds(round_, round_ + 1)

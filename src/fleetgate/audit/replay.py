@@ -175,7 +175,7 @@ class Replay:
         played.flags += ["PARTIAL"] * bool(absent)
         played.flags += ["EMA_STALE_RESET"] * bool(not refits and np.isnan(earlier["ema_s"]).any())
         if refits:
-            played.flags += fit.flags(plan, uploads.d)
+            played.flags += fit.flags(plan, uploads.d, played.record.summary)
         return columns
 
     def _release(self, played: Replayed, episodes: dict[str, Episodes]) -> None:

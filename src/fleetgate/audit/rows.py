@@ -3,9 +3,10 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fleetgate.audit.findings import SUM_TOLERANCE, TOLERANCE, WEIGHT_TOLERANCE, Finding, differ, disagreement, numbers
-from fleetgate.audit.plan import Columns, Plan
+from fleetgate.audit.plan import Columns, Plan, Vector
 from fleetgate.store.records import Row
 
 # A column that is wrong for more clients than this has one cause, and is named for the one where it is most wrong.
@@ -59,11 +60,11 @@ class RowCheck:
         if not self.findings and not abs((total := math.fsum(self.weights)) - 1) <= SUM_TOLERANCE:
             self.findings.append(Finding(self._round, None, "sum", f"the weights sum to {total!r}"))
 
-    def _split(self) -> np.ndarray:
+    def _split(self) -> Vector:
         log_p, log_gate, beta_score, log_z = (numbers(self._rows, name) for name in _SPLIT)
         return np.asarray(np.exp(log_p + log_gate + beta_score - log_z))
 
-    def _unsplit(self) -> np.ndarray:
+    def _unsplit(self) -> NDArray[np.bool_]:
         return differ(self.weights, self._split(), SUM_TOLERANCE)
 
     def _origin(self, name: str, row: Row) -> tuple[str, str]:

@@ -30,7 +30,8 @@ def published_model(store: RunStore, round_: int | None = None) -> "Model":
     if round_ is None:
         last = last_round(store)
         return load_model(store, last.models["published"] if last else store.header.initial_model_sha256)
-    if not 0 <= round_ < (done := store.rounds_done()):
+    done = store.rounds_done()
+    if not 0 <= round_ < done:
         raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
     sha256 = round_record(store, round_).models["published"]
     if store.blob_size(sha256) is None:
