@@ -102,7 +102,7 @@ def test_an_explanation_has_the_records_numbers_and_its_factors_make_the_weight(
             assert ("this round alone" in text or "this round's alone" in text) == restarted
 
 
-def test_absent_and_unknown_clients_and_a_damaged_row(run):
+def test_absent_and_unknown_clients_and_a_damaged_row(run, tmp_path):
     assert "stay as they were" in said("explain", run.folder, "--round=2", "--client=1")
     told = json.loads(command("explain", run.folder, "--round=4", "--client=2", "--json").stdout)
     assert (told["present"], told["weight"], "start again" in told["sentences"][1]) == (False, 0, True)
@@ -112,6 +112,8 @@ def test_absent_and_unknown_clients_and_a_damaged_row(run):
     tamper(run, 1, lambda record: record["clients"][3].update(gate="wide"))
     with pytest.raises(StorageError, match="round 1 is damaged"):
         explain(run, 1, 3)
+    with pytest.raises(StorageError, match="`fleetgate audit` says where"):
+        command("export", run.folder, "--clients", tmp_path / "clients.parquet")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from federation_support import JUMP, create, jump_config, play, without_timing
+from fleetgate.audit.report import stored_report
 from process_support import all_gone, eventually, fleetgate, fleetgate_json, settings
 from server_support import StoreServers
 from service_support import Deployment
@@ -55,7 +56,8 @@ def test_services_start_in_any_order_and_status_names_what_is_missing(up, unbrok
 
     up.evaluator.start()
     assert fleetgate_json(*SUBMIT, "--wait", *up.operator_flags)["status"] == "completed"
-    assert without_timing(up.catalog.find(run_id)) == without_timing(unbroken)
+    assert without_timing(store := up.catalog.find(run_id)) == without_timing(unbroken)
+    assert eventually(lambda: (stored_report(store) or {}).get("ok"), seconds=60)
 
 
 def test_metrics_agree_with_the_records_before_and_after_a_restart(up, unbroken):

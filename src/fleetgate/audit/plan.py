@@ -85,7 +85,7 @@ def reading(what: str) -> Iterator[None]:
             yield
     except FleetgateError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise StorageError(f"{what} is damaged: {cause!s:.200}") from None
 

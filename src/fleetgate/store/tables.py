@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fleetgate.errors import InputError
+from fleetgate.errors import InputError, StorageError
 from fleetgate.store.columns import CLIENT_COLUMNS, EPISODE_COLUMNS, ROUND_COLUMNS
 from fleetgate.store.contents import server_episodes
 from fleetgate.store.interface import RunStore
@@ -65,7 +65,10 @@ def _parquet(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
     except ImportError:
         raise InputError("Parquet needs pyarrow: install Fleetgate with its `parquet` extra") from None
     data = io.BytesIO()
-    pyarrow.parquet.write_table(pyarrow.table({name: [row[name] for row in rows] for name in columns}), data)
+    try:
+        pyarrow.parquet.write_table(pyarrow.table({name: [row[name] for row in rows] for name in columns}), data)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise StorageError(f"the records are damaged, and `fleetgate audit` says where: {error}") from None
     return data.getvalue()
 
 
