@@ -23,14 +23,14 @@ FLEETGATE = str(Path(sys.executable).with_name("fleetgate"))
 FOLDER = Path("runs/dashboard-benchmark")
 # Little training, which a page never sees. The records are full size.
 RUN = ["clients=160", "rounds=100", "iterations=1", "ppo.rollout_steps=64", "ppo.epochs=1", "scoring.episodes=4"]
-PAGES = ["", "/rounds/99", "/rounds/99/clients/159", "/rounds/99/episodes"]
+PAGES = ["", "/rounds/99", "/rounds/99/clients/159", "/rounds/99/episodes", "/rounds/99/episodes/0"]
 REPEATS = 5
-# From the start of navigation to the frame after every panel has been drawn.
+# From the start of navigation to the frame after every panel has been drawn, and any replay has arrived.
 DRAWN = """
 window.drawn = new Promise((resolve) => new MutationObserver(() => {
-    if (document.querySelector("main[aria-busy=false]"))
+    if (document.querySelector("main[aria-busy=false]") && !document.querySelector(".stage > .state"))
         requestAnimationFrame(() => setTimeout(() => resolve(performance.now() / 1000)));
-}).observe(document, {subtree: true, attributeFilter: ["aria-busy"]}));
+}).observe(document, {subtree: true, childList: true, attributeFilter: ["aria-busy"]}));
 """
 
 

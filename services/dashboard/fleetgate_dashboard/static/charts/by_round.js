@@ -32,7 +32,7 @@ export class RoundChart extends Chart {
       type: "line",
       data: Array.from({ length: count }, (_, round) => [round, values[round] ?? null]),
       symbol: symbol ?? "none",
-      symbolSize: ([round]) => (round % every && values[round - 1] != null ? 0 : 6),
+      symbolSize: ([round]) => (round % every && values[round - 1] != null && values[round + 1] != null ? 0 : 6),
       itemStyle: { color },
       lineStyle: { width: 2, type: dash.length ? dash : "solid" },
       emphasis: { disabled: true },

@@ -62,6 +62,7 @@ export class HeatMap extends Chart {
           id: "cursor",
           type: "custom",
           data: [],
+          z: 5,
           silent: true,
           renderItem: (_, api) => ({ type: "rect", shape: box(api, api.value(0), api.value(1), 1, 1), style: cursor }),
           tooltip: { formatter: () => tip(...this.describe(this.#cell[0], this.order[this.#cell[1]])) },
