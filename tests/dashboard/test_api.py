@@ -3,7 +3,9 @@
 import csv
 import io
 import math
+import os
 import shutil
+import time
 
 import pytest
 import schemathesis
@@ -15,10 +17,11 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from audit_support import tamper
+from audit_support import sql, tamper
 from dashboard_support import HTTP, Dashboard
 from federation_support import create, jump_config, play
 from fleetgate.audit.counterfactuals import client_table
+from fleetgate.federation.config_file import load_config
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.records import Status
 from fleetgate.store.tables import round_table
@@ -29,6 +32,7 @@ ARMS = {"sgda": ["seed=1"], "sgda-2": ["seed=2"], "absolute": ["arm=E9p-N"], "st
 @pytest.fixture(scope="module")
 def stores(tmp_path_factory, pool):
     folder, configs = tmp_path_factory.mktemp("runs"), {name: jump_config(*own) for name, own in ARMS.items()}
+    configs["twin"] = load_config(None, "smoke", ["engine=twin", "clients=2", "ppo.rollout_steps=64"])
     played = {name: play(create(folder / name, config), config, pool) for name, config in configs.items()}
     return played | {"new": create(folder / "new", jump_config("seed=3"))}
 
@@ -54,10 +58,10 @@ def read_csv(response):
 
 def test_runs_are_listed_paged_and_found_by_name_or_id(api, stores):
     everything = api.rows("/runs")
-    assert {run["name"]: run["status"] for run in everything} == dict.fromkeys(ARMS, "completed") | {"new": "created"}
+    assert {run["name"]: run["status"] for run in everything} == dict.fromkeys(stores, "completed") | {"new": "created"}
     pages = [api.json("/runs", offset=offset, limit=2) for offset in (0, 2, 4, 6)]
     assert [run for page in pages for run in page["items"]] == everything
-    assert {page["total"] for page in pages} == {5}
+    assert {page["total"] for page in pages} == {6}
     (nested,) = api.rows("/runs", q="e1 STUDY")
     assert (nested["name"], nested["health"], nested["accepts"]) == ("study/fedavg", "untested", None)
     assert api.json(f"/runs/{nested['run_id']}")["key"] == nested["key"]
@@ -104,12 +108,14 @@ def test_a_round_gives_its_tests_its_models_and_the_points_of_its_fit(api, store
     assert api.json("/runs/study~2ffedavg/rounds/0")["published"] == "avg"
 
 
-def test_arms_are_compared_by_mean_and_range(api, stores):
+def test_arms_pool_only_runs_that_are_alike_and_no_copies(api, stores, copy):
     rows = api.rows(
         "/comparison", run=["sgda", "sgda-2", "sgda", "absolute", "study~2ffedavg"], metric="reward", by="arm"
     )
     rewards = [stores[name].summaries()[1]["reward"] for name in ("sgda", "sgda-2")]
     assert {row["series"] for row in rows} == {"E6", "E9p-N"}
+    unlike = api.rows("/comparison", run=["sgda", "copy", "twin"], by="arm")
+    assert {(row["series"], row["runs"]) for row in unlike} == {("E6, like sgda", 1), ("E6, like twin", 1)}
     assert rows[1] == {"series": "E6", "metric": "reward", "round": 1, "runs": 2} | {
         "mean": pytest.approx(sum(rewards) / 2),
         "lowest": min(rewards),
@@ -125,7 +131,11 @@ def test_every_table_is_also_csv(api):
         path = template.removeprefix("/api/v1").format(run="sgda", round=1, client=2, column="gate")
         rows, lines = api.rows(path, run="sgda"), read_csv(api.get(f"{path}.csv", params={"run": "sgda"}))
         assert len(lines) == len(rows) > 0, path
-        assert list(lines[0]) == list(rows[0]), path
+        assert list(lines[0]) == list(rows[0]) or "values" in rows[0], path
+    scores = [
+        [float(line[f"client_{c}"]) for c in range(4)] for line in read_csv(api.get("/runs/sgda/series/score.csv"))
+    ]
+    assert scores == [row["values"] for row in api.rows("/runs/sgda/series/score")]
 
 
 @pytest.mark.parametrize(
@@ -164,10 +174,12 @@ def test_history_follows_a_rewind_an_edit_and_a_replaced_run(api, stores, copy):
     assert weights() == [record.clients[0]["weight"] for record in stores["sgda-2"].rounds()] != original
 
 
-@pytest.mark.parametrize("damage", ["file", "field"])
+@pytest.mark.parametrize("damage", ["file", "field", "gap"])
 def test_a_damaged_run_says_so_and_hides_no_other(api, copy, damage):
     if damage == "file":
         (copy.folder / "run.sqlite").write_bytes(b"no database" * 100)
+    elif damage == "gap":
+        sql(copy, "DELETE FROM rounds WHERE round = 1")
     else:
         tamper(copy, 1, lambda record: record["summary"].pop("label"))
     listed = {run["name"]: run for run in api.rows("/runs")}
@@ -176,11 +188,22 @@ def test_a_damaged_run_says_so_and_hides_no_other(api, copy, damage):
     assert (response.status_code, response.json()) == (409, {"kind": "unreadable", "detail": listed["copy"]["reason"]})
 
 
+def test_a_download_is_whole_or_refused(api, copy):
+    sql(copy, "UPDATE rounds SET record = ? WHERE round = 2", b"{")
+    response = api.get("/runs/copy/client-records.csv")
+    assert response.status_code == 409
+    assert "round 2" in response.json()["detail"]
+
+
 def test_clients_are_alive_by_their_heartbeats_only_while_the_run_runs(api, copy):
     copy.set_progress({"client_silence": [2, 4, 60, None], "clients_awaited": [0, 2, 3]})
     with copy.lease() as lease:
         lease.set_status(Status("running"))
         assert [row["state"] for row in api.rows("/runs/copy/clients")] == ["training", "idle", "silent", "never heard"]
+        os.utime(copy.folder / "progress.json", (0, time.time() - 60))  # as a suspended process leaves it
+        assert api.json("/runs/copy")["stalled_seconds"] >= 60
+        assert {row["state"] for row in api.rows("/runs/copy/clients")} == {None}
+        copy.set_progress({"client_silence": [0] * 4})
     assert {row["state"] for row in api.rows("/runs/copy/clients")} == {None}
 
 
@@ -195,7 +218,12 @@ def test_generated_requests_get_no_server_error_and_only_what_the_schema_promise
         def ask(case):
             # Left alone, nearly every request would name no run, and stop there.
             if (turn := len(answers)) % 3:
-                real = {"run": keys[turn % len(keys)]} | {"round": 1, "client": 1}
+                real = {
+                    "run": "twin" if turn < 3 else keys[turn // 3 % len(keys)],
+                    "round": 1,
+                    "client": 1,
+                    "episode": 0,
+                }
                 real = real if turn % 3 == 1 else {"run": real["run"]}
                 case.path_parameters.update({name: real[name] for name in real.keys() & case.path_parameters.keys()})
                 case.query.update({"run": keys} if "run" in case.query else {})
@@ -208,6 +236,6 @@ def test_generated_requests_get_no_server_error_and_only_what_the_schema_promise
 
     for operation in (found.ok() for found in schema.get_all_operations()):
         exercise(operation, schemathesis.GenerationMode.POSITIVE, answers := [])
-        assert 200 in answers or "{episode}" in operation.path, operation.label
+        assert 200 in answers or 202 in answers, operation.label
         if operation.query or len(operation.path_parameters) > 1:
             exercise(operation, schemathesis.GenerationMode.NEGATIVE, answers)

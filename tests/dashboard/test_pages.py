@@ -3,6 +3,7 @@
 import csv
 import math
 import re
+import shutil
 import threading
 from contextlib import suppress
 from urllib.parse import parse_qs, urlsplit
@@ -165,6 +166,15 @@ def test_the_keyboard_reaches_rounds_cells_and_clients(browser, dashboard, runs)
         heaviest = max(runs["twin"].rounds()[2].clients, key=lambda row: row["weight"])["client_id"]
         expect(panel(page, "Clients").locator("tbody a").first).to_have_text(f"Client {heaviest}")
 
+        # Back returns to the same order, scroll and link.
+        panel(page, "Clients").locator("tbody a").first.focus()
+        scrolled = page.evaluate("scrollY")
+        press("Enter")
+        expect(page.locator("h1")).to_contain_text(f"Client {heaviest} in round 2")
+        page.go_back()
+        expect(panel(page, "Clients").locator("tbody a").first).to_be_focused()
+        assert page.evaluate("scrollY") == scrolled > 0
+
 
 def test_a_comparison_lives_in_its_address(browser, dashboard):
     with visiting(browser, dashboard) as page:
@@ -176,6 +186,9 @@ def test_a_comparison_lives_in_its_address(browser, dashboard):
         page.reload()
         assert set(panel(settled(page), "Compare").locator(".legend span").all_inner_texts()) == {"E1", "E6"}
         expect(page.get_by_label(f"Chart {TYPED}")).not_to_be_checked()
+        page.goto("/?run=twin&run=deleted")
+        expect(panel(page, "Compare")).to_contain_text("Gone or unreadable: deleted.")
+        expect(panel(page, "Compare").locator(".legend")).to_have_text("twin")
 
 
 def test_what_users_typed_stays_text(browser, dashboard, runs):
@@ -201,7 +214,7 @@ def test_loading_and_wrong_addresses_say_what_is_going_on(browser, dashboard):
         page.goto("/runs/twin/rounds/7")
         expect(page.locator("main")).to_contain_text("There is no round 7: the run has finished 3")
         held = []
-        page.route("**/series/weight*", lambda route: held.append(route))
+        page.route(re.compile("series/weight.*offset"), lambda route: held.append(route))
         page.goto("/runs/twin")
         expect(panel(page, "Outcomes").locator("svg").last).to_be_visible()
         expect(panel(page, "Weights")).to_contain_text("Loading…")
@@ -243,10 +256,19 @@ def test_a_run_is_followed_live_from_an_empty_folder_to_its_failure(browser, tmp
         rounds = panel(page, "Decisions").get_by_role("link")
         expect(rounds).to_have_count(1)
         rounds.first.focus()
+        row = panel(page, "Clients").locator("tbody tr").first.element_handle()
         proceed.release(2)
         expect(rounds).to_have_count(2)
         expect(rounds.first).to_be_focused()
+        expect(page.locator(".timeline a[tabindex='0']")).to_have_count(1)
+        expect(
+            panel(page, "Clients").locator("tbody tr").first.get_by_role("cell", name="2", exact=True)
+        ).to_be_visible()
+        assert row.evaluate("row => row.isConnected"), "a click or a selection in it would have been lost"
         expect(page.locator(".callout.bad")).to_contain_text("This run failed in round 2. The evaluator is gone.")
+        shutil.rmtree(store.folder)
+        create(store.folder, jump_config("clients=2"))
+        expect(panel(page, "Clients").locator("tbody tr")).to_have_count(2)
         served.kill()
         expect(page.get_by_role("alert")).to_contain_text("The dashboard is out of reach")
 

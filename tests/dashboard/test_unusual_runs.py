@@ -54,7 +54,7 @@ def test_each_label_is_given_its_reason(page, runs, label, words):
     assert words in text
     for test in row["agg_failed"]:
         assert f"(bound {row[f'agg_{test}_bound']:+.{3 if test == 'reward' else 4}f}".replace("-", "\u2212") in text
-    failures = sum(len(row[f"{name}_failed"]) for name in ("agg", "avg", "ft"))
+    failures = sum(len(row.get(f"{name}_failed", ())) for name in ("agg", "avg", "ft"))
     expect(page.locator(".chart text", has_text="✗")).to_have_count(failures)
 
 

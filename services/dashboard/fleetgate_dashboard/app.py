@@ -32,6 +32,11 @@ def create_app(library: Library, token: str | None = None) -> FastAPI:
     app.state.shelf, app.state.has_token = Shelf(library), token is not None
     answer_errors(app)
 
+    # Before the API, whose routes would each be tried for every script.
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    for view in ("/", "/runs/{view:path}"):
+        app.api_route(view, methods=["GET", "HEAD"], include_in_schema=False)(_page)
+
     # `Access` checks the token. This only puts it in the schema.
     bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
     api = APIRouter(prefix=API, responses=PROBLEMS, dependencies=bearer)
@@ -43,10 +48,6 @@ def create_app(library: Library, token: str | None = None) -> FastAPI:
     if key:
         app.include_router(session_routes(key))
     app.add_middleware(Access, token=key)
-
-    app.mount("/static", StaticFiles(directory=_STATIC))
-    for view in ("/", "/runs/{view:path}"):
-        app.api_route(view, methods=["GET", "HEAD"], include_in_schema=False)(_page)
     return app
 
 

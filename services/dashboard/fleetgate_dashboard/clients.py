@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from tempfile import SpooledTemporaryFile
 from typing import Literal
 
 import numpy as np
@@ -12,17 +14,16 @@ from pydantic import Field
 from fleetgate.aggregate.bounds import CHANNELS, Vector
 from fleetgate.audit.counterfactuals import COUNTERFACTUALS, round_counterfactuals
 from fleetgate.audit.explain import explain
-from fleetgate.federation.site import HEARTBEAT_SECONDS
 from fleetgate.store.records import Row
 from fleetgate.store.tables import csv_bytes
-from fleetgate_dashboard.history import CLIENT_SERIES
+from fleetgate_dashboard.history import CLIENT_SERIES, SILENT_SECONDS
 from fleetgate_dashboard.record_shapes import ClientRow
 from fleetgate_dashboard.routing import CSV, Lazy, Shape, TheClient, TheRecord, TheRun, attachment, table
 from fleetgate_dashboard.runs import weighting
 
 router = APIRouter(tags=["clients"])
 _IN_ROUND = "/runs/{run}/rounds/{round}/clients"
-_SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
+_SPOOL_BYTES = 2**25
 
 
 class Presence(Shape):
@@ -102,13 +103,13 @@ def _nulled(values: Vector) -> list[float | None]:
 def _state(silence: float | None, awaited: bool) -> str:
     if silence is None:
         return "never heard"
-    return "silent" if silence > _SILENT_SECONDS else "training" if awaited else "idle"
+    return "silent" if silence > SILENT_SECONDS else "training" if awaited else "idle"
 
 
 @table(router, "/runs/{run}/clients", Presence)
 def list_clients(run: TheRun) -> list[Row]:
     """Every client: whether it is alive, and how it has fared."""
-    live = (run.store.progress() if run.store.status().state == "running" else None) or {}
+    live = run.live(run.store.status())
     silences, awaited = live.get("client_silence"), set(live.get("clients_awaited", ()))
     series = np.array(run.client_series()).reshape(-1, run.config.client_count, len(CLIENT_SERIES))
     latest = run.record(len(series) - 1).clients if len(series) else []
@@ -129,9 +130,13 @@ def list_clients(run: TheRun) -> list[Row]:
     return rows
 
 
-@table(router, "/runs/{run}/series/{column}", SeriesRow)
+def _a_column_each(row: Row) -> Row:
+    return {"round": row["round"]} | {f"client_{client}": value for client, value in enumerate(row["values"])}
+
+
+@table(router, "/runs/{run}/series/{column}", SeriesRow, _a_column_each)
 def list_series(run: TheRun, column: Literal["weight", "gate", "score", "lambda_local"]) -> Sequence[Row]:
-    """One column of the client records, as a matrix of rounds and clients."""
+    """One column of the client records, as a matrix of rounds and clients. The CSV has a column for each client."""
     series, place = run.client_series(), CLIENT_SERIES.index(column)
     return Lazy(range(len(series)), lambda round_: {"round": round_, "values": _nulled(series[round_][:, place])})
 
@@ -153,16 +158,22 @@ def list_round_clients(run: TheRun, record: TheRecord) -> list[Row]:
 @router.get("/runs/{run}/client-records.csv", response_class=StreamingResponse, responses=CSV)
 def client_records_csv(request: Request, run: TheRun) -> StreamingResponse:
     """The client records of every round."""
-    columns, done = list(ClientRow.model_fields), run.store.rounds_done()
-    heading = csv_bytes(columns, [])
-
-    def lines() -> Iterator[bytes]:
-        yield heading
-        for round_ in range(done):
+    columns = list(ClientRow.model_fields)
+    # Whole before any is sent, so that a damaged round is an error and no short file.
+    with ExitStack() as stack:
+        spool = stack.enter_context(SpooledTemporaryFile(_SPOOL_BYTES))
+        spool.write(heading := csv_bytes(columns, []))
+        for round_ in range(run.store.rounds_done()):
             rows = [dict.fromkeys(columns) | row for row in list_round_clients(run, run.record(round_))]
-            yield csv_bytes(columns, rows).removeprefix(heading)
+            spool.write(csv_bytes(columns, rows).removeprefix(heading))
+        stack.pop_all()
 
-    return StreamingResponse(lines(), media_type="text/csv", headers=attachment(request))
+    def chunks() -> Iterator[bytes]:
+        with spool:
+            spool.seek(0)
+            yield from iter(lambda: spool.read(2**20), b"")
+
+    return StreamingResponse(chunks(), media_type="text/csv", headers=attachment(request))
 
 
 def _own(rows: Sequence[Row], client: int) -> Row | None:

@@ -1,6 +1,7 @@
 """Routes that put several runs, or their arms, on one chart."""
 
-from collections import defaultdict
+import json
+from collections import Counter, defaultdict
 from statistics import fmean
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from fleetgate.store.records import Row
+from fleetgate_dashboard.history import Run
 from fleetgate_dashboard.routing import Shape, TheShelf, table
 
 router = APIRouter(tags=["runs"])
@@ -16,13 +18,27 @@ MAX_RUNS = 100
 
 
 class ComparisonRow(Shape):
-    series: str = Field(description="A run's name, or an arm")
+    series: str = Field(description="A run's name, or an arm; with a run's name too, if the arm has unlike runs")
     metric: Metric
     round: int
     runs: int = Field(description="How many of the series' runs have a value in this round")
     mean: float
     lowest: float
     highest: float
+
+
+def _by_arm(runs: list[Run]) -> dict[str, list[Run]]:
+    """Only runs that differ in nothing but their seed are pooled, and copies of one run count once."""
+    alike: dict[str, dict[int, Run]] = defaultdict(dict)
+    for run in sorted(runs, key=lambda run: -len(run.summaries())):
+        header = run.store.header
+        models = {"initial_model": header.initial_model_sha256, "rule": header.rule_sha256}
+        design = run.config.as_dict() | models | {"seed": None, "operation": None}
+        alike[json.dumps(design, sort_keys=True)].setdefault(run.config.seed, run)
+    groups = [sorted(by_seed.values(), key=lambda run: run.name) for by_seed in alike.values()]
+    designs = Counter(group[0].config.arm for group in groups)
+    named = {(arm := g[0].config.arm) + f", like {g[0].name}" * (designs[arm] > 1): g for g in groups}
+    return dict(sorted(named.items()))
 
 
 @table(router, "/comparison", ComparisonRow)
@@ -34,10 +50,11 @@ def compare_runs(
 ) -> list[Row]:
     """One column of the round records, for each run or over each arm's runs. Rounds without a value are left out."""
     values: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for opened in {each.key: each for each in map(shelf.open, run)}.values():
-        for row in opened.summaries():
+    opened = list({each.key: each for each in map(shelf.open, run)}.values())
+    for series, members in (_by_arm(opened) if by == "arm" else {each.name: [each] for each in opened}).items():
+        for row in (row for member in members for row in member.summaries()):
             if (value := row.get(metric)) is not None:
-                values[opened.name if by == "run" else opened.config.arm][row["round"]].append(value)
+                values[series][row["round"]].append(value)
     return [
         {"series": series, "metric": metric, "round": round_, "runs": len(seen)}
         | {"mean": fmean(seen), "lowest": min(seen), "highest": max(seen)}

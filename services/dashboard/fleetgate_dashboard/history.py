@@ -11,15 +11,18 @@ from numpy.typing import NDArray
 from fleetgate.errors import InputError, StorageError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.site import HEARTBEAT_SECONDS
 from fleetgate.store.contents import round_record
+from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import RoundRecord, Row, decode
+from fleetgate.store.records import RoundRecord, Row, Status, decode
 from fleetgate_dashboard.library import Library
 
 T = TypeVar("T")
 CLIENT_SERIES = ("weight", "p", "gate", "score", "lambda_local", "d", "sr", "cr", "v", "ema_s", "ema_c", "ema_v")
+SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
 _MANIFEST = "scenario_manifest.json"
-_ROUNDS_AT_ONCE = 10
+_ROUNDS_AT_ONCE = 25
 
 
 class _Rounds(Generic[T]):
@@ -50,8 +53,10 @@ def _read_summaries(store: RunStore, start: int) -> list[tuple[Row, Row]]:
 def _read_clients(store: RunStore, start: int) -> list[tuple[Row, NDArray[np.float64]]]:
     clients = store.header.config["clients"]
     shape, read = (clients if isinstance(clients, int) else len(clients), len(CLIENT_SERIES)), []
-    while records := store.rounds(start, start + _ROUNDS_AT_ONCE):
-        for record in records:
+    while records := store.rounds(start, start + _ROUNDS_AT_ONCE, ("client_id", *CLIENT_SERIES)):
+        for round_, record in enumerate(records, start):
+            if record.round != round_:
+                raise StorageError(f"round {round_} of {store.name} is missing")
             table = np.full(shape, np.nan)
             values = [[row.get(name) for name in CLIENT_SERIES] for row in record.clients]
             table[[row["client_id"] for row in record.clients]] = np.array(values, dtype=np.float64)
@@ -87,6 +92,15 @@ class Run:
     def check_client(self, client: int) -> None:
         if not 0 <= client < self.config.client_count:
             raise InputError(f"there is no client {client}: the run has clients 0 to {self.config.client_count - 1}")
+
+    def live(self, status: Status) -> Row:
+        """The progress of a running run; or `stalled_seconds`, if what it last said is too old to repeat."""
+        if status.state != "running":
+            return {}
+        # In Redis, a frozen aggregator's lease lapses by itself.
+        if isinstance(self.store, EmbeddedStore) and (age := self.store.progress_age()) > SILENT_SECONDS:
+            return {"stalled_seconds": age}
+        return self.store.progress() or {}
 
     def manifest(self) -> dict[str, Any]:
         return decode(self.store.get_document(_MANIFEST), _MANIFEST)

@@ -1,6 +1,7 @@
 """Every error of the API has one shape, and says what is going on."""
 
 import logging
+import re
 from http import HTTPStatus
 from typing import Any
 
@@ -55,7 +56,8 @@ def _answer(request: Request, error: Exception) -> JSONResponse:
         (response := problem(error.status_code, kind, error.detail)).headers.update(error.headers or {})
         return response
     if isinstance(error, StoreDownError):
-        return problem(503, "store-down", str(error))
+        # Our own patience is short, and says nothing of how long the store has been away.
+        return problem(503, "store-down", re.sub(r"could not be reached for \S+ s", "cannot be reached", str(error)))
     if isinstance(error, InputError):
         return problem(404, "not-found", str(error))
     if isinstance(error, MALFORMED):

@@ -84,9 +84,11 @@ def attachment(request: Request) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
-def table(router: APIRouter, path: str, shape: type[Shape]) -> Callable[[Rows], Rows]:
+def table(
+    router: APIRouter, path: str, shape: type[Shape], flatten: Callable[[Row], Row] | None = None
+) -> Callable[[Rows], Rows]:
     """Serve a function's rows at `path`, a page at a time, and whole at `path`.csv. Its parameters are the routes'."""
-    columns = [field.alias or name for name, field in shape.model_fields.items()]
+    columns = list(shape.model_fields)
     page_of: Any = Page.__class_getitem__(shape)
 
     def register(rows_of: Rows) -> Rows:
@@ -98,14 +100,14 @@ def table(router: APIRouter, path: str, shape: type[Shape]) -> Callable[[Rows], 
             return page_of(items=rows[offset : offset + limit], total=len(rows), offset=offset, limit=limit)
 
         def download(request: Request, rows: Annotated[Sequence[Row], Depends(rows_of)]) -> Response:
-            data = csv_bytes(columns, [{name: row.get(name) for name in columns} for row in rows[:]])
+            lines = [flatten(row) if flatten else {name: row.get(name) for name in columns} for row in rows[:]]
+            data = csv_bytes(list(lines[0]) if lines else columns, lines)
             return Response(data, media_type="text/csv", headers=attachment(request))
 
         name, about = rows_of.__name__, rows_of.__doc__
-        router.get(f"{path}.csv", name=f"{name}_csv", description=about, response_class=Response, responses=CSV)(
-            download
-        )
-        router.get(path, name=name, description=about, response_model=page_of)(page)
+        as_csv: dict[str, Any] = {"response_class": Response, "responses": CSV}
+        router.add_api_route(f"{path}.csv", download, name=f"{name}_csv", description=about, **as_csv)
+        router.add_api_route(path, page, name=name, description=about, response_model=page_of)
         return rows_of
 
     return register

@@ -46,6 +46,7 @@ class RunRow(Shape):
     rounds_done: int | None = None
     phase: str | None = Field(None, description="Of the round in play")
     seconds_left: float | None = None
+    stalled_seconds: float | None = Field(None, description="How long a running run's process has been silent")
     accepts: int | None = None
     fallbacks: int | None = None
     reverts: int | None = None
@@ -87,6 +88,7 @@ class Audit(Shape):
     verdict: Literal["passed", "failed", "incomplete", "outdated"] = Field(
         description="Incomplete if a user's rule could not be loaded; outdated if it passed, and the run has moved on"
     )
+    audited: str | None = Field(None, description="When. It cannot know of a later edit to an earlier round.")
     independent: bool
     rounds_audited: int
     e_inf: float | None
@@ -118,7 +120,7 @@ class RunDetail(RunRow):
 def _row(run: Run) -> Row:
     # The status first, so that a completed run is never shown short of rounds.
     config, header, status = run.config, run.store.header, run.store.status()
-    rounds, live = run.summaries(), (run.store.progress() if status.state == "running" else None) or {}
+    rounds, live = run.summaries(), run.live(status)
     labels, last = Counter(row["label"] for row in rounds), rounds[-1] if rounds else {}
     tested, health = config.find_arm().server_ops, training_health(rounds, config)
     verdict = ("unhealthy" if health.breached else "healthy") if health else ("too early" if tested else "untested")
@@ -127,7 +129,7 @@ def _row(run: Run) -> Row:
         | {"run_id": header.run_id, "created": header.created, "arm": config.arm, "seed": config.seed}
         | {"clients": config.client_count, "task": config.task, "engine": _engine(run, config.engine)}
         | {"rounds": config.rounds, "rounds_done": len(rounds)}
-        | {name: live.get(name) for name in ("phase", "seconds_left", "steps_per_second")}
+        | {name: live.get(name) for name in ("phase", "seconds_left", "stalled_seconds", "steps_per_second")}
         | {f"{label.lower()}s": labels[label] if tested else None for label in ("ACCEPT", "FALLBACK", "REVERT")}
         | {"health": verdict, "health_breached": health.breached if health else []}
         | {name: last.get(name) for name in ("sr", "cr", "c_ind")}

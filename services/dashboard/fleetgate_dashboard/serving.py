@@ -1,6 +1,9 @@
 """The dashboard's port, and what it takes to open it beyond this machine."""
 
 import errno
+import gc
+import importlib
+import mimetypes
 import os
 import socket
 import ssl
@@ -8,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 import uvicorn
+from fastapi import FastAPI
 
 from fleetgate.errors import InputError
 from fleetgate.network import check_plaintext, is_loopback
@@ -43,6 +47,15 @@ def _bind(host: str, port: int) -> socket.socket:
         raise InputError(f"cannot listen on {host}, port {port}: {why}") from None
 
 
+def _warmed(app: FastAPI) -> FastAPI:
+    """Do now what the first visit would otherwise wait for."""
+    importlib.import_module("scipy.special")
+    mimetypes.init()
+    app.openapi()
+    gc.freeze()  # or parsing a large run would sweep all that was imported, again and again
+    return app
+
+
 class Listener:
     """Everything that can be refused is refused before the port is opened."""
 
@@ -52,7 +65,7 @@ class Listener:
         if not tls:
             check_plaintext(host, allow_plaintext, "Give --tls a folder with tls.crt and tls.key")
         config = uvicorn.Config(
-            create_app(library, token),
+            _warmed(create_app(library, token)),
             ssl_certfile=tls and tls / "tls.crt",
             ssl_keyfile=tls and tls / "tls.key",
             ssl_keyfile_password="none",  # or OpenSSL would prompt for one

@@ -2,7 +2,6 @@
 
 import fcntl
 import hashlib
-import json
 import math
 import sqlite3
 import time
@@ -15,6 +14,7 @@ from typing import IO, Any, Self
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import write_atomic, writing
 from fleetgate.store.interface import InUseError, LeaseLostError, OnLost, checked_blob, checked_hash, out_of_turn
+from fleetgate.store.parsing import Columns, leading_fields
 from fleetgate.store.records import DOCUMENT_NAME, FORMAT_VERSION, RoundRecord, Row, RunHeader, Status, decode, encode
 
 DATABASE = "run.sqlite"
@@ -29,10 +29,7 @@ CREATE TABLE rounds (round INTEGER PRIMARY KEY, record BLOB NOT NULL);
 CREATE TABLE attempts (round INTEGER PRIMARY KEY, attempts INTEGER NOT NULL);
 PRAGMA user_version = {SCHEMA_VERSION};
 """
-# Given several paths, SQLite copies their JSON text, so no float is rounded.
-_SUMMARIES = """
-SELECT json_extract(CAST(record AS TEXT), '$.format_version', '$.summary') FROM rounds WHERE round >= ? ORDER BY round
-"""
+_SUMMARY_BYTES = 2**13  # within which a record's summary nearly always ends
 
 
 def _try_lock(file: IO[Any], mode: int) -> bool:
@@ -153,25 +150,30 @@ class EmbeddedStore:
         with _transaction(self._database) as database:
             return _rounds_done(database)
 
-    def rounds(self, start: int = 0, stop: int | None = None) -> list[RoundRecord]:
+    def rounds(self, start: int = 0, stop: int | None = None, columns: Columns | None = None) -> list[RoundRecord]:
         with _transaction(self._database) as database:
             rows = database.execute(
                 "SELECT round, record FROM rounds WHERE round >= ? AND round < ? ORDER BY round",
                 (start, math.inf if stop is None else stop),
             ).fetchall()
-        return [RoundRecord(**decode(record, f"round {round_} in {self._database}")) for round_, record in rows]
+        return [
+            RoundRecord(**decode(record, f"round {round_} in {self._database}", columns)) for round_, record in rows
+        ]
 
     def summaries(self, start: int = 0) -> list[Row]:
-        try:
-            with _transaction(self._database) as database:
-                rows = database.execute(_SUMMARIES, (start,)).fetchall()
-            parts = [json.loads(row) for (row,) in rows]
-            if all(version == FORMAT_VERSION and isinstance(summary, dict) for version, summary in parts):
-                return [summary for _, summary in parts]
-        except StorageError:
-            pass
-        # The slow way, whose errors name the round.
-        return [self.rounds(round_, round_ + 1)[0].summary for round_ in range(start, self.rounds_done())]
+        starts = {}
+        with _transaction(self._database) as database:
+            for (round_,) in database.execute("SELECT round FROM rounds WHERE round >= ? ORDER BY round", (start,)):
+                with database.blobopen("rounds", "record", round_, readonly=True) as record:
+                    starts[round_] = leading_fields(record.read(_SUMMARY_BYTES))
+        if missing := set(range(max(start, 0), max(starts, default=0))) - set(starts):
+            raise StorageError(f"round {min(missing)} is missing from {self._database}")
+        return [
+            fields["summary"]
+            if fields.get("format_version") == FORMAT_VERSION and "summary" in fields
+            else self.rounds(round_, round_ + 1)[0].summary
+            for round_, fields in starts.items()
+        ]
 
     def mend_round(self, record: RoundRecord) -> None:
         pass  # all of it is in the database
@@ -212,6 +214,13 @@ class EmbeddedStore:
     def set_progress(self, progress: dict[str, Any]) -> None:
         with suppress(StorageError):
             write_atomic(self.folder / _PROGRESS, encode(progress), durable=False)
+
+    def progress_age(self) -> float:
+        """Seconds since it was written. A frozen process keeps its lock, and only this gives it away."""
+        try:
+            return time.time() - (self.folder / _PROGRESS).stat().st_mtime
+        except OSError:
+            return 0.0
 
     def progress(self) -> dict[str, Any] | None:
         try:

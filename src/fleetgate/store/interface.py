@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from fleetgate.errors import InputError, StorageError
+from fleetgate.store.parsing import Columns
 from fleetgate.store.records import RoundRecord, Row, RunHeader, Status
 
 OnLost = Callable[[StorageError], None]
@@ -73,7 +74,8 @@ class RunStore(Protocol):
 
     def rounds_done(self) -> int: ...
 
-    def rounds(self, start: int = 0, stop: int | None = None) -> list[RoundRecord]: ...
+    def rounds(self, start: int = 0, stop: int | None = None, columns: Columns | None = None) -> list[RoundRecord]:
+        """With `columns`, which is quicker, the clients' rows may hold no others."""
 
     def summaries(self, start: int = 0) -> list[Row]:
         """Each round's summary, which is much less to read than its record."""

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from pydantic_core import from_json
-
 from fleetgate.errors import StorageError
+from fleetgate.store.parsing import Columns, parse
 
 FORMAT_VERSION = 1
 RUN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,199}")
@@ -71,16 +70,9 @@ def encode(content: Mapping[str, Any], indent: int | None = None) -> bytes:
     return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False).encode()
 
 
-def _parsed(data: bytes) -> Any:
+def decode(data: bytes, source: str, client_columns: Columns | None = None) -> dict[str, Any]:
     try:
-        return from_json(data)  # the same values, three times as fast
-    except ValueError:
-        return json.loads(data)  # which also takes the lone surrogates of a file name that is no UTF-8
-
-
-def decode(data: bytes, source: str) -> dict[str, Any]:
-    try:
-        content = dict(_parsed(data))
+        content = dict(parse(data, client_columns))
         version = content.pop("format_version")
     except (KeyError, TypeError, ValueError):
         raise StorageError(f"{source} is damaged") from None

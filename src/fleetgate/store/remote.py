@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any, NamedTuple, Self
@@ -9,10 +10,12 @@ from typing import Any, NamedTuple, Self
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.connections import RedisConnection, S3Connection
 from fleetgate.store.interface import OnLost, StoreDownError, checked_blob, checked_hash, out_of_turn
+from fleetgate.store.parsing import Columns
 from fleetgate.store.records import RoundRecord, Row, RunHeader, Status, decode, encode
 from fleetgate.store.remote_lease import FencedWriter, wait_for_lapse
 
 SCHEMA_VERSION = 1
+_READERS = 4
 _DOCUMENT = "document:"
 _CREATE = """
 if redis.call('EXISTS', KEYS[1]) == 0 then
@@ -104,12 +107,15 @@ class RemoteStore:
     def rounds_done(self) -> int:
         return int(self._redis.command("LLEN", self._rounds))
 
-    def rounds(self, start: int = 0, stop: int | None = None) -> list[RoundRecord]:
-        records = []
-        for entry in self._entries(start, stop):
-            clients = decode(self.get_blob(entry.pop("clients_sha256")), f"round {entry['round']} of {self.name}")
-            records.append(RoundRecord(**entry, **clients))
-        return records
+    def rounds(self, start: int = 0, stop: int | None = None, columns: Columns | None = None) -> list[RoundRecord]:
+        def whole(entry: dict[str, Any]) -> RoundRecord:
+            clients = self.get_blob(entry.pop("clients_sha256"))
+            return RoundRecord(**entry, **decode(clients, f"round {entry['round']} of {self.name}", columns))
+
+        if len(entries := self._entries(start, stop)) < 2:
+            return list(map(whole, entries))
+        with ThreadPoolExecutor(_READERS) as readers:
+            return list(readers.map(whole, entries))
 
     def summaries(self, start: int = 0) -> list[Row]:
         return [entry["summary"] for entry in self._entries(start, None)]

@@ -2,6 +2,8 @@
 
 const API = "/api/v1";
 const PAGE = 1000;
+// Longer than the server takes to give up on a silent store.
+const PATIENCE_MS = 30_000;
 
 export class ApiError extends Error {
   constructor(kind, detail) {
@@ -26,7 +28,8 @@ export const apiUrl = (path, parameters) => API + path + query(parameters);
 export async function get(path, parameters, signal) {
   let response, body;
   try {
-    response = await fetch(apiUrl(path, parameters), { signal });
+    const patience = AbortSignal.timeout(PATIENCE_MS);
+    response = await fetch(apiUrl(path, parameters), { signal: signal ? AbortSignal.any([signal, patience]) : patience });
     body = await response.json();
   } catch (error) {
     if (signal?.aborted) throw error;

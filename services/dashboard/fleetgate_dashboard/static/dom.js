@@ -4,28 +4,47 @@ const FOCUSABLE = "a[href], button, input, select, [tabindex]";
 
 const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false);
 
+const whole = new WeakSet();
+
+/** Mark an element that has state of its own, so that an update moves or replaces it but never edits it. */
+export const keep = (element) => (whole.add(element), element);
+
 /** An element. Attributes that begin with "on" are listeners; false and null leave an attribute or a child out. */
 export function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) keep(element).addEventListener(name.slice(2), value);
     else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...present(children));
   return element;
 }
 
-/** Build and set a container's children. A live update leaves alone what is unchanged, and keeps focus and scroll. */
+const editable = (old, node) =>
+  old instanceof HTMLElement && old.nodeName === node.nodeName && old.href === node.href && !whole.has(old) && !whole.has(node);
+
+/** Change only what differs, so that a click, a selection or a scroll that is under way survives a live update. */
+function patch(parent, nodes) {
+  nodes.forEach((node, i) => {
+    const old = parent.childNodes[i];
+    if (!old) parent.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (!editable(old, node)) old.replaceWith(node);
+    else {
+      for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
+      for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+      patch(old, [...node.childNodes]);
+    }
+  });
+  while (parent.childNodes.length > nodes.length) parent.lastChild.remove();
+}
+
+/** Build a container's children and patch them in, keeping the focus where it was. */
 export function fill(container, build) {
   // Before building, which may move elements that are in the container now.
   const focused = container.contains(document.activeElement) ? document.activeElement : null;
   const place = focused ? [...container.querySelectorAll(FOCUSABLE)].indexOf(focused) : -1;
-  const scrolled = [...container.querySelectorAll(".scroll, .rounds")].map((box) => [box.scrollLeft, box.scrollTop]);
-  const nodes = present([build()]).map((child) => (child instanceof Node ? child : new Text(child)));
-  const old = [...container.childNodes];
-  if (old.length !== nodes.length) container.replaceChildren(...nodes);
-  else nodes.forEach((node, i) => node.isEqualNode(old[i]) || container.replaceChild(node, old[i]));
-  container.querySelectorAll(".scroll, .rounds").forEach((box, i) => scrolled[i] && box.scrollTo(...scrolled[i]));
+  patch(container, present([build()]).map((child) => (child instanceof Node ? child : new Text(child))));
   if (focused && focused !== document.activeElement) {
     const all = [...container.querySelectorAll(FOCUSABLE)];
     const twin = focused.href && all.find((each) => each.href === focused.href);

@@ -7,8 +7,10 @@ export const NONE = "–";
 /** With a true minus sign, and no sign on a value that rounds to zero. */
 function written(value, digits, signDisplay) {
   const key = `${digits}${signDisplay}`;
-  formats[key] ??= new Intl.NumberFormat("en", { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay });
-  return value == null ? NONE : formats[key].format(value).replace("-", "−");
+  const style = { minimumFractionDigits: digits, maximumFractionDigits: digits, signDisplay, roundingMode: "halfEven" };
+  formats[key] ??= new Intl.NumberFormat("en", style);
+  // From the float's own digits, so that it rounds as the server's sentences do.
+  return value == null ? NONE : formats[key].format(value.toFixed(30)).replace("-", "−");
 }
 const formats = {};
 
@@ -19,7 +21,7 @@ export const weight = (value) => (value > 0 && value < 1e-3 ? value.toExponentia
 export const percent = (value) => (value == null ? NONE : `${fixed(100 * value, 0)}%`);
 export const tick = (value) => String(Number(value.toPrecision(6))).replace("-", "−");
 export const counted = (number, thing) => `${fixed(number, 0)} ${thing}${number === 1 ? "" : "s"}`;
-export const listed = (words) => new Intl.ListFormat("en-GB").format(words);
+export const listed = (words) => [words.slice(0, -1).join(", "), words.at(-1)].filter(Boolean).join(" and ");
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (/[.?]$/.test(text) ? "" : ".");
 
 export function duration(seconds) {

@@ -3,45 +3,58 @@
 import { ApiError, get, runPath } from "./api.js";
 import { callout, fill, h, link, note, state } from "./dom.js";
 import { sentence } from "./format.js";
+import { place, recall, remember, returnTo } from "./place.js";
 import { View, trouble } from "./view.js";
-import showClient from "./views/client.js";
-import showEpisode from "./views/episode.js";
-import showEpisodes from "./views/episodes.js";
-import showRound from "./views/round.js";
-import showRun from "./views/run.js";
-import showRuns from "./views/runs.js";
 
 const POLL_MS = 2000;
 const RUN = "/runs/(?<run>[^/]+)";
 const ROUND = `${RUN}/rounds/(?<round>\\d+)`;
+// An address, the module of its view, and whether that needs every round's clients.
 const ROUTES = [
-  ["(/runs)?", showRuns],
-  [RUN, showRun],
-  [ROUND, showRound],
-  [`${ROUND}/clients/(?<client>\\d+)`, showClient],
-  [`${ROUND}/episodes`, showEpisodes],
-  [`${ROUND}/episodes/(?<episode>\\d+)`, showEpisode],
+  ["(/runs)?", "runs"],
+  [RUN, "run", true],
+  [ROUND, "round"],
+  [`${ROUND}/clients/(?<client>\\d+)`, "client", true],
+  [`${ROUND}/episodes`, "episodes"],
+  [`${ROUND}/episodes/(?<episode>\\d+)`, "episode"],
 ];
 
 const root = document.getElementById("view");
 let current;
 
+const routeOf = (path) => ROUTES.find(([pattern]) => path.match(`^${pattern}/?$`));
+
 function go(href) {
-  history.pushState(null, "", href);
-  scrollTo(0, 0);
+  remember("place", place());
+  // The next round, client or episode opens as this one was left.
+  const alike = routeOf(new URL(href, location).pathname) === routeOf(location.pathname);
+  history.pushState(alike ? history.state : null, "", href);
+  if (!alike) scrollTo(0, 0);
   root.focus({ preventScroll: true });
   open();
 }
 
 function route() {
-  for (const [pattern, show] of ROUTES) {
-    const found = location.pathname.match(`^${pattern}/?$`);
-    if (!found) continue;
-    const { run, ...numbers } = found.groups ?? {};
-    return { run, show, place: Object.fromEntries(Object.entries(numbers).map(([name, text]) => [name, Number(text)])) };
-  }
-  throw new ApiError("not-found", "there is no such page");
+  const [pattern, name, needsClients] = routeOf(location.pathname) ?? [];
+  if (!name) throw new ApiError("not-found", "there is no such page");
+  const { run, ...numbers } = location.pathname.match(`^${pattern}/?$`).groups ?? {};
+  const where = Object.fromEntries(Object.entries(numbers).map(([part, text]) => [part, Number(text)]));
+  return { run, name, needsClients, where };
 }
+
+async function build(view) {
+  const { run, name, needsClients, where } = route();
+  // The server reads a large run while the browser reads the chart library.
+  const asked = run && view.get(`/runs/${run}`);
+  if (needsClients) view.get(`/runs/${run}/series/weight`, { limit: 1 }).catch(() => null);
+  const missing = () => Promise.reject(new ApiError("offline", "its scripts could not be loaded, so reload this page"));
+  const [found, module] = await Promise.all([asked, import(`./views/${name}.js`).catch(missing)]);
+  view.run = found;
+  await module.default(view, where);
+}
+
+/** Whether the folder now holds another run, or rounds were taken back. */
+const replaced = (was, is) => was.created !== is.created || was.run_id !== is.run_id || is.rounds_done < was.rounds_done;
 
 async function open() {
   current?.close();
@@ -54,13 +67,16 @@ async function open() {
   while (!view.signal.aborted) {
     let outage;
     try {
-      const { run, show, place } = route();
-      if (run) view.run = await view.get(view.run ? runPath(view.run.key) : `/runs/${run}`);
       if (!built) {
-        await show(view, place);
+        await build(view);
         built = true;
+      } else if (view.run) {
+        const run = await view.get(runPath(view.run.key));
+        if (replaced(view.run, run)) return open();
+        view.run = run;
       }
       await view.update();
+      if (!lastRead && !view.signal.aborted && recall("place")) returnTo(recall("place"));
       lastRead = new Date();
     } catch (error) {
       if (view.signal.aborted) return;
@@ -142,6 +158,8 @@ document.querySelector(".skip").addEventListener("click", (event) => {
   event.preventDefault();
   root.focus();
 });
+history.scrollRestoration = "manual";
+addEventListener("beforeunload", () => remember("place", place()));
 addEventListener("popstate", open);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", open);
 start();

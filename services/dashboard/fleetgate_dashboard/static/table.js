@@ -1,10 +1,11 @@
 // A table that sorts and pages, and the link to it as CSV.
 
 import { apiUrl } from "./api.js";
-import { fill, h, note, row } from "./dom.js";
+import { fill, h, keep, note, row } from "./dom.js";
 import { NONE, fixed } from "./format.js";
+import { recall, remember } from "./place.js";
 
-const ROWS_AT_ONCE = 200;
+const ROWS_AT_ONCE = 50;
 
 /** A link to the whole of the API's table at `path`. */
 export const csv = (path, what, parameters, text = "CSV") =>
@@ -29,18 +30,20 @@ export function pager(offset, size, total, onTurn) {
 }
 
 export class Table {
-  #element = h("div", { class: "stack" });
+  #element = keep(h("div", { class: "stack" }));
   #items = [];
-  #offset = 0;
-  #order = null;
+  #offset;
+  #order;
 
   constructor(caption, columns, { sorts = true, tall = false } = {}) {
     Object.assign(this, { caption, columns: columns.filter(Boolean), sorts, tall });
+    [this.#order, this.#offset] = recall("tables")?.[caption] ?? [null, 0];
   }
 
   /** Returns the same element each time, so that a live update keeps the reader's place and order. */
   show(items) {
     this.#items = items;
+    if (this.#offset >= items.length) this.#offset = 0;
     this.#draw();
     return this.#element;
   }
@@ -65,6 +68,7 @@ export class Table {
 
   #turn(offset) {
     this.#offset = offset;
+    remember("tables", { ...recall("tables"), [this.caption]: [this.#order, offset] });
     this.#draw();
   }
 

@@ -58,7 +58,7 @@ export class View {
   choose(name, value) {
     this.search.delete(name);
     for (const one of [value ?? []].flat()) this.search.append(name, one);
-    history.replaceState(null, "", this.search.size ? `?${this.search}` : location.pathname);
+    history.replaceState(history.state, "", this.search.size ? `?${this.search}` : location.pathname);
     return this.update().catch(() => null); // the next turn meets the same error, and reports it
   }
 

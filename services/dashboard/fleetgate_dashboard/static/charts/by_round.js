@@ -1,9 +1,14 @@
 // Lines over a run's rounds.
 
 import { fixed } from "../format.js";
-import { Chart, axis, legend, look, swatch, tip } from "./chart.js";
+import { Chart, axis, colour, legend, look, swatch, tip } from "./chart.js";
 
 const MARKERS = 25;
+const FEWEST_ROUNDS = 10;
+
+/** How many rounds an axis shows: those that are done, and room for more at the start. */
+export const span = (run) => Math.max(run.rounds_done, Math.min(run.rounds, FEWEST_ROUNDS));
+export const guide = (name, values) => ({ name, values, color: colour("grey"), dash: [2, 3], symbol: null });
 
 /** A filled area between two lines, each of [round, value]. */
 function band(points, color) {

@@ -1,6 +1,6 @@
 // ECharts, in the page's colours, with the keyboard, and with tooltips and legends that are built from text nodes.
 
-import { facts, h } from "../dom.js";
+import { facts, h, keep } from "../dom.js";
 import { tick } from "../format.js";
 import * as echarts from "../vendor/echarts/echarts.esm.min.js";
 
@@ -38,7 +38,7 @@ export const swatch = ({ color, dash, symbol, hollow, wash }) =>
   );
 
 export const legend = (entries) =>
-  h("div", { class: "legend" }, entries.map((entry) => h("span", {}, swatch(entry), entry.name)));
+  keep(h("div", { class: "legend" }, entries.map((entry) => h("span", {}, swatch(entry), entry.name))));
 
 /** A tooltip's content. Given a string, ECharts would parse it as HTML. */
 export const tip = (title, pairs) => h("div", { class: "tip" }, h("strong", {}, title), facts(pairs));
@@ -62,6 +62,7 @@ export function axis(name, more = {}) {
 export class Chart {
   #pending = null;
   #cursor = -1;
+  #pointer = null;
   #sizes = new ResizeObserver(() => this.#resize());
   /** {count, show(i), open(i)}: the marks that the arrow keys walk through, and that Enter opens. */
   marks = null;
@@ -85,6 +86,7 @@ export class Chart {
     if (!this.echart) {
       this.echart = echarts.init(this.element, null, { renderer: "svg" });
       this.listen();
+      this.echart.getZr().on("mousemove", ({ offsetX: x, offsetY: y }) => (this.#pointer = { x, y }));
       this.#sizes.observe(this.element);
     }
     const tooltip = {
@@ -99,6 +101,13 @@ export class Chart {
     const textStyle = { fontFamily: getComputedStyle(this.element).fontFamily };
     this.echart.setOption({ animation: false, textStyle, ...this.#pending, tooltip, grid }, true);
     this.#pending = null;
+    this.showAgain();
+  }
+
+  /** New data would otherwise take away the tooltip that is being read. */
+  showAgain() {
+    if (this.#pointer && this.element.matches(":hover")) this.showTip(this.#pointer);
+    else if (this.#cursor >= 0 && document.activeElement === this.element) this.marks.show(this.#cursor);
   }
 
   listen() {

@@ -14,10 +14,10 @@ function shade(level) {
   return RAMP[step].map((from, i) => Math.round(from + (RAMP[step + 1][i] - from) * (place - step)));
 }
 
-export function ramp(low, high, middle) {
+export function ramp(low, high, ...remarks) {
   const bar = h("span", { class: "ramp" });
   bar.style.background = `linear-gradient(to right, ${RAMP.map((rgb) => `rgb(${rgb})`)})`;
-  return h("div", { class: "legend" }, h("span", {}, low, bar, high), h("span", {}, middle), h("span", {}, "Grey: absent"));
+  return h("div", { class: "legend" }, h("span", {}, low, bar, high), remarks.map((words) => words && h("span", {}, words)));
 }
 
 /** One pixel a cell, the first client at the top. */
@@ -80,6 +80,12 @@ export class HeatMap extends Chart {
     const [left, top] = this.echart.convertToPixel("grid", this.#cell);
     const position = (_, __, ___, ____, { contentSize: [width] }) => [left > width + 40 ? left - width - 20 : left + 20, top - 30];
     this.showTip({ seriesIndex: 1, dataIndex: 0, position });
+  }
+
+  showAgain() {
+    const cell = this.#cell;
+    this.#cell = null;
+    if (cell && this.element.matches(":hover, :focus")) this.#point(...cell);
   }
 
   #under({ offsetX, offsetY }) {

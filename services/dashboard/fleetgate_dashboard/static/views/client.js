@@ -2,12 +2,11 @@
 
 import { clientPath, roundPath, runPath } from "../api.js";
 import { Bars } from "../charts/bars.js";
-import { RoundChart } from "../charts/by_round.js";
+import { RoundChart, guide, span } from "../charts/by_round.js";
 import { bullets, button, callout, h, note, row, state } from "../dom.js";
 import { RATES, fixed, signed, tick, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
-import { neighbours } from "./round.js";
-import { guide } from "./run.js";
+import { neighbours } from "./parts.js";
 
 const EVENTS = { sr: "Successes", cr: "Collisions", v: "Violations" };
 const TERMS = { log_p: "log p", log_gate: "log g", beta_score: "beta × score", minus_log_z: "− log Z" };
@@ -24,7 +23,7 @@ const step = (title, figure, ...lines) => h("li", {}, h("h3", {}, title), h("p",
 function lastSteps(run, { record, k_cap: steepness, g_min: floor }, steps) {
   const margin = `CR bound ${fixed(record.cr_upper)} − c_max ${fixed(record.c_max)} = ${signed(record.margin)}, smoothed to ${signed(record.ema_margin)}`;
   const gate = `g = max(sigmoid(−${tick(steepness)} × ${fixed(record.ema_margin)}), ${tick(floor)})`;
-  const halved = record.beta_work < record.beta_sched ? `, halved from ${fixed(record.beta_sched, 2)} to keep the weights spread` : "";
+  const halved = record.beta_work < record.beta_sched ? `, lowered from ${fixed(record.beta_sched, 2)} to keep the weights spread` : "";
   const how = {
     sgda: `w = p × g × exp(beta × score) / Z, with beta ${fixed(record.beta_work, 2)}${halved}`,
     fedavg: "FedAvg gives each client its share, whatever it scored",
@@ -133,7 +132,7 @@ function historyPanel(view, round, client) {
     draw: (rows) =>
       h("div", { class: "columns" }, parts.map(({ title, digits, lines, y, chart }) => {
         const drawn = lines((name) => rows.map((each) => each[name])).filter((line) => line.values.some((value) => value != null));
-        const options = { rounds: view.run.rounds, digits, y, here: round, open: (other) => view.go(clientPath(key, other, client)) };
+        const options = { rounds: span(view.run), digits, y, here: round, open: (other) => view.go(clientPath(key, other, client)) };
         return drawn.length > 0 && h("figure", {}, h("h3", {}, title), chart.lines(drawn, options));
       })),
   });

@@ -6,7 +6,7 @@ import { CANDIDATES, counted, fixed, sentence } from "../format.js";
 import { Player } from "./episode_player.js";
 import { DIFFERENCES, candidateChoice, listAddress, resultBadge, sideOf } from "./episodes.js";
 
-const ASK_EVERY_MS = 400;
+const ASK_EVERY_MS = 50; // the server itself waits a while before it says that a replay is not ready
 const AFTER_REFUSAL_MS = 1500;
 
 const waiting = (ahead) =>

@@ -38,6 +38,8 @@ export default async function showEpisodes(view, { round }) {
   const { candidate, differing, obstacle } = test;
   const address = (episode) => `${path}/episodes/${episode}${query({ candidate })}`;
   const first = await view.get(`${path}/episodes`, { candidate, limit: 1 });
+  // The twin is cheap to start, and is then ready by the time that an episode is chosen.
+  if (test.engine === "twin" && !obstacle) view.get(`${path}/episodes/${first.items[0].episode}/replay`, { candidate }).catch(() => null);
   view.panel({
     draw: () => [
       h("div", { class: "row apart" },

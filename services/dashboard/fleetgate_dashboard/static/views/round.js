@@ -7,15 +7,9 @@ import { Intervals, digitsFor } from "../charts/intervals.js";
 import { badge, button, code, h, link, note, row } from "../dom.js";
 import { CANDIDATES, CONDITIONS, RATES, counted, fixed, flagBadge, flagMeaning, labelBadge, listed, passBadge, percent, sentence, signed, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
-import { powerWarning } from "./run_standing.js";
+import { neighbours, powerWarning } from "./parts.js";
 
 const BOUNDS = { sr: "SR, lower bound", cr: "CR, upper bound", v: "V, upper bound" };
-
-/** Links to the rounds on either side. `to` gives a round's address. */
-export const neighbours = (run, round, to) => [
-  button(round > 0 && to(round - 1), "‹ Previous round", "prev"),
-  button(round + 1 < run.rounds_done && to(round + 1), "Next round ›", "next"),
-];
 
 function reasons(detail, tests) {
   if (!detail.label) return `This arm has no ServerOps, so the ${CANDIDATES[detail.published]} was published untested.`;

@@ -1,8 +1,7 @@
 // One run, over its rounds.
 
 import { clientPath, roundPath, runPath } from "../api.js";
-import { RoundChart } from "../charts/by_round.js";
-import { colour } from "../charts/chart.js";
+import { RoundChart, guide, span } from "../charts/by_round.js";
 import { HeatMap, ramp } from "../charts/heat_map.js";
 import { choice, link, row, state } from "../dom.js";
 import { RATES, fixed, flagBadge, labelBadge, weight } from "../format.js";
@@ -13,7 +12,6 @@ import { timeline } from "./timeline.js";
 const ORDERS = { id: "id", difficulty: "difficulty, easiest first" };
 const WIDEST_RATIO = 4;
 
-export const guide = (name, values) => ({ name, values, color: colour("grey"), dash: [2, 3], symbol: null });
 const known = (values) => values.filter((value) => value != null);
 
 /** A panel that follows the run's rounds. `draw` is called once there is one. */
@@ -33,18 +31,20 @@ function linePanel(view, { lines, options, size, ...panel }) {
     ...panel,
     draw(rows) {
       const drawn = lines((name) => rows.map((each) => each[name]), rows);
-      return Array.isArray(drawn) ? chart.lines(drawn, { rounds: view.run.rounds, open, ...options }) : drawn;
+      return Array.isArray(drawn) ? chart.lines(drawn, { rounds: span(view.run), open, ...options }) : drawn;
     },
   });
 }
 
 function weightsPanel(view) {
-  const { key } = view.run;
+  const { key, rule } = view.run;
   const path = `${runPath(key)}/series/weight`;
   const chart = new HeatMap(view, "Each client's weight in each round", "tall");
   overRounds(view, {
     title: "Weights",
-    about: "Each client's weight against an equal share. Choose a cell to see why.",
+    about: rule === "fedavg"
+      ? "Under FedAvg every client that is present has an equal share, so all these cells are alike."
+      : "Each client's weight against an equal share. Choose a cell to see why.",
     span: 7,
     tools: [choice("Order by", ORDERS, view.option("order", ORDERS), (order) => view.choose("order", order)), csv(path, "weights")],
     version: () => view.option("order", ORDERS),
@@ -61,10 +61,10 @@ function weightsPanel(view) {
           : [["Weight", weight(rounds[round].values[client])], ["Of its share", `× ${fixed(ratio(round, client), 2)}`], ["D", fixed(clients[client].d)]],
       ];
       return [
-        ramp(`× 1/${WIDEST_RATIO} or less`, `× ${WIDEST_RATIO} or more`, "White: an equal share"),
+        ramp(`× 1/${WIDEST_RATIO} or less`, `× ${WIDEST_RATIO} or more`, "White: an equal share", present.some((count) => count < clients.length) && "Grey: absent"),
         chart.cells({
           done: rounds.length,
-          rounds: Math.max(view.run.rounds, rounds.length),
+          rounds: Math.max(span(view.run), rounds.length),
           order: ordered.map((client) => client.client_id),
           level: (round, client) => (absent(round, client) ? null : Math.log(ratio(round, client)) / Math.log(WIDEST_RATIO)),
           describe,

@@ -2,27 +2,13 @@
 
 import { clientPath, roundPath, runPath } from "../api.js";
 import { badge, bullets, callout, code, facts, h, link, note, state, tile } from "../dom.js";
-import { CONDITIONS, NONE, counted, duration, fixed, listed, moment, percent, sentence, statusBadge, weight } from "../format.js";
+import { NONE, counted, duration, fixed, listed, moment, percent, sentence, statusBadge, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { always } from "../view.js";
-import { progress } from "./runs.js";
+import { healthWords, powerWarning, progress, timeLeft } from "./parts.js";
 
 const MOST_FINDINGS = 10;
 const PRESENCE = { training: ["good", "▶"], idle: ["", "✓"], silent: ["bad", "✗"], "never heard": ["warn", "?"] };
-
-export function powerWarning(power) {
-  if (!power?.weak) return null;
-  const lines = Object.entries(power.conditions).map(([condition, { chance, n_eval_needed: needed }]) => {
-    if (chance == null) return `${CONDITIONS[condition]}: no estimate, since its differences did not vary between episodes`;
-    const remedy = needed ? `n_eval = ${fixed(needed, 0)}` : "a wider margin";
-    return `${CONDITIONS[condition]}: with chance ${fixed(chance, 2)}; 0.95 needs ${remedy}`;
-  });
-  return callout("warn",
-    h("strong", {}, `PASS has too little power at n_eval = ${power.n_eval}, so its labels say little about the candidates. `),
-    "By the measured standard errors, a candidate exactly as good as the previous model meets the condition on",
-    bullets(lines),
-  );
-}
 
 function stateNotice(run) {
   const resume = [" Finished rounds are kept, and ", code("fleetgate resume"), " continues it."];
@@ -35,7 +21,7 @@ function stateNotice(run) {
     interrupted: () => said("warn", `This run was interrupted in round ${run.rounds_done}.`, queued ? waiting : resume),
     diverged: () => said("bad", "This run diverged.", " That is a result: its last published model is final."),
     completed: () => run.reason && said("warn", "This run completed, with a remark."),
-    running: () => null,
+    running: () => run.stalled_seconds && said("warn", `This run's process has been silent for ${duration(run.stalled_seconds)}.`, " It may be suspended."),
   }[run.status]();
 }
 
@@ -52,15 +38,16 @@ function auditTile({ audit, rounds_done: done }) {
   if (!audit) return tile("Audit", "not yet", "See ", code("fleetgate audit"));
   const reach = audit.rounds_audited < done ? `${audit.rounds_audited} of ${done} rounds` : counted(done, "round");
   const error = audit.e_inf == null ? "" : `; largest error ${audit.e_inf ? audit.e_inf.toExponential(0).replace("-", "−") : 0}`;
+  const when = audit.audited && h("div", {}, `As of ${moment(audit.audited)}`);
   const figure = { passed: "✓ passed", failed: "✗ failed", outdated: audit.rounds_audited < done ? "passed so far" : "outdated" };
-  return tile("Audit", figure[audit.verdict] ?? audit.verdict, reach, error, !audit.independent && "; not independent, with your own rule");
+  return tile("Audit", figure[audit.verdict] ?? audit.verdict, reach, error, !audit.independent && "; not independent, with your own rule", when);
 }
 
 function healthTile(run) {
   const [figure, more] = {
     healthy: ["✓ healthy", `${run.accepts} ACCEPT, ${run.fallbacks} FALLBACK, ${run.reverts} REVERT`],
     unhealthy: ["! unhealthy", `Outside the limit on ${listed(run.health_breached)}`],
-    "too early": ["too early", `Rounds count from round ${run.health_from_round}`],
+    "too early": [healthWords(run), `Rounds count from round ${run.health_from_round}`],
     untested: [NONE, "This arm tests no candidates"],
   }[run.health];
   return tile("Training health", figure, more);
@@ -84,7 +71,7 @@ export function heading(view) {
           auditFindings(run),
           h("dl", { class: "tiles" },
             tile("Rounds", `${run.rounds_done} of ${run.rounds}`, progress(run)),
-            run.status === "running" && tile("Time left", run.seconds_left == null ? "measuring" : duration(run.seconds_left), run.phase, pace),
+            run.status === "running" && tile("Time left", timeLeft(run), run.phase, pace),
             run.c_ind != null && tile("Published model", `C_ind ${fixed(run.c_ind, 2)}`, rates),
             healthTile(run),
             auditTile(run),
@@ -100,7 +87,7 @@ function fleet(run, clients) {
   if (!clients[0].state) {
     const absent = clients.filter((client) => run.rounds_done && client.weight == null).map((client) => `${client.client_id}`);
     const last = absent.length ? `Absent from the last round: client ${listed(absent)}.` : "All took part in the last round.";
-    return note(run.status === "running" ? "No word of the clients yet." : "Clients are watched only while the run is running.", run.rounds_done > 0 && ` ${last}`);
+    return note(run.status === "running" ? "There is no word of the clients." : "Clients are watched only while the run is running.", run.rounds_done > 0 && ` ${last}`);
   }
   const groups = Map.groupBy(clients, (client) => client.state);
   const kinds = Object.keys(PRESENCE).filter((kind) => groups.has(kind));
@@ -146,7 +133,7 @@ export function healthPanel(view) {
     draw() {
       const { health, health_marks: marks, health_breached: breached, creditable } = view.run;
       if (health === "untested") return state("This arm has no ServerOps, so it has no labels to count.");
-      if (health === "too early") return state("No round counts yet.");
+      if (health === "too early") return state(view.run.status === "completed" ? "The run ended before that round." : "No round counts yet.");
       const verdict = ({ share, limit, limit_is: side, breached }) => [
         badge(breached ? "warn" : "good", `${breached ? "!" : "✓"} ${percent(share)}`),
         ` should be at ${side === "floor" ? "least" : "most"} ${percent(limit)}`,

@@ -3,8 +3,9 @@
 import { runPath } from "../api.js";
 import { RoundChart } from "../charts/by_round.js";
 import { badge, choice, code, h, link, note, state } from "../dom.js";
-import { NONE, duration, listed, moment, statusBadge } from "../format.js";
+import { NONE, listed, moment, statusBadge } from "../format.js";
 import { Table, csv, number, pager, prose, text } from "../table.js";
+import { healthWords, progress, timeLeft } from "./parts.js";
 import { always } from "../view.js";
 
 const PAGE = 20;
@@ -23,13 +24,11 @@ const METRICS = {
 };
 const GROUPS = { run: "each run", arm: "each arm: mean and range" };
 
-export function healthBadge(run) {
+function healthBadge(run) {
   if (run.health === "healthy") return badge("good", "✓ healthy");
   if (run.health === "unhealthy") return badge("warn", "! unhealthy", `Outside the limit on ${listed(run.health_breached)}`);
-  return run.health ? h("span", { class: "soft" }, run.health) : NONE;
+  return run.health ? h("span", { class: "soft" }, healthWords(run)) : NONE;
 }
-
-export const progress = (run) => h("progress", { value: run.rounds_done, max: run.rounds, "aria-label": "Rounds finished" });
 
 function asLines(rows) {
   return [...Map.groupBy(rows, (point) => point.series)].map(([name, points]) => {
@@ -40,6 +39,19 @@ function asLines(rows) {
     }
     return line;
   });
+}
+
+/** A ticked run may since have been deleted or damaged, and then has no box to untick. */
+async function compare(view, parameters, gone = []) {
+  try {
+    return { parameters, gone, rows: parameters.run.length ? await view.all("/comparison", parameters) : [] };
+  } catch (error) {
+    if (gone.length || !["not-found", "unreadable"].includes(error.kind)) throw error;
+    const answers = await Promise.allSettled(parameters.run.map((key) => view.get(runPath(key))));
+    gone = parameters.run.filter((_, i) => answers[i].status === "rejected");
+    if (!gone.length) throw error;
+    return compare(view, { ...parameters, run: parameters.run.filter((key) => !gone.includes(key)) }, gone);
+  }
 }
 
 export default function showRuns(view) {
@@ -66,7 +78,7 @@ export default function showRuns(view) {
     prose("Run", null, (run) => [link(runPath(run.key), run.name), run.reason && note(run.reason)]),
     text("Status", null, (run) => statusBadge(run.status)),
     text("Rounds", null, (run) => (run.rounds ? [`${run.rounds_done} of ${run.rounds}`, progress(run)] : NONE)),
-    text("Time left", null, (run) => (run.phase && run.seconds_left == null ? "measuring" : duration(run.seconds_left))),
+    text("Time left", null, timeLeft),
     text("Health", null, healthBadge),
     text("A / F / R", null, (run) => (run.accepts == null ? NONE : `${run.accepts} / ${run.fallbacks} / ${run.reverts}`)),
     text("Arm", "arm"),
@@ -105,7 +117,7 @@ export default function showRuns(view) {
   let last = {};
   view.panel({
     title: "Compare",
-    about: "Tick runs above. A published model is measured on its round's acceptance episodes, which also chose it: that is no final test.",
+    about: "Tick runs above. An arm pools only runs that differ in their seed alone. A published model is measured on its round's acceptance episodes, which also chose it: that is no final test.",
     tools: [
       choice("Show", METRICS, asked().metric, (metric) => view.choose("metric", metric)),
       choice("A line for", GROUPS, asked().by, (by) => view.choose("by", by)),
@@ -117,8 +129,7 @@ export default function showRuns(view) {
       const done = charted().map((key) => shown.find((run) => run.key === key)?.rounds_done ?? Math.floor(Date.now() / 2e4));
       const version = JSON.stringify([asked(), done]);
       if (version === last.version) return last;
-      const parameters = asked();
-      return (last = { version, parameters, rows: parameters.run.length ? await view.all("/comparison", parameters) : [] });
+      return (last = { version, ...(await compare(view, asked())) });
     },
     draw(data) {
       if (!data.parameters.run.length) return state("No run with a finished round is ticked.");
@@ -130,7 +141,10 @@ export default function showRuns(view) {
       return [
         data.drawn,
         h("div", { class: "row apart" },
-          note(missing ? `Not drawn, for want of this value: ${missing} of the ticked runs.` : ""),
+          note(
+            missing > 0 && `Not drawn, for want of this value: ${missing} of the ticked runs. `,
+            data.gone.length > 0 && `Gone or unreadable: ${listed(data.gone)}.`,
+          ),
           csv("/comparison", "the comparison", data.parameters),
         ),
       ];

@@ -7,24 +7,30 @@ import { flagMeaning, labelBadge } from "../format.js";
 const TICKS = 12;
 const MOST_TO_COME = 200;
 
-function move(event) {
-  const links = [...event.currentTarget.querySelectorAll("a")];
+const LINKS = ".timeline a";
+
+// On the document, so that a live update can patch the timeline in place.
+document.addEventListener("keydown", (event) => {
+  if (!event.target.matches(LINKS) || event.altKey) return;
+  const links = [...document.querySelectorAll(LINKS)];
   const from = links.indexOf(event.target);
   const to = links[{ ArrowLeft: from - 1, ArrowRight: from + 1, Home: 0, End: links.length - 1 }[event.key]];
-  if (!to || event.altKey) return;
+  if (!to) return;
   event.preventDefault();
   links.forEach((each) => (each.tabIndex = each === to ? 0 : -1));
   to.focus();
-}
+});
 
 export function timeline(run, rounds) {
   const flags = [...new Set(rounds.flatMap((round) => round.flags))].sort();
   const toCome = Math.min(run.rounds - rounds.length, MOST_TO_COME);
   const every = [1, 2, 5, 10].find((step) => (rounds.length + toCome) / step <= 2 * TICKS) ?? 10;
+  const focused = [...document.querySelectorAll(LINKS)].indexOf(document.activeElement);
+  const stop = focused < 0 ? rounds.length - 1 : focused;
   const tick = (round) => h("span", { class: "tick" }, round % every ? "" : round);
   const column = ({ round, label, flags: own }) => {
     const words = [`Round ${round}`, label ?? "untested", ...own].join(", ");
-    return h("a", { href: roundPath(run.key, round), title: words, "aria-label": words, tabindex: round === rounds.length - 1 ? 0 : -1 },
+    return h("a", { href: roundPath(run.key, round), title: words, "aria-label": words, tabindex: round === stop ? 0 : -1 },
       tick(round),
       h("span", { class: `decision ${label ?? "untested"}` }, label?.[0] ?? "·"),
       flags.map((flag) => h("span", {}, own.includes(flag) && "●")),
@@ -42,7 +48,7 @@ export function timeline(run, rounds) {
         h("span", { class: "decision" }, "Label"),
         flags.map((flag) => h("span", { title: flagMeaning(flag) }, flag)),
       ),
-      h("div", { class: "rounds", onkeydown: move }, rounds.map(column), Array.from({ length: toCome }, planned)),
+      h("div", { class: "rounds" }, rounds.map(column), Array.from({ length: toCome }, planned)),
     ),
   ];
 }

@@ -1,0 +1,34 @@
+// What several views show.
+
+import { bullets, button, callout, h } from "../dom.js";
+import { CONDITIONS, duration, fixed } from "../format.js";
+
+/** Links to the rounds on either side. `to` gives a round's address. */
+export const neighbours = (run, round, to) => [
+  button(round > 0 && to(round - 1), "‹ Previous round", "prev"),
+  button(round + 1 < run.rounds_done && to(round + 1), "Next round ›", "next"),
+];
+
+export const progress = (run) => h("progress", { value: run.rounds_done, max: run.rounds, "aria-label": "Rounds finished" });
+
+export function powerWarning(power) {
+  if (!power?.weak) return null;
+  const lines = Object.entries(power.conditions).map(([condition, { chance, n_eval_needed: needed }]) => {
+    if (chance == null) return `${CONDITIONS[condition]}: no estimate, since its differences did not vary between episodes`;
+    const remedy = needed ? `n_eval = ${fixed(needed, 0)}` : "a wider margin";
+    return `${CONDITIONS[condition]}: with chance ${fixed(chance, 2)}; 0.95 needs ${remedy}`;
+  });
+  return callout("warn",
+    h("strong", {}, `PASS has too little power at n_eval = ${power.n_eval}, so its labels say little about the candidates. `),
+    "By the measured standard errors, a candidate exactly as good as the previous model meets the condition on",
+    bullets(lines),
+  );
+}
+
+export function timeLeft({ phase, seconds_left: left, stalled_seconds: stalled }) {
+  if (stalled) return `silent for ${duration(stalled)}`;
+  return phase && left == null ? "measuring" : duration(left);
+}
+
+/** A run that ended before any round counted will never be judged. */
+export const healthWords = ({ health, status }) => (health === "too early" && status === "completed" ? "too short" : health);
