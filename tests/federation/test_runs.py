@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from federation_support import JUMP, create, jump_config, play, without_timing
+from fleetgate.audit.counterfactuals import client_table
 from fleetgate.errors import InputError, RunFailedError
 from fleetgate.federation import user_rule
 from fleetgate.federation.arms import ARMS
@@ -19,7 +20,6 @@ from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.seeds import check_seeds_used
 from fleetgate.federation.summary import summarise_run
 from fleetgate.store.contents import published_model
-from fleetgate.store.tables import client_table
 
 CONFIG = jump_config()
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from federation_support import play
+from fleetgate.audit.counterfactuals import client_table
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config_file import load_config, stored_config
 from fleetgate.federation.inprocess import run_in_process
@@ -13,7 +14,7 @@ from fleetgate.store.contents import published_model
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.remote_catalog import RemoteCatalog
 from fleetgate.store.settings import store_settings
-from fleetgate.store.tables import client_table, episode_table
+from fleetgate.store.tables import episode_table
 from server_support import StoreServers
 
 MODEL = "960f48272194f018ea182900f8a138ea09114019e00c966cde527ada3cb763ac"

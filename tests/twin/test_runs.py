@@ -4,12 +4,13 @@ import psutil
 import pytest
 
 from federation_support import without_timing
+from fleetgate.audit.counterfactuals import client_table
 from fleetgate.federation import jobs
 from fleetgate.federation.config_file import load_config, to_toml
 from fleetgate.federation.presets import PRESETS
 from fleetgate.sim.episode import EpisodeKey
 from fleetgate.store.embedded import EmbeddedStore
-from fleetgate.store.tables import client_table, episode_table, round_table
+from fleetgate.store.tables import episode_table, round_table
 from process_support import all_gone, fleetgate, fleetgate_json, reaches, settings, started
 
 # The wide margins make every round publish a new model, so that the hash depends on all of the work.

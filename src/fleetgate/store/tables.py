@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from fleetgate.errors import InputError, StorageError
-from fleetgate.store.columns import CLIENT_COLUMNS, EPISODE_COLUMNS, ROUND_COLUMNS
+from fleetgate.store.columns import EPISODE_COLUMNS, ROUND_COLUMNS
 from fleetgate.store.contents import server_episodes
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row
@@ -21,10 +21,6 @@ def table(fixed: Sequence[str], rows: list[Row]) -> Table:
     """The fixed columns, then any others that a row has, by name."""
     columns = [*fixed, *sorted({name for row in rows for name in row} - set(fixed))]
     return columns, [{name: row.get(name) for name in columns} for row in rows]
-
-
-def client_table(store: RunStore) -> Table:
-    return table(CLIENT_COLUMNS, [row for record in store.rounds() for row in record.clients])
 
 
 def round_table(store: RunStore) -> Table:
