@@ -71,10 +71,14 @@ def define_run(config: RunConfig, rule_folders: Sequence[Path] = (), model: Mode
     identity = config.as_dict() | {"operation": None, "initial_model": model.sha256, "rule": rule_sha256}
     config_sha256 = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
     size = f"K{config.client_count}-T{config.rounds}-E{config.iterations}"
+    stored = config.as_dict()
+    # Left out at its default, so that a release from before the audit can read the run.
+    if config.operation.audit:
+        del stored["operation"]["audit"]
     header = RunHeader(
         run_id=f"{config.arm}-{size}-s{config.seed}-v{PROTOCOL_VERSION}-{config_sha256[:10]}",
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        config=config.as_dict(),
+        config=stored,
         config_sha256=config_sha256,
         initial_model_sha256=model.sha256,
         generator_version=GENERATOR_VERSION,
