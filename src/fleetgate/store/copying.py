@@ -6,7 +6,15 @@ from typing import NamedTuple
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.contents import round_record
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import AUDIT_RECORD, DOCUMENT_NAME, RUN_ID, RoundRecord, RunHeader, Status
+from fleetgate.store.records import AUDIT_RECORD, DOCUMENT_NAME, RUN_ID, RoundRecord, Row, RunHeader, Status
+from fleetgate.store.verdicts import (
+    faults_before,
+    fingerprint,
+    fingerprints,
+    plan_fingerprint,
+    read_report,
+    write_report,
+)
 
 Create = Callable[[RunHeader, Mapping[str, bytes], bytes], RunStore]
 
@@ -29,7 +37,7 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
     # In this order, so that a copy marked as completed has every round.
     status, done = source.status(), source.rounds_done()
     documents = {name: source.get_document(name) for name in _documents(source)}
-    verdict = _audit_record(source)
+    verdict = read_report(source)
     if target is None:
         target = create(header, documents, source.get_blob(header.initial_model_sha256))
     elif target.header.config_sha256 != header.config_sha256:
@@ -44,24 +52,29 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
                 )
         for name, data in documents.items():
             target.put_document(name, data)
+        # The source's verdict is on the source's header and records, and a copy mends neither in place.
+        plan, copied = plan_fingerprint(target), []
+        if plan != plan_fingerprint(source):
+            verdict = None
         written = int(_copy_blob(source, target, header.initial_model_sha256))
         for round_ in range(done):
-            record = round_record(source, round_)
+            copied.append(fingerprint(record := round_record(source, round_)))
             written += sum(_copy_blob(source, target, sha256) for sha256 in _blobs(source, record, round_ == done - 1))
             if round_ >= len(theirs):
                 lease.commit_round(record)
             else:
                 target.mend_round(record)
-                # The source's verdict is on the source's records.
                 if verdict and round_record(target, round_) != record:
                     verdict = None
         if rewind and len(theirs) > done:
             lease.set_status(Status("interrupted"))  # first, so that no completed run lacks rounds
             lease.keep_rounds(done)
-        for name in set(target.documents()) - set(documents) if rewind else ():
+        failed = _failure(target)
+        kept = {*documents, *[AUDIT_RECORD] * failed}
+        for name in set(target.documents()) - kept if rewind else ():
             target.delete_document(name)
-        if verdict and target.rounds_done() == done:
-            target.put_document(AUDIT_RECORD, verdict)
+        if verdict and target.rounds_done() == done and (not failed or _clears(verdict, plan, copied)):
+            write_report(target, verdict)
         _check_beyond(target, done)
         if target.rounds_done() == done and not target.status().final:
             lease.set_status(Status("interrupted") if status.state == "running" else status)
@@ -73,14 +86,15 @@ def _documents(store: RunStore) -> list[str]:
     return [name for name in store.documents() if DOCUMENT_NAME.fullmatch(name) and name != AUDIT_RECORD]
 
 
-def _audit_record(store: RunStore) -> bytes | None:
-    """It can be made again, so a copy goes on without one that is lost, or is being replaced just now."""
-    try:
-        return store.get_document(AUDIT_RECORD)
-    except StoreDownError:
-        raise
-    except StorageError:
-        return None
+def _failure(store: RunStore) -> bool:
+    """Whether an audit has failed the run, for more than rounds that it has since dropped."""
+    report = read_report(store)
+    return report is not None and faults_before(report, store.rounds_done())
+
+
+def _clears(verdict: Row, plan: str, rounds: list[str]) -> bool:
+    """Only a pass of exactly these records takes the place of a failure."""
+    return bool(verdict["ok"]) and (verdict.get("plan_sha256"), fingerprints(verdict)) == (plan, rounds)
 
 
 def _check_beyond(target: RunStore, mended: int) -> None:
