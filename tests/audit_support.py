@@ -6,8 +6,10 @@ import sqlite3
 from contextlib import closing
 
 import numpy as np
+from typer.testing import CliRunner
 
 from fleetgate.aggregate.bounds import CHANNELS
+from fleetgate.cli import app
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.definition import define_run
 from fleetgate.federation.interfaces import Contribution
@@ -104,3 +106,20 @@ def tamper(store, round_, change):
 
 def named(report):
     return [(finding["round"], finding["client"], finding["check"]) for finding in report["findings"]]
+
+
+def edit_header(store, change):
+    """Returns the run opened again, since a store reads its header once."""
+    change(header := json.loads(sql(store, "SELECT header FROM run")[0][0]))
+    sql(store, "UPDATE run SET header = ?", json.dumps(header).encode())
+    return EmbeddedStore(store.folder)
+
+
+def command(*arguments, code=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == code
+    return result
+
+
+def said(*arguments, code=0):
+    return " ".join(command(*arguments, code=code).stdout.split())

@@ -11,6 +11,7 @@ from fleetgate.audit import follower
 from fleetgate.audit.auditor import audit
 from fleetgate.audit.report import store_report, stored_report
 from fleetgate.federation.audit_process import auditing
+from fleetgate.federation.config_file import stored_config
 from fleetgate.rpc.codecs import encode_config_for_peer
 from fleetgate.store.copying import copy_run
 from fleetgate.store.records import AUDIT_RECORD
@@ -24,6 +25,8 @@ RULE = """
 import math, pathlib, time
 
 def rule(clients, state):
+    with open("calls", "a") as calls:
+        calls.write(f"{clients[0]['round']} ")
     while clients[0]["round"] == 1 and pathlib.Path("hold").exists():
         time.sleep(0.01)
     return [client["gate"] * math.exp(client["score"]) for client in clients]
@@ -42,7 +45,10 @@ def new_run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def unaudited(new_run, tmp_path_factory):
     store = new_run(tmp_path_factory.mktemp("unaudited"))
-    assert fleetgate_json("resume", store.folder, *OPTIONS, "--set=operation.audit=false")["audit"] is None
+    assert (
+        fleetgate_json("resume", store.folder, *OPTIONS, "--set=operation.audit=false", cwd=store.folder)["audit"]
+        is None
+    )
     assert len({row["model_sha256"] for row in store.summaries()}) == 3
     return without_timing(store)
 
@@ -50,8 +56,8 @@ def unaudited(new_run, tmp_path_factory):
 @pytest.mark.parametrize(
     ("fate", "line", "warning"),
     [
-        ("on", "Audit: passed, 3 rounds", ""),
-        ("killed", "Audit: out of date (it passed 1 round of 3)", "warning: the audit was killed by SIGKILL"),
+        ("on", "Audit: in 3 rounds, all but the weights checks out", ""),
+        ("killed", "Audit: in 1 round, all but", "warning: the audit was killed by SIGKILL"),
         ("raising", "Audit: none yet", "warning: the audit stopped: cannot write"),
     ],
 )
@@ -74,10 +80,17 @@ def test_the_run_is_the_same_whatever_becomes_of_the_audit(new_run, unaudited, t
         output, errors = run.communicate()
     assert (run.returncode, line in output, errors.startswith(warning), bool(errors)) == (0, True, True, bool(warning))
     assert without_timing(store) == unaudited
+    assert (tmp_path / "calls").read_text() == "0 1 2 "
 
 
 def test_peers_of_the_first_release_are_not_sent_the_key():
     assert "audit" not in encode_config_for_peer(CONFIG)
+
+
+def test_the_header_has_the_key_only_when_it_is_not_the_default(patchy, tmp_path):
+    assert "audit" not in patchy.header.config["operation"]
+    assert stored_config(patchy.header).operation.audit
+    assert not stored_config(create(tmp_path, jump_config("operation.audit=false")).header).operation.audit
 
 
 def test_the_follower_does_not_write_its_pass_over_a_fault_found_since(run):
@@ -99,4 +112,5 @@ def test_in_redis_and_s3_a_new_record_replaces_the_old_blob(run, tmp_path, monke
         old = store.put_blob(store.get_document(AUDIT_RECORD))
         with auditing(store, CONFIG, pytest.fail, wait=True):
             pass
-        assert (stored_report(store), store.blob_size(old)) == (audit(run) | {"current": True}, None)
+        assert stored_report(store) | {"audited": None} == audit(run) | {"audited": None, "current": True}
+        assert store.blob_size(old) is None

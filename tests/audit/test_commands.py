@@ -6,26 +6,14 @@ import math
 from functools import partial
 
 import pytest
-from typer.testing import CliRunner
 
-from audit_support import copied, drawn_run, tamper
+from audit_support import command, copied, drawn_run, edit_header, said, sql, tamper
 from fleetgate.audit.explain import explain
 from fleetgate.audit.report import stored_report
-from fleetgate.cli import app
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.copying import copy_run
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.records import AUDIT_RECORD, Status
-
-
-def command(*arguments, code=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == code
-    return result
-
-
-def said(*arguments, code=0):
-    return " ".join(command(*arguments, code=code).stdout.split())
 
 
 def test_a_pass_is_reported_stored_shown_and_copied(run, tmp_path):
@@ -97,9 +85,39 @@ def test_an_explanation_has_the_records_numbers_and_its_factors_make_the_weight(
             )
             assert all(part in text for part in (f"weight {row['weight']:#.3g}", f"score of {row['score']:+.3f}"))
             assert told.weights_used == (record.summary["label"] == "ACCEPT") == ("were not used" not in text)
-            assert ("the score raised" in text) == (told.score_factor >= 1.005)
+            assert (f"score multiplied the weight by {told.score_factor:#.3g}" in text) != ("score left" in text)
             restarted = record.summary["refit"] or (record.round, row["client_id"]) == (5, 2)
             assert ("this round alone" in text or "this round's alone" in text) == restarted
+
+
+def test_an_explanation_of_odd_records_is_in_plain_words(run):
+    tamper(run, 1, lambda record: record["clients"][3].update(ema_margin=-1e-5))
+    assert "was level with the cap" in " ".join(explain(run, 1, 3).sentences)
+    for change, words in (
+        ({"label": "MAYBE"}, "is none of ACCEPT"),
+        ({"label": "FALLBACK", "agg_failed": []}, "though the weighted average passed"),
+        ({"flags": 7}, "not of the kind that belongs there"),
+    ):
+        tamper(run, 1, lambda record, change=change: record["summary"].update(change))
+        with pytest.raises(StorageError, match=words):
+            explain(run, 1, 3)
+    sql(run, "DELETE FROM rounds WHERE round = 1")
+    with pytest.raises(StorageError, match="round 1 is missing"):
+        explain(run, 1, 3)
+    command("audit", run.folder, code=1)
+    assert "did not replay this one in full" in explain(run, 2, 3).sentences[-1]
+    assert (explain(run, 5, 3).round, stored_report(run)["current"]) == (5, True)
+
+
+def test_an_explanation_warns_of_faults_beyond_those_listed_and_of_the_whole_runs(run, monkeypatch):
+    monkeypatch.setattr("fleetgate.audit.auditor._MAX_FINDINGS", 1)
+    for round_ in (1, 3):
+        tamper(run, round_, lambda record: record["clients"][3].update(weight=0.5))
+    command("audit", run.folder, code=1)
+    assert "fault with this round's records" in explain(run, 3, 0).sentences[-1]
+    run = edit_header(run, lambda header: header["config"].update(iterations=7))
+    command("audit", run.folder, code=1)
+    assert "fault with the run's config" in explain(run, 0, 0).sentences[-1]
 
 
 def test_absent_and_unknown_clients_and_a_damaged_row(run, tmp_path):
@@ -124,7 +142,7 @@ def test_absent_and_unknown_clients_and_a_damaged_row(run, tmp_path):
         (["arm=E8"], "has no gate", "every gate open"),
         (["arm=E9p-N"], "ignores difficulty", "curves expect"),
         (["task=jump"], "curves expect", "violation"),
-        (["sgda.beta_min=50", "sgda.beta_max=50"], "they had collapsed", "cut from"),
+        (["sgda.beta_min=50", "sgda.beta_max=50"], "collapsed onto about one client,", "cut from"),
         (["sgda.beta_max=500"], "cut from 126", "collapsed"),
         (["arm=mine", "arms.mine.rule=inverse_risk:inverse_risk"], "your rule inverse_risk", "beta"),
     ],

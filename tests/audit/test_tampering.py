@@ -5,10 +5,9 @@ import math
 
 import pytest
 
-from audit_support import drawn_run, named, sql, tamper
+from audit_support import drawn_run, edit_header, named, sql, tamper
 from fleetgate.audit.auditor import audit
 from fleetgate.store.columns import CLIENT_DECISION_COLUMNS
-from fleetgate.store.embedded import EmbeddedStore
 
 
 @pytest.fixture
@@ -124,7 +123,7 @@ CHANGES = {
     "flag added": (1, lambda r: r["summary"]["flags"].append("WEIGHT_COLLAPSE"), None, "flag"),
     "model published": (1, lambda r: r["models"].update(published="0" * 64), None, "model"),
     "model before": (1, lambda r: r["models"].update(prev="0" * 64), None, "model"),
-    "saved average": (1, lambda r: r["state"]["smoothed"]["ema_c"].reverse(), None, "state"),
+    "saved average": (1, lambda r: r["state"]["smoothed"]["ema_c"].__setitem__(2, 0.5), 2, "state"),
     "saved curve": (4, lambda r: r["state"]["fit"]["curves"]["c"]["values"].reverse(), None, "state"),
     "fit episode": (0, flip("fit", outcome="collision"), None, "curve"),
     "fit episode dropped": (0, drop_episode("fit"), None, "curve"),
@@ -155,6 +154,28 @@ def test_a_lost_round(run, statement, finding):
     assert named(audit(run)) == [finding]
 
 
+@pytest.mark.parametrize("lost", [0, 1, 3])
+def test_a_lost_round_hides_no_other_fault_and_the_next_is_never_ok(run, lost):
+    sql(run, "DELETE FROM rounds WHERE round = ?", lost)
+    report = audit(run)
+    assert [row["ok"] for row in report["rounds"]] == [{lost: False, lost + 1: None}.get(n, True) for n in range(6)]
+    for round_ in (lost + 1, 5):
+        tamper(run, round_, lambda record: record["clients"][0].update(weight=0.5))
+    tamper(run, lost + 1, lambda record: record["summary"].update(label="other"))
+    faults = [(lost, None, "missing"), (lost + 1, 0, "weight"), (lost + 1, None, "label"), (5, 0, "weight")]
+    assert named(audit(run)) == faults
+
+
+@pytest.mark.parametrize(
+    ("arm", "invented"), [("E1", "sr"), ("E1", "c_ind"), ("E1", "agg_passed"), ("E1", "ft_sha256"), ("E1p", "agg_sr")]
+)
+def test_evidence_for_a_candidate_that_was_never_tested(tmp_path, arm, invented):
+    store = drawn_run(tmp_path, f"arm={arm}", "rounds=1")
+    tamper(store, 0, lambda record: record["summary"].update({invented: 1}))
+    (finding,) = audit(store)["findings"]
+    assert finding["message"].startswith(f"{invented} is recorded as 1")
+
+
 def test_separate_faults_are_all_found_in_order(run):
     tamper(run, 3, lambda record: record["clients"][5].update(weight=0.9))
     tamper(run, 1, lambda record: record["summary"].update(label="other"))
@@ -163,8 +184,5 @@ def test_separate_faults_are_all_found_in_order(run):
 
 
 def test_a_changed_config_is_named_before_all_that_follows_from_it(run):
-    header = json.loads(sql(run, "SELECT header FROM run")[0][0])
-    header["config"]["sgda"]["mu"] = 0.4
-    sql(run, "UPDATE run SET header = ?", json.dumps(header).encode())
-    found = named(audit(EmbeddedStore(run.folder)))
+    found = named(audit(edit_header(run, lambda header: header["config"]["sgda"].update(mu=0.4))))
     assert (found[0], len(found)) == ((None, None, "config"), 1 + 6)

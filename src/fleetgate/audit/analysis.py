@@ -9,12 +9,23 @@ from fleetgate.audit.counterfactuals import NO_WHAT_IFS, client_phi, counterfact
 from fleetgate.audit.curves import spearman
 from fleetgate.audit.findings import Finding
 from fleetgate.audit.plan import Channel, Plan
-from fleetgate.audit.replay import Replayed
+from fleetgate.audit.replayed import Replayed
 from fleetgate.audit.scenario_type import SUPPORTED_FROM, Ridge, fit_ridge, phi_weights
 from fleetgate.audit.sensitivity import STEPS, sensitivity
 from fleetgate.store.records import Row
 
 _NOTHING = "no round's weights could be rebuilt"
+
+
+def no_results() -> Row:
+    """For a run whose plan cannot be read."""
+    unknown = ("spearman", "least_spearman", "supports_scalar_d", "phi_form")
+    return {
+        "counterfactuals": {"tv_gate": None, "tv_difficulty": None, "additive": False, "reason": _NOTHING},
+        "direction": {"ok": None, "reason": _NOTHING},
+        "stability": {"ok": None, "steps": [], "near_tie_rounds": None, "reason": _NOTHING},
+        "scenario_type": dict.fromkeys(unknown) | {"rounds": 0, "alphas": [], "reason": _NOTHING},
+    }
 
 
 class Analysis:

@@ -4,22 +4,26 @@ import hashlib
 import json
 import math
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import numpy as np
 
-from fleetgate.audit.analysis import Analysis
+from fleetgate.audit.analysis import Analysis, no_results
 from fleetgate.audit.findings import Finding, numbers
-from fleetgate.audit.own_rule import load_rule
-from fleetgate.audit.plan import read_plan, reading
-from fleetgate.audit.replay import Replay, Replayed
-from fleetgate.audit.report import fingerprint
+from fleetgate.audit.manifest import manifest_findings
+from fleetgate.audit.own_rule import Rule, load_rule
+from fleetgate.audit.plan import Plan, planned_rounds, read_manifest, read_plan, reading
+from fleetgate.audit.replay import Replay
+from fleetgate.audit.replayed import Replayed
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.contents import server_episodes
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import FORMAT_VERSION, RoundRecord, Row, RunHeader
+from fleetgate.store.verdicts import MANIFEST, fingerprint, plan_fingerprint
 
 _MAX_FINDINGS = 50
 _ERRORS = ("e_inf", "e_1", "sum_error")
+_RULE_LEFT = "all but the weights checks out; `fleetgate audit RUN` replays your rule to check those too"
 
 
 def _config_sha256(header: RunHeader) -> str:
@@ -39,22 +43,44 @@ def _errors(played: Replayed) -> Row:
 
 
 class Auditor:
-    def __init__(self, store: RunStore) -> None:
-        """Raises InputError for a run that the audit does not know how to check."""
-        self._store, self._plan, self._findings, self._found = store, read_plan(store), list[Finding](), 0
+    def __init__(self, store: RunStore, *, replay_rule: bool = True) -> None:
+        """Raises InputError for a run that the audit does not know how to check.
+
+        Without `replay_rule`, a user's rule is neither imported nor called.
+        """
+        self._store, self._findings, self._found = store, list[Finding](), 0
         self._rounds: list[Row] = []
-        self._last: str | None = None
-        self._rule_missing, rule = False, None
-        if _config_sha256(store.header) != store.header.config_sha256:
-            self._note([Finding(None, None, "config", "the config no longer matches the hash that the run began with")])
-        if self._plan.arm.rule == "own":
-            try:
-                with reading("the config"):
-                    rule = load_rule(self._plan)
-            except InputError as error:
-                self._rule_missing = True
-                self._note([Finding(None, None, "rule", f"the weights were not checked: {error}")])
-        self._replay, self._analysis = Replay(self._plan, rule), Analysis(self._plan)
+        self._missing, self._cut_short, self._rule_missing = 0, False, False
+        self._plan_sha256, plan = plan_fingerprint(store), self._read_plan()
+        self._own = plan is not None and plan.arm.rule == "own"
+        self._rule = self._load_rule(plan) if plan and self._own and replay_rule else None
+        self._checks = (Replay(plan, self._rule), Analysis(plan)) if plan else None
+
+    def _read_plan(self) -> Plan | None:
+        store, plan, check = self._store, None, "config"
+        try:
+            with reading("the config"):
+                if _config_sha256(store.header) != store.header.config_sha256:
+                    self._note([Finding(None, None, check, "the config no longer matches the hash that it began with")])
+            # A config that has its hash is whole, and gives the manifest something to be checked against.
+            check = "manifest" if self.ok else "config"
+            plan = read_plan(store)
+            with reading(MANIFEST):
+                self._note(list(manifest_findings(plan.config, read_manifest(store))) if self.ok else [])
+        except StoreDownError:
+            raise
+        except StorageError as error:
+            self._note([Finding(None, None, check, str(error))])
+        return plan
+
+    def _load_rule(self, plan: Plan) -> Rule | None:
+        try:
+            with reading("the config"):
+                return load_rule(plan)
+        except (InputError, StorageError) as error:
+            self._rule_missing = True
+            self._note([Finding(None, None, "rule", f"the weights were not checked: {error}")])
+            return None
 
     @property
     def rounds_audited(self) -> int:
@@ -66,20 +92,24 @@ class Auditor:
 
     def catch_up(self) -> None:
         """Audit the rounds that are new. If the store goes away meanwhile, this can be called again."""
-        for round_ in range(self.rounds_audited, self._store.rounds_done()):
+        stored = self._store.rounds_done()
+        # That is a count, so with each round that is missing the last one lies further on.
+        while (round_ := self.rounds_audited) < min(stored + self._missing, max(stored, planned_rounds(self._store))):
             row, findings = self._audit(round_)
             self._note(findings)
-            self._rounds.append({"round": round_, "ok": not findings} | dict.fromkeys(_ERRORS) | row)
+            self._missing += any(finding.check == "missing" for finding in findings)
+            row |= {"ok": False} if findings else {}
+            self._rounds.append({"round": round_, "ok": None, "sha256": None} | dict.fromkeys(_ERRORS) | row)
 
     def finish(self) -> None:
         """Catch up, and see that a completed run has all its rounds."""
         completed = self._store.status().state == "completed"  # first: it may complete meanwhile
         self.catch_up()
-        done, planned = self.rounds_audited, self._plan.config.get("rounds")
-        if completed and done != planned and not any(finding.check == "missing" for finding in self._findings):
-            self._note(
-                [Finding(done, None, "missing", f"the run is completed, but has {done} of its {planned} rounds")]
-            )
+        done, planned = self.rounds_audited, planned_rounds(self._store)
+        if completed and done != planned and not self._cut_short:
+            self._cut_short = True
+            message = f"the run is completed, but has {done - self._missing} of its {planned} rounds"
+            self._note([Finding(done, None, "missing", message)])
 
     def _audit(self, round_: int) -> tuple[Row, list[Finding]]:
         record: RoundRecord | None = None
@@ -96,38 +126,46 @@ class Auditor:
             findings.append(Finding(round_, None, "episodes" if record else "record", str(error)))
         if record and not findings and not isinstance(episodes, list):
             episodes, findings = None, [Finding(round_, None, "episodes", "the list of episodes is damaged")]
-        self._last, row = None, Row()
-        if record is None:
-            self._replay.skip()
+        row: Row = {"sha256": fingerprint(record)} if record else {}
+        if self._checks is None:
             return row, findings
-        played = self._replay.play(round_, record, episodes)
+        replay, analysis = self._checks
+        if record is None:
+            replay.skip()
+            return row, findings
+        played = replay.play(round_, record, episodes)
         with played.step("record"):
-            self._last = fingerprint(record)
-            row = self._analysis.add(played)
-        return _errors(played) | row, findings + played.findings
+            row |= analysis.add(played)
+        return _errors(played) | row | {"ok": played.in_full or None}, findings + played.findings
 
     def _note(self, findings: list[Finding]) -> None:
         self._found += len(findings)
         self._findings += findings[: _MAX_FINDINGS - len(self._findings)]
 
     def report(self) -> Row:
-        verdict = "failed" if self._found > self._rule_missing else "incomplete" if self._rule_missing else "passed"
+        rule_left = self._own and not self._rule
+        verdict = "failed" if self._found > self._rule_missing else "incomplete" if rule_left else "passed"
         errors = {
             name: max((row[name] for row in self._rounds if row[name] is not None), default=None) for name in _ERRORS
         }
         return {
             "format_version": FORMAT_VERSION,
-            "run_id": self._plan.header.run_id,
-            "ok": self.ok,
+            "run_id": self._store.header.run_id,
+            "audited": datetime.now(UTC).isoformat(timespec="seconds"),
+            "ok": None if self.ok and rule_left else self.ok,
             "verdict": verdict,
-            "independent": self._plan.arm.rule != "own",
+            "independent": not self._own,
+            "rule_replayed": not rule_left if self._own else None,
+            "note": _RULE_LEFT if self.ok and rule_left else None,
             "rounds_audited": self.rounds_audited,
+            "rounds_missing": self._missing,
             **errors,
             "findings": [finding._asdict() for finding in self._findings],
             "findings_omitted": self._found - len(self._findings),
-            **self._analysis.results(),
+            **(self._checks[1].results() if self._checks else no_results()),
             "rounds": list(self._rounds),
-            "last_round_sha256": self._last,
+            "plan_sha256": self._plan_sha256,
+            "last_round_sha256": self._rounds[-1]["sha256"] if self._rounds else None,
         }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleetgate.audit.findings import numbers
-from fleetgate.audit.plan import COLLISION, SUCCESS, VIOLATION, Channel, Scenarios, Vector
+from fleetgate.audit.plan import COLLISION, SUCCESS, VIOLATION, Channel, Scenarios, ShapeError, Vector
 from fleetgate.store.records import Row
 
 _OUTCOMES = ("success", "collision", "offroad", "timeout")
@@ -30,7 +30,7 @@ class Episodes(NamedTuple):
         place = {name: index for index, name in enumerate(scenarios.names)}
         places = np.array([place.get(name, len(place)) for name, _ in self.keys], np.intp)
         if np.bincount(places).tolist() != [each] * len(place) or len(set(self.keys)) < len(self.keys):
-            raise ValueError(f"the {purpose} episodes are not {each} different ones in each of {len(place)} scenarios")
+            raise ShapeError(f"the {purpose} episodes are not {each} different ones in each of {len(place)} scenarios")
         return places
 
     def outcomes(self) -> Row:
@@ -42,7 +42,7 @@ def _episodes(purpose: str, rows: list[Row]) -> Episodes:
     reward = numbers(rows, "reward")
     known = all(row["outcome"] in _OUTCOMES and type(row["proximity"]) is bool for row in rows)
     if not (known and np.isfinite(reward).all()):
-        raise ValueError(f"one of the {purpose} episodes has an impossible outcome, proximity or reward")
+        raise ShapeError(f"one of the {purpose} episodes has an impossible outcome, proximity or reward")
     outcome, near = (np.array([row[name] for row in rows]) for name in ("outcome", "proximity"))
     collision = outcome == "collision"
     events = {

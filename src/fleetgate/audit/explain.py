@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fleetgate.audit.caveats import caveats
 from fleetgate.audit.counterfactuals import recorded_counterfactuals
 from fleetgate.audit.findings import numbers
-from fleetgate.audit.plan import COLLISION, SUCCESS, VIOLATION, Plan, read_plan, reading
-from fleetgate.audit.report import stored_report
+from fleetgate.audit.plan import COLLISION, SUCCESS, VIOLATION, Plan, ShapeError, planned_rounds, read_plan, reading
 from fleetgate.audit.weights import averaged, log_total, logits
-from fleetgate.errors import InputError
+from fleetgate.errors import InputError, StorageError
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row
 
@@ -37,13 +37,13 @@ def _listed(parts: list[str]) -> str:
 
 
 def _gap(value: float) -> str:
-    return f"{abs(value):.3f} {'above' if value > 0 else 'below'}"
+    return f"{abs(value):.3f} {'above' if value > 0 else 'below'}" if round(value, 3) else "level with"
 
 
 def _effect(factor: float) -> str:
     if abs(factor - 1) < 5e-3:
         return "left the weight about where it was"
-    return f"{'raised' if factor > 1 else 'lowered'} the weight by a factor of {factor:#.3g}"
+    return f"multiplied the weight by {factor:#.3g}"
 
 
 def _standing(record: RoundRecord, row: Row) -> str:
@@ -96,7 +96,7 @@ def _score(plan: Plan, row: Row, par: float, factor: float) -> list[str]:
         cut = f" (cut from {row['beta_sched']:.3g}, because the weights were too concentrated)"
     return [
         source,
-        f"That is a score of {row['score']:+.3f}, where {par:+.3f} was par for the round: "
+        f"That is a score of {row['score']:+z.3f}, where {par:+z.3f} was par for the round: "
         f"at beta = {row['beta_work']:.3g}{cut} the score {_effect(factor)}.",
     ]
 
@@ -106,13 +106,18 @@ def _fate(plan: Plan, summary: Row) -> tuple[bool, str]:
     if not plan.arm.server_ops:
         return True, "The weights were used: this arm publishes the weighted average untested."
     label, tuned = summary["label"], "FT_APPLIED" in summary["flags"]
+    if label not in ("ACCEPT", "FALLBACK", "REVERT"):
+        raise ShapeError(f"its label {label!r:.40} is none of ACCEPT, FALLBACK and REVERT")
     ending = "was published after fine-tuning" if tuned else "was kept" if label == "REVERT" else "was published"
     if label == "ACCEPT":
         return True, f"The weights were used: the weighted average passed its test (ACCEPT) and {ending}."
     if "WEIGHT_COLLAPSE" in summary["flags"]:
-        why = f"they had collapsed onto about {summary['k_eff']:.1f} clients, which bars the weighted average"
+        few = "one client" if round(summary["k_eff"], 1) == 1 else f"{summary['k_eff']:.1f} clients"
+        why = f"they had collapsed onto about {few}, which bars the weighted average"
     else:
         failed = summary["avg_failed" if plan.arm.rule == "fedavg" else "agg_failed"]
+        if not failed:
+            raise ShapeError(f"its label is {label}, though the weighted average passed its test")
         why = f"the weighted average failed its test on {_listed([_CONDITIONS[name] for name in failed])}"
     if label == "FALLBACK":
         return False, f"The weights were not used: {why}, so the average by shares {ending} (FALLBACK)."
@@ -144,7 +149,7 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
     elif plan.arm.rule == "own":
         sentences.append(
             f"The weight came from your rule {plan.config['arms'][plan.config['arm']]['rule']}, which was offered a "
-            f"gate of {row['gate']:#.3g} and a score of {row['score']:+.3f}; the records cannot say how it used them."
+            f"gate of {row['gate']:#.3g} and a score of {row['score']:+z.3f}; the records cannot say how it used them."
         )
     else:
         columns, beta = {name: numbers(record.clients, name) for name in ("p", "gate", "score")}, row["beta_work"]
@@ -168,7 +173,7 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
             sentences.append(f"Its weight would have been {', or '.join(others)}{apart}.")
     weight, share = float(row["weight"]), float(row["p"])
     if not math.isfinite(weight + share + (gate_factor or 0) + (score_factor or 0)):
-        raise ValueError("a term of the weight is no number")
+        raise ShapeError("a term of the weight is no number")
     return Explanation(
         record.round, client, True, weight, share, gate_factor, score_factor, used, what_ifs, [*sentences, fate]
     )
@@ -177,20 +182,22 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
 def explain(store: RunStore, round_: int, client: int) -> Explanation:
     plan = read_plan(store)
     done, clients = store.rounds_done(), len(plan.clients.names)
-    if not 0 <= round_ < done:
+    with reading(f"the record of round {round_}"):
+        # `done` is a count, which falls short of the last round if an earlier one is missing.
+        records = store.rounds(round_, round_ + 1) if 0 <= round_ < max(done, planned_rounds(store)) else []
+    if not records and 0 <= round_ < done:
+        raise StorageError(f"round {round_} is missing from {store.name}; `fleetgate audit` checks the others")
+    if not records:
         raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
     if not 0 <= client < clients:
         raise InputError(f"there is no client {client}: the run has {clients}, counted from 0")
     with reading(f"the record of round {round_}"):
-        (record,) = store.rounds(round_, round_ + 1)
+        (record,) = records
         if client in record.summary.get("absent", []):
             explanation = _absent(plan, record, client)
         elif row := next((row for row in record.clients if row["client_id"] == client), None):
             explanation = _present(plan, record, row)
         else:
-            raise ValueError(f"it has no row for client {client}")
-    if any(finding["round"] == round_ for finding in (stored_report(store) or {}).get("findings", [])):
-        explanation.sentences.append(
-            "The audit found fault with this round's records, so do not rely on these numbers."
-        )
+            raise ShapeError(f"it has no row for client {client}")
+    explanation.sentences.extend(caveats(store, round_, record))
     return explanation

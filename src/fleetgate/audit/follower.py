@@ -1,5 +1,6 @@
 """The process that audits a run while it is played. It takes no lease, and writes nothing but the audit's record.
 
+It never runs a user's rule, whose files or other effects could reach the run.
 Its argument is an absolute folder, or an id in the configured store. A byte on standard input tells it to finish.
 """
 
@@ -12,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fleetgate.audit.auditor import Auditor
-from fleetgate.audit.report import store_report, stored_report
+from fleetgate.audit.report import outranks, store_report, stored_report
 from fleetgate.errors import InputError, reason_for
 from fleetgate.store.catalog import open_catalog
 from fleetgate.store.embedded import EmbeddedStore
@@ -35,15 +36,16 @@ def _open(run: str) -> RunStore:
 
 def _store(store: RunStore, auditor: Auditor) -> Auditor:
     # Someone else has found a fault, perhaps in a round that was changed after we passed it.
-    if auditor.ok and (stored := stored_report(store)) and stored["ok"] is False:
-        (auditor := Auditor(store)).finish()
+    stored = stored_report(store)
+    if auditor.ok and stored and stored["verdict"] == "failed" and not outranks(stored, auditor.report()):
+        (auditor := Auditor(store, replay_rule=False)).finish()
     if auditor.rounds_audited:
         store_report(store, auditor.report())
     return auditor
 
 
 def follow(store: RunStore, finishing: threading.Event) -> None:
-    auditor, stored, due = Auditor(store), (0, True), -math.inf
+    auditor, stored, due = Auditor(store, replay_rule=False), (0, True), -math.inf
     while not finishing.wait(_LOOK_SECONDS):
         with suppress(StoreDownError):
             auditor.catch_up()

@@ -12,11 +12,11 @@ from fleetgate.audit.arms import Arm, find_arm
 from fleetgate.errors import FleetgateError, InputError, StorageError
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row, RunHeader, decode
+from fleetgate.store.verdicts import MANIFEST
 
 Vector = NDArray[np.float64]
 Columns = dict[str, Vector]  # one value a client, under the records' names
 
-MANIFEST = "scenario_manifest.json"
 COMPONENTS = ("dist", "traf", "geo", "sem")
 
 
@@ -77,6 +77,10 @@ class Plan:
         return round_ == 0 or (every != "never" and round_ % every == 0)
 
 
+class ShapeError(ValueError):
+    """Why records cannot be what they claim to be, in words for people."""
+
+
 @contextmanager
 def reading(what: str) -> Iterator[None]:
     """Records may hold anything. Whatever their shape breaks is damage to `what`, and no traceback."""
@@ -86,7 +90,11 @@ def reading(what: str) -> Iterator[None]:
     except FleetgateError:
         raise
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        # Python's own words for the rest would tell a reader nothing.
+        cause: object = (
+            error if isinstance(error, ShapeError) else "a value in it is not of the kind that belongs there"
+        )
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else cause
         raise StorageError(f"{what} is damaged: {cause!s:.200}") from None
 
 
@@ -96,6 +104,16 @@ def _scenarios(entries: Sequence[Row]) -> Scenarios:
     return Scenarios([entry["name"] for entry in entries], d, None if phi is None else np.array(phi, float))
 
 
+def planned_rounds(store: RunStore) -> int:
+    """0 if the config does not say."""
+    rounds = store.header.config.get("rounds") if isinstance(store.header.config, dict) else None
+    return rounds if type(rounds) is int else 0
+
+
+def read_manifest(store: RunStore) -> Row:
+    return decode(store.get_document(MANIFEST), f"{MANIFEST} of {store.name}")
+
+
 def read_plan(store: RunStore) -> Plan:
     config = store.header.config
     with reading(f"the config of {store.name}"):
@@ -103,7 +121,7 @@ def read_plan(store: RunStore) -> Plan:
         if config["task"] not in _TASKS:
             raise InputError(f"the audit does not know the task {config['task']!r:.60}")
         sgda = Sgda(*(float(config["sgda"][name.rstrip("_")]) for name in Sgda._fields))
-    with reading(source := f"{MANIFEST} of {store.name}"):
-        manifest = decode(store.get_document(MANIFEST), source)
+    with reading(f"{MANIFEST} of {store.name}"):
+        manifest = read_manifest(store)
         scenarios = map(_scenarios, (manifest["clients"], manifest["suites"]["fit"], manifest["suites"]["accept"]))
         return Plan(store.header, arm, _TASKS[config["task"]], sgda, *scenarios)

@@ -6,10 +6,19 @@ from typing import NamedTuple
 from scipy.special import stdtrit
 
 from fleetgate.audit.episodes import Episodes
-from fleetgate.audit.plan import Plan, Vector
+from fleetgate.audit.plan import Plan, ShapeError, Vector
 from fleetgate.store.records import Row
 
 _HARD_ABOVE = 2 / 3
+_OUTCOMES = ("sr", "cr", "c_ind", "reward")
+_TESTS = ("reward", "cost", "hard_cost")
+_RESULTS = (*_OUTCOMES, "passed", "failed", *(f"{test}_{what}" for test in _TESTS for what in ("mean", "se", "bound")))
+# Every column that a test can fill. One that no test did must be absent or null.
+_EVIDENCE = (
+    *_OUTCOMES,
+    *(f"{name}_{what}" for name in ("prev", "agg", "avg", "ft") for what in _RESULTS),
+    *(f"{test}_{what}" for test in _TESTS for what in ("margin", "episodes")),
+)
 
 
 class Release(NamedTuple):
@@ -45,16 +54,16 @@ def _pass_test(plan: Plan, name: str, own: Episodes, previous: Episodes, hard: V
 
 def _expect(episodes: dict[str, Episodes], purposes: set[str]) -> None:
     if (stored := set(episodes) - {"fit"}) != purposes:
-        raise ValueError(f"it has episodes for {sorted(stored)}, where the arm plays {sorted(purposes)}")
+        raise ShapeError(f"it has episodes for {sorted(stored)}, where the arm plays {sorted(purposes)}")
 
 
 def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale: float) -> Release:
-    """Raises ValueError if the episodes are not those of a fair test."""
+    """Raises ShapeError if the episodes are not those of a fair test."""
     candidates = ["avg"] if plan.arm.rule == "fedavg" else ["agg", "avg"]
     own = candidates[0]
     if not plan.arm.server_ops:
         _expect(episodes, set())
-        return Release({}, None, [], ["prev", *candidates], own)
+        return Release(dict.fromkeys(_EVIDENCE), None, [], ["prev", *candidates], own)
 
     # A sham takes the place of FedAvg's agg, and of a fine-tuned model that came out non-finite.
     candidates += ["ft"] * ("sham_ft" not in episodes)
@@ -63,7 +72,7 @@ def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale:
     previous, each = episodes["prev"], plan.config["acceptance"]["n_eval"] // len(plan.accept.names)
     hard = (plan.accept.d[previous.places(plan.accept, each, "prev")] > _HARD_ABOVE).astype(float)
     if unpaired := sorted(name for name in driven if episodes[name].keys != previous.keys):
-        raise ValueError(f"{unpaired[0]} did not drive the same episodes as prev")
+        raise ShapeError(f"{unpaired[0]} did not drive the same episodes as prev")
 
     evidence = {f"{name}_{what}": x for name in ("prev", *candidates) for what, x in episodes[name].outcomes().items()}
     for name in candidates:
@@ -73,4 +82,6 @@ def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale:
     else:
         label, chosen = ("FALLBACK", "avg") if evidence["avg_passed"] else ("REVERT", "prev")
     flag, published = ("FT_APPLIED", "ft") if evidence.get("ft_passed") else ("FT_ROLLBACK", chosen)
-    return Release(evidence | episodes[published].outcomes(), label, [flag], ["prev", *candidates], published)
+    evidence |= episodes[published].outcomes()
+    evidence |= {name: None for name in _EVIDENCE if name not in evidence}
+    return Release(evidence, label, [flag], ["prev", *candidates], published)

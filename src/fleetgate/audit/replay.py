@@ -5,50 +5,25 @@ fault is not reported again in every later round.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from fleetgate.audit import weights
 from fleetgate.audit.curves import Fit, pessimistic
 from fleetgate.audit.episodes import Episodes, by_purpose
-from fleetgate.audit.findings import Finding, disagreement, first_difference, number, shown
+from fleetgate.audit.findings import Finding, disagreement, first_difference, number, numbers, shown
 from fleetgate.audit.own_rule import Rule, play_rule
-from fleetgate.audit.plan import Channel, Columns, Plan, Vector, reading
+from fleetgate.audit.plan import Columns, Plan, reading
 from fleetgate.audit.release import release
+from fleetgate.audit.replayed import Replayed
 from fleetgate.audit.rows import RowCheck
 from fleetgate.audit.uploads import Uploads, identity, read_uploads
-from fleetgate.errors import FleetgateError, StorageError
+from fleetgate.errors import StorageError
 from fleetgate.store.records import RoundRecord, Row
-
-
-@dataclass
-class Replayed:
-    round: int
-    record: RoundRecord
-    findings: list[Finding] = field(default_factory=list)
-    fit_bounds: dict[Channel, Vector] | None = None  # on a refit round
-    inputs: weights.Inputs | None = None
-    columns: Columns = field(default_factory=dict)
-    flags: list[str] = field(default_factory=list)
-
-    def expect(self, check: str, recorded: Any, replayed: Any, source: str = "the replay gives") -> bool:
-        if difference := first_difference(recorded, replayed, source):
-            self.findings.append(Finding(self.round, None, check, difference))
-        return not difference
-
-    @contextmanager
-    def step(self, check: str, what: str = "the round's record") -> Iterator[None]:
-        """A step that cannot be finished is a finding, unless one already says why."""
-        try:
-            with reading(what):
-                yield
-        except FleetgateError as error:
-            self.findings += [Finding(self.round, None, check, str(error))] * (not self.findings)
 
 
 @dataclass
@@ -67,15 +42,17 @@ class Replay:
         self._lost = False
 
     def skip(self) -> None:
-        """Pass over a round that cannot be read. The next has nothing to go on from, and is taken on trust."""
+        """Pass over a round that cannot be read. The next has nothing to go on from, and is checked alone."""
         self._lost = True
 
     def play(self, round_: int, record: RoundRecord, stored: list[Row] | None) -> Replayed:
         """`stored` holds the server's episodes; None if they cannot be read, which the caller reports."""
-        played, episodes = Replayed(round_, record), None
-        if self._lost:
+        played, episodes = Replayed(round_, record, alone=self._lost), None
+        if played.alone:
             self._take_recorded(record, curves=True)
-            return played
+            if self._lost:
+                played.findings.append(Finding(round_, None, "state", "the round's state is damaged"))
+                return played
         with played.step("episodes", "the list of episodes"):
             episodes = None if stored is None else by_purpose(stored)
         if self._plan.refits(round_):
@@ -89,10 +66,10 @@ class Replay:
         if episodes is not None:
             with played.step("episodes"):
                 self._release(played, episodes)
-        if episodes is not None and not played.findings:
+        if episodes is not None and not played.findings and not played.alone:
             with played.step("record"):
                 self._conclude(played, episodes)
-        elif played.findings or episodes is None:
+        else:
             self._take_recorded(record, curves=False)
         return played
 
@@ -140,6 +117,9 @@ class Replay:
             played.findings += findings
             return
         columns = played.columns = self._smooth(played, uploads, self._carried.fit)
+        if played.alone and not plan.refits(played.round):
+            columns |= {name: numbers(record.clients, name) for name in (*weights.averaged(plan), "gate", "score")}
+            played.inputs = None
         check = RowCheck(plan, played.round, record.clients, findings)
         check.compare(columns)
         if plan.arm.rule != "own":
@@ -152,7 +132,7 @@ class Replay:
                 check.compare_shared(shared)
             check.check_split()
             columns |= shared
-        elif self._rule and not check.findings:
+        elif self._rule and not check.findings and not played.alone:
             columns["weight"], self._carried.rule = play_rule(
                 plan, self._rule, record.clients, columns, self._carried.rule
             )
@@ -185,7 +165,8 @@ class Replay:
         due = release(self._plan, episodes, collapsed, self._carried.r_scale)
         played.flags += due.flags
         model, previous = models[due.published], {"prev": self._model or models["prev"]}
-        hashes = {f"{name}_sha256": models[name] for name in due.candidates}
+        names = ("prev", "agg", "avg", "ft")
+        hashes = {f"{name}_sha256": models[name] if name in due.candidates else None for name in names}
         checks = (
             ("pass", summary, due.evidence, "the stored episodes give"),
             ("label", summary, {"label": due.label}, "the stored episodes give"),
@@ -212,15 +193,13 @@ class Replay:
         smoothed = {
             name: [None if math.isnan(x) else x for x in own.tolist()] for name, own in carried.averages.items()
         }
-        state = self._fit_state() | {
-            "smoothed": smoothed,
-            "absent_since": list(map(list, carried.absent_since.items())),
-        }
+        state = self._fit_state() | {"absent_since": list(map(list, carried.absent_since.items()))}
         state |= {"rule": carried.rule} if self._rule else {}
         _ = (
             played.expect("record", {"round": record.round}, {"round": played.round}, "it is stored as")
             and played.expect("summary", {"absent": []} | record.summary, self._summary(played, episodes))
             and played.expect("state", {"state": {"absent_since": []} | record.state}, {"state": state})
+            and played.expect_averages(smoothed)
         )
 
     def _summary(self, played: Replayed, episodes: Mapping[str, Episodes]) -> Row:

@@ -1,44 +1,39 @@
-"""The audit's own record, which a run keeps as a document."""
-
-import hashlib
-import json
-from contextlib import suppress
+"""Keeping the audit's report with the run, and saying whether it still holds."""
 
 from fleetgate.audit.plan import reading
 from fleetgate.errors import StorageError
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import AUDIT_RECORD, FORMAT_VERSION, RoundRecord, Row, decode, encode
+from fleetgate.store.records import Row
+from fleetgate.store.verdicts import fingerprint, fingerprints, plan_fingerprint, read_report, write_report
+
+_OUTDATED = {"ok": None, "verdict": "outdated"}
 
 
-def _sha256(content: object) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+def outranks(stored: Row, report: Row) -> bool:
+    """Whether `stored` knows more of the same records, since it replayed a user's rule and `report` did not."""
+    if report["rule_replayed"] is not False or not stored.get("rule_replayed"):
+        return False
+    now = fingerprints(report)
+    if stored["verdict"] == "failed":
+        return any(
+            row["ok"] is False and row["sha256"] == sha256 for row, sha256 in zip(stored["rounds"], now, strict=False)
+        )
+    same = (fingerprints(stored), stored["plan_sha256"]) == (now, report["plan_sha256"])
+    return same and report["verdict"] != "failed"
 
 
-def fingerprint(record: RoundRecord) -> str:
-    """A hash of what a round decided, and from what: the same for any two plays of it."""
-    rows = [
-        {name: value for name, value in row.items() if name not in ("seconds", "attempts")}
-        for row in (record.summary, *record.clients)
-    ]
-    return _sha256([rows, record.models, record.episodes_sha256, record.state])
+def store_report(store: RunStore, report: Row) -> bool:
+    """False if a fuller one is kept instead."""
+    if (stored := read_report(store)) and outranks(stored, report):
+        return False
+    write_report(store, report)
+    return True
 
 
-def store_report(store: RunStore, report: Row) -> None:
-    data, old = encode(report | {"sha256": _sha256(report)}), None
-    with suppress(StorageError):
-        old = store.get_document(AUDIT_RECORD)
-    if data != old:
-        store.put_document(AUDIT_RECORD, data)
-        # A remote store keeps a document as a blob, which nothing names any more.
-        if old:
-            with suppress(StorageError):
-                store.delete_blob(hashlib.sha256(old).hexdigest())
-
-
-def _last_round(store: RunStore, done: int) -> str | None:
+def _fingerprint_now(store: RunStore, round_: int) -> str | None:
     try:
-        with reading("the last round"):
-            return fingerprint(store.rounds(done - 1, done)[0])
+        with reading("the round"):
+            return fingerprint(store.rounds(round_, round_ + 1)[0])
     except StoreDownError:
         raise
     except StorageError:
@@ -46,29 +41,34 @@ def _last_round(store: RunStore, done: int) -> str | None:
 
 
 def stored_report(store: RunStore) -> Row | None:
-    """As `audit --json` gave it; None if there is none that can be read.
+    """As `audit --json` gave it; None if there is none that can be read. It reads one round, so it may be polled.
 
     `current` says whether it ends at the run's last round. Unless it does, a pass is none: `ok` is then None.
     """
-    try:
-        report = decode(store.get_document(AUDIT_RECORD), AUDIT_RECORD)
-    except StoreDownError:
-        raise
-    except StorageError:
+    if (report := read_report(store)) is None:
         return None
-    report["format_version"] = FORMAT_VERSION
-    # A folder keeps no hash of a document, and one that was damaged or edited by hand is no verdict.
-    if report.pop("sha256", None) != _sha256(report):
-        return None
-    done = store.rounds_done()
-    current = report["rounds_audited"] == done and report.get("last_round_sha256") == _last_round(store, done)
-    outdated = {"ok": None, "verdict": "outdated"} if report["ok"] and not current else {}
-    return report | outdated | {"current": current}
+    rounds = report["rounds_audited"]
+    as_many = rounds - report.get("rounds_missing", 0) == store.rounds_done()
+    current = as_many and report.get("last_round_sha256") == _fingerprint_now(store, rounds - 1)
+    return report | (_OUTDATED if report["ok"] and not current else {}) | {"current": current}
 
 
-def stored_verdict(store: RunStore) -> Row | None:
-    """The stored report in brief."""
+def _changed(store: RunStore, report: Row) -> str | None:
+    """The first thing that is no longer as the audit read it. It reads every round."""
+    if report.get("plan_sha256") != plan_fingerprint(store):
+        return "the config or the scenario manifest"
+    for round_, sha256 in enumerate(fingerprints(report)[: store.rounds_done()]):
+        if _fingerprint_now(store, round_) != sha256:
+            return f"round {round_}"
+    return None
+
+
+def stored_verdict(store: RunStore, *, every_round: bool = False) -> Row | None:
+    """The stored report in brief. With `every_round`, `changed` names what has changed since."""
     if (report := stored_report(store)) is None:
         return None
-    brief = {name: report[name] for name in ("ok", "verdict", "current", "independent", "rounds_audited", "e_inf")}
-    return brief | {"first_finding": next(iter(report["findings"]), None)}
+    if changed := _changed(store, report) if every_round else None:
+        report |= (_OUTDATED if report["ok"] else {}) | {"current": False}
+    names = ("ok", "verdict", "current", "independent", "rounds_audited", "e_inf", "audited", "note")
+    brief = {name: report.get(name) for name in names}
+    return brief | {"changed": changed, "first_finding": next(iter(report["findings"]), None)}

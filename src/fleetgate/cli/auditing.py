@@ -19,8 +19,8 @@ def audit(run: Run, as_json: Json = False) -> None:
 
     report = audit_run(store := open_run(run))
     try:
-        if report["rounds_audited"] or not report["ok"]:
-            store_report(store, report)
+        if (report["rounds_audited"] or not report["ok"]) and not store_report(store, report):
+            print("note: the run keeps its earlier audit, which replayed the rule; see `show`", file=sys.stderr)
     except StorageError as error:
         print(f"warning: the audit's record was not stored: {error}", file=sys.stderr)
     print(json.dumps(report, indent=2) if as_json else auditing_text.audit_report(report))

@@ -17,7 +17,7 @@ def show(run: Run, as_json: Json = False) -> None:
     from fleetgate.cli.runs import open_run
     from fleetgate.federation.summary import summarise_run
 
-    summary = summarise_run(store := open_run(run)) | {"audit": stored_verdict(store)}
+    summary = summarise_run(store := open_run(run)) | {"audit": stored_verdict(store, every_round=True)}
     print(json.dumps(summary, indent=2) if as_json else text.run_report(summary))
 
 

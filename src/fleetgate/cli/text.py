@@ -86,6 +86,10 @@ def _audit(audit: Data | None, done: int) -> str:
     if audit is None:
         return "Audit: none yet; `fleetgate audit` makes one"
     rounds = counted(audit["rounds_audited"], "round")
+    if audit["changed"] and audit["verdict"] != "failed":
+        return f"Audit: out of date ({audit['changed']} has changed since); `fleetgate audit` makes a new one"
+    if audit["note"]:
+        return textwrap.fill(f"Audit: in {rounds}, {audit['note']}", WIDTH)
     if audit["verdict"] == "outdated":
         which = f"{rounds} of {done}" if audit["rounds_audited"] < done else "rounds that the run no longer has"
         return f"Audit: out of date (it passed {which}); `fleetgate audit` makes a new one"
@@ -94,6 +98,7 @@ def _audit(audit: Data | None, done: int) -> str:
             not audit["independent"]
         )
     when = "" if audit["current"] else f" when the run had {rounds}"
+    when = f" before {audit['changed']} changed" if audit["changed"] else when
     return f"Audit: {audit['verdict'].upper()}{when}; {finding_line(audit['first_finding'])}"
 
 

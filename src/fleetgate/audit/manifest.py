@@ -1,0 +1,66 @@
+"""Checking the scenario manifest: D and phi against the knobs, and the knobs against their hash and the config."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator
+
+from fleetgate.audit.findings import Finding, first_difference, number
+from fleetgate.store.records import Row
+
+_KNOBS = ("bias", "ou", "shock", "traffic", "geometry", "vru")
+
+
+def _sha256(definition: Row) -> str:
+    rounded = {name: round(x, 8) if isinstance(x, float) else x for name, x in definition.items()}
+    return hashlib.sha256(json.dumps(rounded, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _configured(config: Row, client: int, name: str) -> Row | None:
+    """A client's knobs: as listed, or those of the design's run that it is named for. None if there is no such run."""
+    if isinstance(config["clients"], list):
+        return {knob: float(config["clients"][client][knob]) for knob in _KNOBS}
+    if not re.fullmatch(r"train/(0[0-9]|1[0-5])", name):
+        return None
+    a, b, c, d = (int(name[-2:]) >> bit & 1 for bit in range(4))
+    levels, highs = config["driving"]["levels"], (a, b, c, d, a ^ b ^ c, b ^ c ^ d)  # E = ABC and F = BCD
+    return {
+        knob: float(levels["train_high"] if high else 0 if knob == "shock" else levels["train_low"])
+        for knob, high in zip(_KNOBS, highs, strict=True)
+    }
+
+
+def _fault(config: Row, client: int | None, entry: Row) -> str | None:
+    """The first, from cause to effect."""
+    definition = entry["definition"]
+    bias, ou, shock, traffic, geometry, vru = levels = [number(definition[knob]) for knob in _KNOBS]
+    if not all(0 <= level <= 1 for level in levels):
+        return "a knob is not between 0 and 1"
+    configured = {} if client is None else _configured(config, client, entry["name"])
+    if configured is None:
+        return "the design has no such scenario"
+    phi = {"d_dist": (bias + ou + shock) / 3, "d_traf": traffic, "d_geo": geometry, "d_sem": vru}
+    return (
+        first_difference(definition, configured, "the config gives")
+        or first_difference(entry, {"sha256": _sha256(definition)}, "its definition gives")
+        or first_difference(entry, {"phi": phi, "d": math.fsum(phi.values()) / 4}, "its knobs give")
+    )
+
+
+def manifest_findings(config: Row, manifest: Row) -> Iterator[Finding]:
+    """At most one for each list of scenarios that the audit relies on."""
+    clients = len(config["clients"]) if isinstance(config["clients"], list) else config["clients"]
+    if (listed := len(manifest["clients"])) != clients:
+        yield Finding(None, None, "manifest", f"the scenario manifest has {listed} clients, and the config {clients}")
+        return
+    if config["task"] != "driving":
+        return
+    if fault := first_difference(manifest, {"knob_ends": config["driving"]["knobs"]}, "the config gives"):
+        yield Finding(None, None, "manifest", f"in the scenario manifest, {fault}")
+    for entries in (manifest["clients"], manifest["suites"]["fit"], manifest["suites"]["accept"]):
+        places = ((place if entries is manifest["clients"] else None, entry) for place, entry in enumerate(entries))
+        if faults := [(client, entry, why) for client, entry in places if (why := _fault(config, client, entry))]:
+            client, entry, why = faults[0]
+            others = f"; {len(faults)} scenarios of that list are wrong" * (len(faults) > 1)
+            yield Finding(None, client, "manifest", f"in the manifest's scenario {entry['name']!r:.90}, {why}{others}")
