@@ -86,9 +86,10 @@ class Finding(Shape):
 
 class Audit(Shape):
     verdict: Literal["passed", "failed", "incomplete", "outdated"] = Field(
-        description="Incomplete if a user's rule could not be loaded; outdated if it passed, and the run has moved on"
+        description="Incomplete if a user's rule was not replayed; outdated if it passed, and the run has moved on"
     )
     audited: str | None = Field(None, description="When. It cannot know of a later edit to an earlier round.")
+    note: str | None = Field(None, description="Why it is incomplete")
     independent: bool
     rounds_audited: int
     e_inf: float | None

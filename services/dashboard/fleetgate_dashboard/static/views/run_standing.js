@@ -38,7 +38,7 @@ function auditTile({ audit, rounds_done: done }) {
   if (!audit) return tile("Audit", "not yet", "See ", code("fleetgate audit"));
   const reach = audit.rounds_audited < done ? `${audit.rounds_audited} of ${done} rounds` : counted(done, "round");
   const error = audit.e_inf == null ? "" : `; largest error ${audit.e_inf ? audit.e_inf.toExponential(0).replace("-", "−") : 0}`;
-  const when = audit.audited && h("div", {}, `As of ${moment(audit.audited)}`);
+  const when = audit.note ? h("div", {}, sentence(audit.note)) : audit.audited && h("div", {}, `As of ${moment(audit.audited)}`);
   const figure = { passed: "✓ passed", failed: "✗ failed", outdated: audit.rounds_audited < done ? "passed so far" : "outdated" };
   return tile("Audit", figure[audit.verdict] ?? audit.verdict, reach, error, !audit.independent && "; not independent, with your own rule", when);
 }
