@@ -24,7 +24,7 @@ FOLDER = Path("runs/dashboard-benchmark")
 # Little training, which a page never sees. The records are full size.
 RUN = ["clients=160", "rounds=100", "iterations=1", "ppo.rollout_steps=64", "ppo.epochs=1", "scoring.episodes=4"]
 PAGES = ["", "/rounds/99", "/rounds/99/clients/159", "/rounds/99/episodes", "/rounds/99/episodes/0"]
-REPEATS = 3
+REPEATS = 5
 # From the start of navigation to the frame after every panel has been drawn, and any replay has arrived.
 DRAWN = """
 window.drawn = new Promise((resolve) => new MutationObserver(() => {

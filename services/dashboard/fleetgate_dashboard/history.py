@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,15 +15,17 @@ from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.site import HEARTBEAT_SECONDS
 from fleetgate.store.contents import round_record
 from fleetgate.store.embedded import EmbeddedStore
-from fleetgate.store.interface import RunStore
+from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import RoundRecord, Row, Status, decode
 from fleetgate_dashboard.library import Library
+from fleetgate_dashboard.problems import UNREADABLE
 
 T = TypeVar("T")
 CLIENT_SERIES = ("weight", "p", "gate", "score", "lambda_local", "d", "sr", "cr", "v", "ema_s", "ema_c", "ema_v")
 SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
 _MANIFEST = "scenario_manifest.json"
 _ROUNDS_AT_ONCE = 25
+_RUNS_READ_AHEAD = 4
 
 
 class _Rounds(Generic[T]):
@@ -106,6 +109,13 @@ class Run:
         return decode(self.store.get_document(_MANIFEST), _MANIFEST)
 
 
+class Listed(NamedTuple):
+    created: str
+    key: str
+    name: str
+    run_id: str
+
+
 class Shelf:
     """Opens runs, and remembers the history of those that were looked at last."""
 
@@ -116,3 +126,22 @@ class Shelf:
 
     def open(self, key: str) -> Run:
         return Run(self, *self.library.open(key))
+
+    def newest_first(self) -> list[Listed]:
+        listed = []
+        for key, name in self.library.names().items():
+            try:
+                header = self.library.open(key)[2].header
+                listed.append(Listed(str(header.created), key, name, header.run_id))
+            except StoreDownError:
+                raise
+            except UNREADABLE:
+                listed.append(Listed("", key, name, ""))  # opening it says why
+        return sorted(listed, reverse=True)
+
+    def read_ahead(self) -> None:
+        """The runs that are likeliest to be looked at first."""
+        with suppress(*UNREADABLE):  # the request that needs one will say what is wrong
+            for listed in self.newest_first()[:_RUNS_READ_AHEAD]:
+                (run := self.open(listed.key)).summaries()
+                run.client_series()

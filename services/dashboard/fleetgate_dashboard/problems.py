@@ -29,6 +29,7 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 }
 # What reading a record raises when it lacks a field, or has one of the wrong type.
 MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
+UNREADABLE = (FleetgateError, OSError, *MALFORMED)
 log = logging.getLogger(__name__)
 
 
@@ -66,5 +67,5 @@ def _answer(request: Request, error: Exception) -> JSONResponse:
 
 
 def answer_errors(app: FastAPI) -> None:
-    for kind in (RequestValidationError, HTTPException, FleetgateError, OSError, *MALFORMED):
+    for kind in (RequestValidationError, HTTPException, *UNREADABLE):
         app.add_exception_handler(kind, _answer)

@@ -11,14 +11,14 @@ from pydantic import Field
 from fleetgate import __version__
 from fleetgate.aggregate.weights import FedAvg, Sgda
 from fleetgate.audit.report import stored_report
-from fleetgate.errors import FleetgateError, StorageError
+from fleetgate.errors import StorageError
 from fleetgate.federation.config import departures
 from fleetgate.federation.status import run_status
 from fleetgate.federation.summary import pass_power, training_health
 from fleetgate.store.interface import StoreDownError
 from fleetgate.store.records import Row, State
 from fleetgate_dashboard.history import Run, Shelf
-from fleetgate_dashboard.problems import MALFORMED, describe, printable
+from fleetgate_dashboard.problems import UNREADABLE, describe, printable
 from fleetgate_dashboard.routing import Lazy, Shape, TheRun, TheShelf, table
 
 router = APIRouter(tags=["runs"])
@@ -148,7 +148,7 @@ def _listed(shelf: Shelf, key: str, name: str) -> Row:
         return RunRow(**_row(shelf.open(key))).model_dump()
     except StoreDownError:
         raise
-    except (FleetgateError, OSError, *MALFORMED) as error:
+    except UNREADABLE as error:
         return {"key": key, "name": name, "status": "unreadable", "reason": describe(error)}
 
 
@@ -163,19 +163,9 @@ def list_runs(
     shelf: TheShelf, q: Annotated[str, Query(max_length=200, description="Words that its name or id must hold")] = ""
 ) -> Sequence[Row]:
     """Every run, the newest first."""
-    found = []
-    for key, name in shelf.library.names().items():
-        created = run_id = ""
-        try:
-            header = shelf.library.open(key)[2].header
-            created, run_id = str(header.created), header.run_id
-        except StoreDownError:
-            raise
-        except (FleetgateError, OSError, *MALFORMED):
-            pass  # its row says why
-        if all(word in f"{name} {run_id}".casefold() for word in q.casefold().split()):
-            found.append((created, key, name))
-    return Lazy(sorted(found, reverse=True), lambda entry: _listed(shelf, *entry[1:]))
+    words = q.casefold().split()
+    found = [run for run in shelf.newest_first() if all(w in f"{run.name} {run.run_id}".casefold() for w in words)]
+    return Lazy(found, lambda run: _listed(shelf, run.key, run.name))
 
 
 def _health(run: Run, rounds: list[Row]) -> Row:

@@ -7,6 +7,7 @@ import mimetypes
 import os
 import socket
 import ssl
+import threading
 from pathlib import Path
 from typing import Self
 
@@ -22,6 +23,7 @@ from fleetgate_dashboard.library import Library
 TOKEN = "FLEETGATE_DASHBOARD_TOKEN"
 _TOKEN_LENGTHS = range(16, 1025)
 _STOP_SECONDS = 2
+_READ_AHEAD_SECONDS = 1
 
 
 def _token(host: str) -> str | None:
@@ -49,9 +51,11 @@ def _bind(host: str, port: int) -> socket.socket:
 
 def _warmed(app: FastAPI) -> FastAPI:
     """Do now what the first visit would otherwise wait for."""
+    (reader := threading.Thread(target=app.state.shelf.read_ahead, daemon=True)).start()
     importlib.import_module("scipy.special")
     mimetypes.init()
     app.openapi()
+    reader.join(_READ_AHEAD_SECONDS)  # and no longer, since the store may be away
     gc.freeze()  # or parsing a large run would sweep all that was imported, again and again
     return app
 
