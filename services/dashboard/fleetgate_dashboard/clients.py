@@ -14,6 +14,8 @@ from pydantic import Field
 from fleetgate.aggregate.bounds import CHANNELS, Vector
 from fleetgate.audit.counterfactuals import COUNTERFACTUALS, round_counterfactuals
 from fleetgate.audit.explain import explain
+from fleetgate.audit.plan import read_manifest
+from fleetgate.store.contents import finished_round
 from fleetgate.store.records import Row
 from fleetgate.store.tables import csv_bytes
 from fleetgate_dashboard.history import CLIENT_SERIES, SILENT_SECONDS
@@ -112,9 +114,9 @@ def list_clients(run: TheRun) -> list[Row]:
     live = run.live(run.store.status())
     silences, awaited = live.get("client_silence"), set(live.get("clients_awaited", ()))
     series = np.array(run.client_series()).reshape(-1, run.config.client_count, len(CLIENT_SERIES))
-    latest = run.record(len(series) - 1).clients if len(series) else []
+    latest = finished_round(run.store, len(series) - 1).clients if len(series) else []
     own, rows = {row["client_id"] for row in latest if row.get("own_scenario")}, []
-    for client, scenario in enumerate(run.manifest()["clients"]):
+    for client, scenario in enumerate(read_manifest(run.store)["clients"]):
         weights = series[:, client, CLIENT_SERIES.index("weight")]
         present = np.flatnonzero(np.isfinite(weights))
         last = dict(zip(CLIENT_SERIES, _nulled(series[-1, client]), strict=True)) if len(series) else {}
@@ -164,7 +166,7 @@ def client_records_csv(request: Request, run: TheRun) -> StreamingResponse:
         spool = stack.enter_context(SpooledTemporaryFile(_SPOOL_BYTES))
         spool.write(heading := csv_bytes(columns, []))
         for round_ in range(run.store.rounds_done()):
-            rows = [dict.fromkeys(columns) | row for row in list_round_clients(run, run.record(round_))]
+            rows = [dict.fromkeys(columns) | row for row in list_round_clients(run, finished_round(run.store, round_))]
             spool.write(csv_bytes(columns, rows).removeprefix(heading))
         stack.pop_all()
 

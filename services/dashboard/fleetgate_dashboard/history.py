@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +13,15 @@ from fleetgate.errors import InputError, StorageError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.site import HEARTBEAT_SECONDS
-from fleetgate.store.contents import round_record
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import RoundRecord, Row, Status, decode
+from fleetgate.store.records import Row, Status
 from fleetgate_dashboard.library import Library
 from fleetgate_dashboard.problems import UNREADABLE
 
 T = TypeVar("T")
 CLIENT_SERIES = ("weight", "p", "gate", "score", "lambda_local", "d", "sr", "cr", "v", "ema_s", "ema_c", "ema_v")
 SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
-_MANIFEST = "scenario_manifest.json"
 _ROUNDS_AT_ONCE = 25
 _RUNS_READ_AHEAD = 4
 
@@ -87,11 +85,6 @@ class Run:
         """For each round, a row for each client id and a column for each of CLIENT_SERIES. NaN stands for null."""
         return self._shelf.client_series(self._identity).current(self.store, self._shelf.library.stamp(self.store))
 
-    def record(self, round_: int) -> RoundRecord:
-        if not 0 <= round_ < (done := self.store.rounds_done()):
-            raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
-        return round_record(self.store, round_)
-
     def check_client(self, client: int) -> None:
         if not 0 <= client < self.config.client_count:
             raise InputError(f"there is no client {client}: the run has clients 0 to {self.config.client_count - 1}")
@@ -104,9 +97,6 @@ class Run:
         if isinstance(self.store, EmbeddedStore) and (age := self.store.progress_age()) > SILENT_SECONDS:
             return {"stalled_seconds": age}
         return self.store.progress() or {}
-
-    def manifest(self) -> dict[str, Any]:
-        return decode(self.store.get_document(_MANIFEST), _MANIFEST)
 
 
 class Listed(NamedTuple):

@@ -16,7 +16,7 @@ _NULLABLE: dict[tuple[str, ...], Any] = {
     ("label",): Label,
     ("engine", "sha256"): str,
     ("refit", "passed", "multiplier_reset", "own_scenario"): bool,
-    ("scenario",): str,
+    ("scenario",): str,  # after own_scenario, since the first match decides
     ("flags", "failed"): list[str],
     ("absent",): list[int],
     ("episodes", "fit_steps", "serverops_steps", "attempts", "successes", "collisions", "violations"): int,

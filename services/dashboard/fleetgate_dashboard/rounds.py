@@ -6,11 +6,12 @@ from fastapi import APIRouter
 from pydantic import Field
 
 from fleetgate.aggregate.acceptance import CONDITIONS, Label
-from fleetgate.aggregate.bounds import CHANNELS, wilson_bound
+from fleetgate.aggregate.bounds import CHANNELS
+from fleetgate.federation.refit import grid_bounds
 from fleetgate.federation.summary import pass_power
-from fleetgate.sim.episode import EpisodeResult, by_scenario, count
+from fleetgate.replay.stored import episode_results
 from fleetgate.store.columns import CANDIDATES
-from fleetgate.store.contents import server_episodes
+from fleetgate.store.contents import finished_round
 from fleetgate.store.records import Row
 from fleetgate_dashboard.record_shapes import RoundRow
 from fleetgate_dashboard.routing import Shape, TheRecord, TheRun, table
@@ -139,20 +140,11 @@ def list_candidates(record: TheRecord) -> list[Row]:
 @table(router, "/runs/{run}/rounds/{round}/fit", FitRow)
 def list_fit_points(run: TheRun, record: TheRecord) -> list[Row]:
     """The Wilson bounds on the fit scenarios, to which the curves in force were fitted."""
-    fit_round, scoring = _fit_round(run.summaries()[: record.round + 1]), run.config.scoring
-    played = by_scenario(
-        [
-            EpisodeResult(*(row[name] for name in ("scenario", "seed", "outcome", "proximity", "reward", "steps")))
-            for row in server_episodes(run.store, run.record(fit_round))
-            if row["purpose"] == "fit"
-        ]
-    )
-    channels, rows = [channel for channel in CHANNELS if channel.letter in record.state["fit"]["curves"]], []
-    for scenario in run.manifest()["suites"]["fit"]:
-        counts = count(played[scenario["name"]])
-        bounds = {
-            c.bound: float(wilson_bound(getattr(counts, c.events), counts.episodes, scoring.confidence, c.worse))
-            for c in channels
-        }
-        rows.append({"fit_round": fit_round, "scenario": scenario["name"], "d": scenario["d"]} | bounds)
-    return rows
+    fit_round, task = _fit_round(run.summaries()[: record.round + 1]), run.config.build_task()
+    (results,) = episode_results(run.store, finished_round(run.store, fit_round), "fit")
+    bounds = grid_bounds(results, run.config, task)
+    return [
+        {"fit_round": fit_round, "scenario": scenario.name, "d": scenario.difficulty}
+        | {channel.bound: float(values[place]) for channel, values in bounds.items()}
+        for place, scenario in enumerate(task.suites()["fit"].scenarios)
+    ]

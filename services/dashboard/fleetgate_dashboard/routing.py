@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS
+from fleetgate.store.contents import finished_round
 from fleetgate.store.records import RoundRecord, Row
 from fleetgate.store.tables import csv_bytes
 from fleetgate_dashboard.history import Run, Shelf
@@ -48,7 +49,7 @@ TheRun = Annotated[Run, Depends(_run)]
 
 
 def _record(run: TheRun, round: Annotated[int, Path(ge=0, le=MAX_ROUNDS)]) -> RoundRecord:
-    return run.record(round)
+    return finished_round(run.store, round)
 
 
 def _client(run: TheRun, client: Annotated[int, Path(ge=0, le=MAX_SLOTS)]) -> int:

@@ -22,7 +22,7 @@ from fleetgate.federation.inprocess import run_in_process
 from fleetgate.federation.progress import work_from
 from fleetgate.federation.summary import summarise_run
 from fleetgate.processes import available_cores
-from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.catalog import name_for_a_child
 from fleetgate.store.interface import RunStore
 
 
@@ -63,8 +63,7 @@ class Session:
         folder = local_folder(self.store)
         state = folder / CLIENT_STATE
         if self.over_grpc:
-            run = str(folder.resolve()) if isinstance(self.store, EmbeddedStore) else self.store.name
-            with Supervisor(run, folder) as supervisor:
+            with Supervisor(name_for_a_child(self.store), folder) as supervisor:
                 supervisor.run(config.client_count, self.workers, self.sites, state, self.overrides, self.accept_reset)
             if not self.store.status().final:
                 raise RunFailedError("the aggregator process was told to stop")

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from fleetgate import processes
 from fleetgate.federation.config import RunConfig
-from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.catalog import name_for_a_child
 from fleetgate.store.interface import RunStore
 
 # By name: nothing that plays a round may import the audit.
@@ -38,9 +38,10 @@ def auditing(store: RunStore, config: RunConfig, on_trouble: Callable[[str], Non
     """With `wait` the block ends once the audit has stored its record; without, the audit finishes behind it."""
     child = None
     if config.operation.audit:
-        run = str(store.folder.resolve()) if isinstance(store, EmbeddedStore) else store.name
         try:
-            child = processes.spawn(_MODULE, [run], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            child = processes.spawn(
+                _MODULE, [name_for_a_child(store)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
         except OSError as error:
             on_trouble(f"the audit could not be started: {error.strerror}")
     # A run that is stopped, or fails, has its own news, and should not be kept from giving it.

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import numpy as np
 
-from fleetgate.aggregate.bounds import COLLISION, SUCCESS, VIOLATION, pessimistic_bounds
+from fleetgate.aggregate.bounds import COLLISION, SUCCESS, VIOLATION, Channel, Vector, pessimistic_bounds
 from fleetgate.aggregate.curves import Fit, fit_grid
 from fleetgate.errors import RunFailedError
 from fleetgate.federation.config import RunConfig
@@ -14,12 +14,17 @@ from fleetgate.sim.task import Task
 _PRELOCK_TOLERANCE = 1e-10
 
 
-def refit(results: list[EpisodeResult], earlier: Fit | None, config: RunConfig, task: Task) -> Fit:
-    scenarios, grouped = task.suites()["fit"].scenarios, by_scenario(results)
-    tallies = [count(grouped[scenario.name]) for scenario in scenarios]
+def grid_bounds(results: list[EpisodeResult], config: RunConfig, task: Task) -> dict[Channel, Vector]:
+    """The points that the curves are fitted to, in the order of the fit suite."""
+    grouped = by_scenario(results)
+    tallies = [count(grouped[scenario.name]) for scenario in task.suites()["fit"].scenarios]
     channels = (SUCCESS, COLLISION, VIOLATION) if task.has_violations else (SUCCESS, COLLISION)
     counts = {channel: [getattr(tally, channel.events) for tally in tallies] for channel in channels}
-    bounds = pessimistic_bounds(counts, config.scoring.episodes, config.scoring.confidence)
+    return pessimistic_bounds(counts, config.scoring.episodes, config.scoring.confidence)
+
+
+def refit(results: list[EpisodeResult], earlier: Fit | None, config: RunConfig, task: Task) -> Fit:
+    scenarios, bounds = task.suites()["fit"].scenarios, grid_bounds(results, config, task)
     fit = fit_grid(np.array([scenario.difficulty for scenario in scenarios]), bounds, earlier, config.curves)
     locked = config.curves.locked_q0
     if earlier is None and locked != "off" and abs(fit.q - locked) > _PRELOCK_TOLERANCE:

@@ -11,7 +11,7 @@ from fleetgate.federation.definition import ENVIRONMENT
 from fleetgate.replay.pairs import Candidate, Pair, Result, pair_up
 from fleetgate.sim.episode import EpisodeResult
 from fleetgate.sim.model import Model
-from fleetgate.store.contents import load_model, round_record, server_episodes
+from fleetgate.store.contents import finished_round, load_model, server_episodes
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, decode
 
@@ -37,6 +37,16 @@ class Plan(NamedTuple):
         return f"round-{self.round}-{self.entrants[0].name}-episode-{self.pair.episode}.gif"
 
 
+def episode_results(store: RunStore, record: RoundRecord, *purposes: str) -> list[list[EpisodeResult]]:
+    """A round's stored episodes of each purpose, without their measures."""
+    results: dict[str, list[EpisodeResult]] = {purpose: [] for purpose in purposes}
+    for row in server_episodes(store, record):
+        if row["purpose"] in results:
+            fields = (row[name] for name in ("scenario", "seed", "outcome", "proximity", "reward", "steps"))
+            results[row["purpose"]].append(EpisodeResult(*fields))
+    return list(results.values())
+
+
 class Comparison:
     """One candidate's acceptance test in one round. By default the latest round, and the candidate it published."""
 
@@ -55,12 +65,7 @@ class Comparison:
 
     def pairs(self) -> list[Pair]:
         """Those that differ first."""
-        results: dict[str, list[EpisodeResult]] = {self.candidate: [], "prev": []}
-        for row in server_episodes(self._store, self.record):
-            if row["purpose"] in results:
-                fields = (row[name] for name in ("scenario", "seed", "outcome", "proximity", "reward", "steps"))
-                results[row["purpose"]].append(EpisodeResult(*fields))
-        new, old = results.values()
+        new, old = episode_results(self._store, self.record, self.candidate, "prev")
         if not new or [(r.scenario, r.seed) for r in new] != [(r.scenario, r.seed) for r in old]:
             raise StorageError(f"round {self.record.round} is damaged: {self.candidate} and prev have other episodes")
         return pair_up(new, old)
@@ -112,9 +117,7 @@ class Comparison:
 def _tested_round(store: RunStore, round_: int | None) -> RoundRecord:
     if not (done := store.rounds_done()):
         raise InputError("the run has finished no round, so it has no episodes yet")
-    if round_ is not None and not 0 <= round_ < done:
-        raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
-    record = round_record(store, done - 1 if round_ is None else round_)
+    record = finished_round(store, done - 1 if round_ is None else round_)
     if record.summary["label"] is None:
         raise InputError(
             f"the arm {store.header.config['arm']} has no ServerOps: it publishes its average untested, "

@@ -74,6 +74,11 @@ class FolderCatalog:
         write_atomic(self._folder / _ORDERS / f"{order.ticket}.json", encode(asdict(order)))
 
 
+def name_for_a_child(store: RunStore) -> str:
+    """By which another process finds the run, wherever it works: an absolute folder, or an id."""
+    return str(store.folder.resolve()) if isinstance(store, EmbeddedStore) else store.name
+
+
 def check_reachable(catalog: Catalog) -> None:
     """One try, for someone who should not sit out the store's deadline."""
     for connection in catalog.connections:

@@ -15,6 +15,14 @@ def round_record(store: RunStore, round_: int) -> RoundRecord:
     return record
 
 
+def finished_round(store: RunStore, round_: int) -> RoundRecord:
+    """For a number that a user gave."""
+    done = store.rounds_done()
+    if not 0 <= round_ < done:
+        raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
+    return round_record(store, round_)
+
+
 def last_round(store: RunStore) -> RoundRecord | None:
     return next(reversed(store.rounds(store.rounds_done() - 1)), None)
 
@@ -30,10 +38,7 @@ def published_model(store: RunStore, round_: int | None = None) -> "Model":
     if round_ is None:
         last = last_round(store)
         return load_model(store, last.models["published"] if last else store.header.initial_model_sha256)
-    done = store.rounds_done()
-    if not 0 <= round_ < done:
-        raise InputError(f"there is no round {round_}: the run has finished {done}, counted from 0")
-    sha256 = round_record(store, round_).models["published"]
+    sha256 = finished_round(store, round_).models["published"]
     if store.blob_size(sha256) is None:
         raise InputError(f"the model of round {round_} was pruned")
     return load_model(store, sha256)

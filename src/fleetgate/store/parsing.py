@@ -21,7 +21,7 @@ def _thinning(columns: Columns) -> SchemaValidator:
 
 
 def parse(data: bytes, client_columns: Columns | None = None) -> Any:
-    """As `json.loads`, but some times as fast. Rows under `clients` may lack all but `client_columns`."""
+    """As `json.loads`, but several times as fast. Rows under `clients` may lack all but `client_columns`."""
     with suppress(ValueError):
         return _thinning(client_columns).validate_json(data) if client_columns else from_json(data)
     return json.loads(data)  # which also takes the lone surrogates of a file name that is no UTF-8
