@@ -11,7 +11,7 @@ from fleetgate.aggregate.settings import AcceptanceSettings, CurveSettings, Scor
 from fleetgate.federation import arms
 from fleetgate.federation.arms import Arm, OwnArm
 from fleetgate.federation.operation import OperationSettings
-from fleetgate.learn.settings import Device, FinetuneSettings, LagrangianSettings, PpoSettings
+from fleetgate.learn.settings import Device, FedProxSettings, FinetuneSettings, LagrangianSettings, PpoSettings
 from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS, Namespace, Streams
 from fleetgate.settings import Settings, chosen, key
 from fleetgate.sim.driving.settings import DrivingSettings, EngineName, OwnClient
@@ -24,6 +24,7 @@ from fleetgate.sim.task import Task
 PROTOCOL_VERSION = 1
 BUILTIN_MODEL = "builtin"
 TWIN_N_EVAL = 768
+_ONE_ARMS_TABLES = {"fedprox": "E3"}
 
 Clients = Annotated[
     Annotated[int, Field(ge=1, le=MAX_SLOTS), Tag("count")]
@@ -50,6 +51,7 @@ class RunConfig(Settings):
     ppo: PpoSettings = PpoSettings()
     penalty: Penalty = Penalty()
     lagrangian: LagrangianSettings = LagrangianSettings()
+    fedprox: FedProxSettings = FedProxSettings()
     scoring: ScoringSettings = ScoringSettings()
     curves: CurveSettings = CurveSettings()
     sgda: SgdaSettings = SgdaSettings()
@@ -111,8 +113,16 @@ class RunConfig(Settings):
             return JumpTask(self.client_count)
         return DrivingTask(self.driving, self.clients, engine or self.engine)
 
-    def as_dict(self) -> dict[str, Any]:
+    def every_key(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
+
+    def as_dict(self) -> dict[str, Any]:
+        """As hashed, stored and sent. Another arm's table is left out at its defaults: older releases lack it."""
+        values = self.every_key()
+        for table, arm in _ONE_ARMS_TABLES.items():
+            if self.arm != arm and getattr(self, table) == RunConfig.model_fields[table].default:
+                del values[table]
+        return values
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -125,9 +135,9 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 def departures(config: RunConfig) -> dict[str, Any]:
     """The keys that differ from the protocol, which itself leaves the arm and the seed open."""
-    protocol = dict(flattened(RunConfig().as_dict()))
+    protocol = dict(flattened(RunConfig().every_key()))
     return {
         name: value
-        for name, value in flattened(config.as_dict())
+        for name, value in flattened(config.every_key())
         if value != protocol.get(name) and name.partition(".")[0] not in ("arm", "seed", "operation")
     }

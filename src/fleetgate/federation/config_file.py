@@ -82,7 +82,7 @@ def _merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 
 def to_toml(config: RunConfig) -> str:
     """Every key with its meaning. Reading the text back gives the same config."""
-    values = config.as_dict()
+    values = config.every_key()
     lines = ["# [chosen] marks a value that the method leaves open.", *_table_lines(config, values, "")]
     for client in values["clients"] if isinstance(config.clients, list) else ():
         lines += ["", "[[clients]]", tomli_w.dumps(client).strip()]

@@ -47,6 +47,12 @@ class LagrangianSettings(Settings):
         return self
 
 
+class FedProxSettings(Settings):
+    """E3's proximal term, mu / 2d |theta - theta_t|^2 for d parameters."""
+
+    mu: float = chosen(0.01, "Its weight; the method picks from 0.001, 0.01 and 0.1", ge=0)
+
+
 class FinetuneSettings(Settings):
     """The server's fine-tuning of the chosen model."""
 

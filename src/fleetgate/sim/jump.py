@@ -5,6 +5,7 @@ for a jump. It pays 10 (1 - (1 - s)^2), and ends in a collision with chance h s,
 So PPO-penalty's best speed is 1 - lambda2 h / 20, and the best under E[C_ind] <= d is min(d / h, 1).
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from fleetgate.sim.task import Scenario, Suite, Task
 STEPS = 3
 _STEERING_PENALTY = 5.0
 _JUMP_REWARD = 10.0
+_OOD_LEVELS = {"mild": (0.6, 0.65, 0.7), "moderate": (0.75, 0.8, 0.85), "severe": (0.9, 0.95, 1.0)}
 
 
 class JumpEpisode(Episode):
@@ -50,10 +52,13 @@ class JumpEpisode(Episode):
         return np.array([self._targets[self._steps], self._steps == STEPS - 1], dtype=np.float32)
 
 
+def _scenarios(suite: str, levels: Sequence[float]) -> list[Scenario]:
+    return [Scenario(f"{suite}/{i:02d}", definition_sha256({"d": d}), d, hard=d > 2 / 3) for i, d in enumerate(levels)]
+
+
 def _ladder(suite: str, rungs: int) -> list[Scenario]:
     """Scenarios evenly spread from D = 0 to 1."""
-    levels = [i / (rungs - 1) for i in range(rungs)] if rungs > 1 else [0.5]
-    return [Scenario(f"{suite}/{i:02d}", definition_sha256({"d": d}), d, hard=d > 2 / 3) for i, d in enumerate(levels)]
+    return _scenarios(suite, [i / (rungs - 1) for i in range(rungs)] if rungs > 1 else [0.5])
 
 
 class JumpTask(Task):
@@ -71,6 +76,10 @@ class JumpTask(Task):
             "fit": Suite("fit", _ladder("fit", 17)),
             "accept": Suite("accept", _ladder("accept", 6)),
             "ft": Suite("ft", _ladder("ft", 1)),
+            "validation": Suite("validation", _ladder("validation", 4)),
+            "distill": Suite("distill", _ladder("distill", 4)),
+            "id": Suite("id-test", _ladder("train", clients)),
+            **{name: Suite("ood-test", _scenarios(name, levels)) for name, levels in _OOD_LEVELS.items()},
         }
         self._difficulty = {s.name: s.difficulty for suite in self._suites.values() for s in suite.scenarios}
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from fleetgate.errors import InputError
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import RoundRecord, Row, decode
+from fleetgate.store.records import RoundRecord, Row, decode, learner_name
 
 if TYPE_CHECKING:
     from fleetgate.sim.model import Model
@@ -42,6 +42,18 @@ def published_model(store: RunStore, round_: int | None = None) -> "Model":
     if store.blob_size(sha256) is None:
         raise InputError(f"the model of round {round_} was pruned")
     return load_model(store, sha256)
+
+
+def learner_hashes(record: RoundRecord) -> list[str]:
+    """The clients' own models, in client-id order. Only an arm that never aggregates keeps any."""
+    return [record.models[name] for row in record.clients if (name := learner_name(row["client_id"])) in record.models]
+
+
+def final_models(store: RunStore) -> list["Model"]:
+    """What the run has come to so far: the latest published model, or each learner's where nothing is shared."""
+    if (last := last_round(store)) and (learners := learner_hashes(last)):
+        return [load_model(store, sha256) for sha256 in learners]
+    return [published_model(store)]
 
 
 def own_scenario_clients(store: RunStore) -> list[int]:

@@ -54,6 +54,11 @@ class RoundRecord:
     state: dict[str, Any]  # all that the next round needs, beside the published model
 
 
+def learner_name(client: int) -> str:
+    """The key, in a record's `models`, of a client's own model."""
+    return f"learner_{client}"
+
+
 @dataclass(frozen=True, order=True)
 class Order:
     """An operator's wish that aggregators play a run. Resuming it makes a new order."""
