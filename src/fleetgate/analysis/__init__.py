@@ -1,0 +1,1 @@
+"""Statistics over training seeds, reading per-seed tables, and building reports."""
