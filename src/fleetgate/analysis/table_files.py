@@ -1,0 +1,127 @@
+"""A CSV or Parquet file as rows of text, whatever its name says that it is."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fleetgate.analysis.table_names import COLUMNS, column_name, columns_in
+from fleetgate.errors import InputError
+from fleetgate.files import read_bytes
+
+MAX_BYTES = 16 * 2**20
+MAX_ROWS = 100_000
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 200
+_ENDLESS = "\0"  # stands for a cell past the csv module's limit; no text holds it
+_WORKBOOK = "a workbook or a zip archive; save the sheet as CSV"
+_OTHER_FORMATS = {
+    b"PK\x03\x04": _WORKBOOK,
+    b"\xd0\xcf\x11\xe0": _WORKBOOK,
+    b"\x1f\x8b": "compressed; unpack it first",
+}
+
+
+class Line(NamedTuple):
+    number: int  # from 1, as an editor counts; 0 for a Parquet file's column names
+    cells: list[str]
+
+
+def read_lines(path: Path) -> list[Line]:
+    """Every row that holds anything, with its cells trimmed."""
+    data = read_bytes(path, "table", MAX_BYTES)
+    try:
+        lines = _parquet(data) if data.startswith(b"PAR1") else _csv(_text(data))
+        trimmed = (Line(number, [cell.strip() for cell in cells]) for number, cells in lines)
+        filled = list(islice((line for line in trimmed if any(line.cells)), MAX_ROWS + 1))
+    except InputError as error:
+        raise InputError(f"table {path}: {error}") from None
+    if len(filled) > MAX_ROWS:
+        raise InputError(f"table {path} is longer than the limit of {MAX_ROWS:,} rows")
+    return filled
+
+
+def _text(data: bytes) -> str:
+    for start, kind in _OTHER_FORMATS.items():
+        if data.startswith(start):
+            raise InputError(f"it is {kind}")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = data.decode()
+        except UnicodeDecodeError:
+            text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise InputError("it is neither text nor Parquet; save it as CSV in UTF-8")
+    # Files that were joined keep a byte-order mark each, and pasted cells bring invisible characters.
+    return re.sub("[\ufeff\u200b\u200e\u200f\u2060\x1a]", "", text)
+
+
+def _records(text: str, separator: str) -> Iterator[Line]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    number = 1
+    try:
+        for cells in reader:
+            yield Line(number, cells)
+            number = reader.line_num + 1
+    except csv.Error:
+        yield Line(number, [_ENDLESS])
+
+
+def _csv(text: str) -> Iterator[Line]:
+    """Split by the separator that shows most of the header. Excel's `sep=` line is then only a title."""
+
+    def columns_found(separator: str) -> int:
+        return max(
+            (len(columns_in(cells)) for _, cells in islice(_records(text, separator), _HEADER_WITHIN)), default=0
+        )
+
+    if not re.search(rf"[^\s{_SEPARATORS}]", text):
+        return
+    declared = re.match(r'"?sep=([^\r\n"])', text, re.IGNORECASE)
+    separator = max(_SEPARATORS + (declared[1] if declared else ""), key=columns_found)
+    for line in _records(text, separator):
+        for cell in line.cells:
+            # An open quote swallows the rows below it, which nobody would miss if it stood in a column of notes.
+            swallowed = any(row.count(separator) >= len(COLUMNS) - 1 for row in cell.split("\n")[1:])
+            if swallowed or cell == _ENDLESS:
+                raise InputError(f"row {line.number}: a quotation mark is not closed, or a cell is far too long")
+        yield line
+
+
+def _parquet(data: bytes) -> Iterator[Line]:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise InputError(
+            "Parquet needs pyarrow: install Fleetgate with its `parquet` extra, or run `pip install pyarrow`"
+        ) from None
+
+    def texts(name: str, column: Any) -> list[str]:
+        if pyarrow.types.is_nested(column.type):
+            raise InputError(f"column {name} holds {column.type}, and not one value a row")
+        # Arrow writes the shortest decimal that gives the number back, so float32's 0.123 is 0.123 again.
+        return [cell or "" for cell in column.cast(pyarrow.string()).to_pylist()]
+
+    try:
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
+        names = file.schema_arrow.names
+        wanted = [name for name in dict.fromkeys(names) if column_name(name)]
+        if file.metadata.num_rows > MAX_ROWS:
+            raise InputError(f"it is longer than the limit of {MAX_ROWS:,} rows")
+        if len(columns_in(names)) < len(COLUMNS):
+            yield Line(0, names)
+            return
+        table = file.read(wanted, use_threads=False)
+        columns = list(map(texts, table.column_names, table.columns))
+    except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise InputError(f"it cannot be read as Parquet: {error}") from None
+    yield Line(0, table.column_names)
+    for number, cells in enumerate(zip(*columns, strict=True), 1):
+        yield Line(number, list(cells))

@@ -1,0 +1,88 @@
+"""The names of columns, arms and suites, as people spell them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+from fleetgate.errors import InputError, unknown
+from fleetgate.federation.arms import ARMS
+from fleetgate.scenarios.ood import STRUCTURES
+from fleetgate.scenarios.suites import SUITE_ROLES
+
+RATES = ("sr", "cr", "or", "v_prox")
+COLUMNS = ("arm", "seed", "suite", *RATES)
+
+_PRIMES = re.compile("['`\u2032\u2018\u2019\u00b4\u02b9\u02bc]")
+_GAP = r"[\s_\-\u2010-\u2015\u2212]"
+_PERCENT = re.compile(r"(?:(?<![a-z])in\s*)?(?:%|(?<![a-z])(?:percent(?:age)?|pct)(?![a-z]))")
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _key(text: str) -> str:
+    """Without case or spacing, and with p for a prime. A gap between digits stays: E1-2 is not E12."""
+    spelt = re.sub(rf"{_GAP}+", " ", _plain(_PRIMES.sub("p", text)))
+    return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"(?<=\d) ?prime", "p", spelt))
+
+
+_COLUMNS = {_key(name): name for name in COLUMNS}
+_SUITES = {
+    **{_key(name): name for name in SUITE_ROLES},
+    **{f"ood{level}": level for level in STRUCTURES},
+    "idtest": "id",
+    "indistribution": "id",
+}
+
+
+@lru_cache(maxsize=4096)
+def column_name(cell: str) -> str | None:
+    return _COLUMNS.get(_key(re.sub(r"[#()\[\]:,./'\"\ufeff]", "", _PERCENT.sub("", _plain(cell)))))
+
+
+def columns_in(cells: Iterable[str]) -> set[str]:
+    return {name for cell in cells if (name := column_name(cell))}
+
+
+def says_percent(header: str) -> bool:
+    return _PERCENT.search(_plain(header)) is not None
+
+
+def is_suite(text: str) -> bool:
+    return _key(text) in _SUITES
+
+
+class Names:
+    """The method's arms and suites, and a plan's. Any other arm is the user's own, spelt as it first appears."""
+
+    def __init__(self, arms: Iterable[str], suites: Iterable[str]) -> None:
+        self._suites = _SUITES | {_key(suite): suite for suite in suites}
+        self._labels = [*arms]
+        self._known = {_key(label): label for label in self._labels}
+        for arm_id, arm in ARMS.items():
+            self._known |= {_key(arm_id): arm_id, _key(arm.alias): arm_id}
+
+    def suite(self, text: str) -> str:
+        if _key(text) not in self._suites:
+            raise unknown("suite", text[:60], self._suites.values())
+        return self._suites[_key(text)]
+
+    def is_arm(self, text: str) -> bool:
+        return _key(text) in self._known
+
+    def arm(self, text: str) -> str:
+        if text in self._labels:
+            return text
+        if not self.is_arm(text):
+            self._check_own(text)
+        return self._known.setdefault(_key(text), text)
+
+    def _check_own(self, text: str) -> None:
+        if not text.replace("\xa0", " ").isprintable() or "\ufffd" in text:
+            raise InputError(f"{text[:60]!r} holds a character that cannot be read; save the file as UTF-8")
+        # E6-K4 is a variant of E6, but E1? and E66 are slips, and would take their claims out of a family.
+        first, *rest = re.split(_GAP, text)
+        if re.match(r"(?i)[ER]\d", text) and not (rest and self.is_arm(first)):
+            raise unknown("arm", text[:60], [*ARMS, *self._labels])

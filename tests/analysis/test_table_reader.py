@@ -1,0 +1,185 @@
+import io
+import sys
+import zipfile
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from fleetgate.analysis.seed_table import SeedRow
+from fleetgate.analysis.table_files import MAX_BYTES, MAX_ROWS
+from fleetgate.analysis.table_reader import read_seed_table
+from fleetgate.errors import InputError
+
+HEADER = "arm,seed,suite,sr,cr,or,v_prox\n"
+FIRST = "E6,0,id,0.8,0.123,0.05,0.1\n"
+START = HEADER + FIRST
+ROW = SeedRow("E6", 0, "id", 0.8, 0.123, 0.05, 0.1)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **more):
+        (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_seed_table(tmp_path / "t.csv", **more)
+
+    return read
+
+
+def parquet(names=None, **changed):
+    columns = {name: [value, value] for name, value in zip(HEADER.strip().split(","), ROW, strict=True)}
+    columns |= {"seed": [0, 1], **changed}
+    data = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(list(columns.values()), names=names or list(columns)), data)
+    return data.getvalue()
+
+
+def workbook():
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>")
+    return data.getvalue()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sep=;\r\nTitel;;;\r\nARM;Seed;Suite;SR;CR;OR;V prox\r\n;;;;;;\r\ne6;0,0;ID;80 %;12,3\xa0%;5%;10,00%\r\n",
+        "sep=:\n" + START.replace(",", ":"),
+        "# " + HEADER + "E6,0e0,ID test,8E-1,+.123,5e-2,%10,,\n",
+        "arm,seed,suite,SR (%),CR (%),OR (%),V_prox (%)\nE6,0,id,80,12.3,5,10",
+        HEADER.strip() + ",notes\n" + FIRST,
+    ],
+)
+def test_spellings_of_one_row(read, text):
+    assert read(text) == [ROW]
+
+
+def test_small_percentages_are_percentages_beside_large_ones(read):
+    assert read("arm,seed,suite,sr %,cr %,or %,v_prox %\nE6,0,id,80,0.5,1,0")[0][3:] == (0.8, 0.005, 0.01, 0)
+
+
+def test_pasted_tables_keep_their_own_order_and_units(read):
+    second = "\ufeffseed,arm,suite,CR (%),SR (%),or,v_prox\n1,E6,id,12.3,80,0.05,0.1\n"
+    assert read(START + second) == [ROW, ROW._replace(seed=1)]
+
+
+def test_one_typed_percentage_among_fractions(read):
+    rows = read(START + "E6,1,id,80%,0.123,0.05,0.1\nE6,2,id,0.8,0.123,0.05,0.1\n")
+    assert [row.sr for row in rows] == [0.8] * 3
+
+
+@pytest.mark.parametrize(
+    ("seed", "rate", "expected"),
+    [("1,000", "0.5", 1000), ("1,000", "0,5", 1), ("1.000", "0,5", 1000), ("1.000", "0.5", 1), ("1 234", "0", 1234)],
+)
+def test_the_rates_tell_what_a_mark_in_a_seed_is(read, seed, rate, expected):
+    assert read(HEADER.replace(",", ";") + f"E6;{seed};id;{rate};0;0;0")[0].seed == expected
+
+
+def test_rounding_may_carry_a_sum_past_one(read):
+    assert read(HEADER + "E6,0,id,0.67,0.34,0.34,0.33\nE6,1,id,1.0000000000000002,-0,-1e-17,0")[1][3:] == (1, 0, 0, 0)
+
+
+def test_arms_of_ones_own(read):
+    names = ["Mine", "MINE", "E6 tuned", "E1-2", "rule-a", "Rule-A", "e14"]
+    text = HEADER + "".join(f"{name},{seed},id,1,0,0,0\n" for seed, name in enumerate(names))
+    arms = [row.arm for row in read(text, arms=["rule-a", "Rule-A", "E14"])]
+    assert arms == ["Mine", "Mine", "E6 tuned", "E1-2", "rule-a", "Rule-A", "E14"]
+
+
+def test_a_plan_may_name_a_suite_of_its_own(read):
+    assert read(START.replace("id", "AT NIGHT"), suites=["at-night"]) == [ROW._replace(suite="at-night")]
+
+
+def test_remarks_are_passed_over_aloud(read):
+    notes = []
+    assert read(START + "\nRuns of May, second try\n", note=notes.append) == [ROW]
+    assert notes == ["row 4 holds no data, and is passed over: 'Runs of May, second try'"]
+
+
+REFUSALS = {
+    "duplicate": (START + "\nsgda-lag,0.0,ID,0.5,0,0,0", "row 4 is a duplicate of row 2: both are arm E6, seed 0"),
+    "no sign": (START + "E6,1,id,45,0,0,0", "row 3 (E6, seed 1, id), column sr: '45' is ambiguous"),
+    "bare": (
+        HEADER + "E6,0,id,1%,0,0,0\nE6,1,id,0.5,0,0,0",
+        "sr: '0.5' is ambiguous among percentages: write 0.5% or 50%",
+    ),
+    "fractions under %": (START.replace("cr", "cr (%)"), "column cr: '0.123' is ambiguous: the header says percent"),
+    "mark of a rate": (START + 'E6,1,id,"1,234%",0,0,0', "column sr: '1,234%' is ambiguous: its ','"),
+    "mark of a seed": (HEADER + 'E6,"1,234",id,1,0,0,0', "row 2, column seed: '1,234' is ambiguous"),
+    "no value": (START + "E6,1,id,0.5,,0,0", "row 3 (E6, seed 1, id), column cr: the value is missing"),
+    "no arm": (START + ",1,id,0.5,0,0,0", "row 3, column arm: the value is missing"),
+    "no numbers": (START + "mine,,id,,,,", "row 3, column seed: the value is missing"),
+    "nan": (START + "E6,1,id,0.5,0,NaN,0", "column or: 'NaN' is not a number"),
+    "with its sd": (START + "E6,1,id,0.5 ± 0.1,0,0,0", "column sr: '0.5 ± 0.1' is not a number"),
+    "negative": (START + "E6,1,id,\u22120.1,0,0,0", "column sr: '\u22120.1' is impossible"),
+    "over 100%": (START + "E6,1,id,100.1%,0,0,0", "column sr: '100.1%' is impossible"),
+    "huge": (START + "E6,1,id,1e999,0,0,0", "column sr: '1e999' is impossible"),
+    "unsafe": (
+        START + "E6,1,id,0,0.334,0.334,0.334",
+        "row 3 (E6, seed 1, id): cr + or + v_prox = 0.334 + 0.334 + 0.334",
+    ),
+    "ends": (START + "E6,1,id,0.5,0.6,0,0", "sr + cr = 0.5 + 0.6 is impossible"),
+    "half a seed": (START + "E6,1.5,id,1,0,0,0", "row 3, column seed: '1.5' is not a seed"),
+    "summary": (START + "E6,mean,id,1,0,0,0", "row 3, column seed: 'mean' is not a seed"),
+    "suite": (START + "E6,1,sever,1,0,0,0", "row 3, column suite: unknown suite 'sever'; did you mean 'severe'?"),
+    "lost prime": (START + "E1?,1,id,1,0,0,0", "row 3, column arm: unknown arm 'E1?'"),
+    "no such variant": (START + "E9p-X,1,id,1,0,0,0", "unknown arm 'E9p-X'"),
+    "unreadable arm": (START.encode() + b"mine\x81,1,id,1,0,0,0", "row 3, column arm: 'mine\ufffd' holds a character"),
+    "column twice": (
+        HEADER.strip() + ",SR (%)\n" + FIRST,
+        "column sr twice, as 'sr' (column 4) and 'SR (%)' (column 8)",
+    ),
+    "no column": ("Title\n" + START.replace("v_prox", "v"), "the header in row 2 has no column v_prox"),
+    "second header": (START + HEADER.replace("cr", "x"), "the header in row 3 has no column cr"),
+    "no header": (FIRST, "no row is a header; the first holds 'E6, 0, id"),
+    "sorted header": (FIRST + START, "row 1 holds data above the header"),
+    "split cell": (START + "E6,1,id,0,1,0,0,0", "row 3 has 8 cells and its header 7"),
+    "lost cell": (f"{HEADER.strip()},v\n{FIRST.strip()},0.15\nE6,1,id,0.1,0,0,0", "row 3 has 7 of 8 cells"),
+    "cut short": (START + "E6", "row 3 has 1 of 7 cells"),
+    "other separator": (START + "E6;1;id;0.5;0;0;0", "row 3 has 1 of 7 cells"),
+    "open quote": (
+        f'{HEADER.strip()},x\n{FIRST.strip()},"a\nE6,1,id,1,0,0,0,b',
+        "row 2: a quotation mark is not closed",
+    ),
+    "endless cell": (START + "x" * 200_000, "row 3: a quotation mark is not closed, or a cell is far too long"),
+    "many": (HEADER + "E6,0,id,45,0,0,0\n" * 9, "9 rows cannot be used; the first 5:\n  row 2"),
+    "empty": ("", "it is empty"),
+    "blank": ("\ufeff\r\n;;;\r\n", "it is empty"),
+    "only a header": (HEADER, "no rows of data"),
+    "xlsx": (workbook(), "a workbook or a zip archive; save the sheet as CSV"),
+    "binary": (b"\x89PNG\0\0", "neither text nor Parquet"),
+    "parquet null": (parquet(cr=[0.1, None]), "row 2 (E6, seed 1, id), column cr: the value is missing"),
+    "parquet nan": (parquet(cr=[float("nan"), 0.1]), "row 1 (E6, seed 0, id), column cr: 'nan' is not a number"),
+    "parquet lists": (parquet(cr=[[0.1], [0.2]]), "column cr holds list"),
+    "parquet twice": (parquet([*HEADER.strip().split(","), "sr"], x=[0, 0]), "has the column sr twice"),
+    "parquet no column": (parquet(["arm", "seed", "x", "sr", "cr", "or", "v_prox"]), "the header has no column suite"),
+    "parquet cut short": (parquet()[:-20], "cannot be read as Parquet"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+def test_a_refusal_names_the_file_and_the_cause(read, case):
+    content, expected = REFUSALS[case]
+    with pytest.raises(InputError, match=r"t\.csv") as raised:
+        read(content)
+    assert expected in str(raised.value)
+
+
+def test_limits(read):
+    with pytest.raises(InputError, match="limit of 16 MiB"):
+        read(b"\n" * (MAX_BYTES + 1))
+    with pytest.raises(InputError, match="limit of 100,000 rows"):
+        read(HEADER + "x\n" * MAX_ROWS)
+    zeros = dict.fromkeys(HEADER.strip().split(","), pyarrow.repeat(0, MAX_ROWS + 1))
+    with pytest.raises(InputError, match="limit of 100,000 rows"):
+        read(parquet(**zeros))
+
+
+def test_parquet_without_pyarrow_says_how_to_get_it(read, monkeypatch):
+    data = parquet()
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(InputError, match="`parquet` extra"):
+        read(data)
+    assert read(START) == [ROW]
