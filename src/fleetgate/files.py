@@ -1,18 +1,22 @@
 """Reading users' files, and writing ours so that a crash never leaves half of one."""
 
 import codecs
+import fcntl
 import os
 import tempfile
+import time
 import tomllib
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fleetgate.errors import InputError, StorageError
 
 _MAX_TOML_BYTES = 2**20
+# Processes that were killed take a moment to go.
+_LOCK_PATIENCE_SECONDS = 3
 
 
 def user_path(text: str) -> Path:
@@ -63,6 +67,28 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise StorageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def try_lock(file: IO[Any], mode: int) -> bool:
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def exclusive(path: Path, busy: Exception, patience: float = _LOCK_PATIENCE_SECONDS) -> Iterator[None]:
+    """A lock that the system releases when its holder dies."""
+    with ExitStack() as stack:
+        with writing(path):
+            file = stack.enter_context(path.open("a"))
+        deadline = time.monotonic() + patience
+        while not try_lock(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise busy
+            time.sleep(0.05)
+        yield
 
 
 def check_writable(path: Path) -> None:

@@ -27,12 +27,12 @@ def load_config(
     """An override beats the file, which beats the preset, which beats the base."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    return with_overrides(_merged(_merged(base or {}, PRESETS[preset]), _read(file) if file else {}), overrides)
+    return with_overrides(merged(merged(base or {}, PRESETS[preset]), _read(file) if file else {}), overrides)
 
 
 def with_overrides(values: Mapping[str, Any], overrides: Sequence[str]) -> RunConfig:
     for override in overrides:
-        values = _merged(values, _parse_override(override))
+        values = merged(values, _parse_override(override))
     return validated(RunConfig, values, "config")
 
 
@@ -72,11 +72,11 @@ def _parse_override(override: str) -> dict[str, Any]:
     return {first: value}
 
 
-def _merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+def merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     result = dict(base)
     for name, value in top.items():
         both_tables = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
-        result[name] = _merged(base[name], value) if both_tables else value
+        result[name] = merged(base[name], value) if both_tables else value
     return result
 
 

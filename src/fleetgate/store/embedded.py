@@ -6,13 +6,13 @@ import math
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 from fleetgate.errors import InputError, StorageError
-from fleetgate.files import write_atomic, writing
+from fleetgate.files import exclusive, try_lock, write_atomic, writing
 from fleetgate.store.interface import InUseError, LeaseLostError, OnLost, checked_blob, checked_hash, out_of_turn
 from fleetgate.store.parsing import Columns, leading_fields
 from fleetgate.store.records import DOCUMENT_NAME, FORMAT_VERSION, RoundRecord, Row, RunHeader, Status, decode, encode
@@ -21,8 +21,6 @@ DATABASE = "run.sqlite"
 SCHEMA_VERSION = 1
 _LOCK = "run.lock"
 _PROGRESS = "progress.json"
-# A killed run's processes take a moment to go.
-_LOCK_PATIENCE_SECONDS = 3
 _SCHEMA = f"""
 CREATE TABLE run (header BLOB NOT NULL, state TEXT NOT NULL, reason TEXT, token INTEGER NOT NULL);
 CREATE TABLE rounds (round INTEGER PRIMARY KEY, record BLOB NOT NULL);
@@ -32,26 +30,8 @@ PRAGMA user_version = {SCHEMA_VERSION};
 _SUMMARY_BYTES = 2**13  # within which a record's summary nearly always ends
 
 
-def _try_lock(file: IO[Any], mode: int) -> bool:
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-@contextmanager
-def _exclusive(folder: Path) -> Iterator[None]:
-    """A lock that the system releases when its holder dies."""
-    with ExitStack() as stack:
-        with writing(folder / _LOCK):
-            file = stack.enter_context((folder / _LOCK).open("a"))
-        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
-        while not _try_lock(file, fcntl.LOCK_EX):
-            if time.monotonic() > deadline:
-                raise InUseError(f"the run in {folder} is in use by another process; stop that first")
-            time.sleep(0.05)
-        yield
+def _exclusive(folder: Path) -> AbstractContextManager[None]:
+    return exclusive(folder / _LOCK, InUseError(f"the run in {folder} is in use by another process; stop that first"))
 
 
 @contextmanager
@@ -142,7 +122,7 @@ class EmbeddedStore:
     def _held(self) -> bool:
         try:
             with (self.folder / _LOCK).open() as file:
-                return not _try_lock(file, fcntl.LOCK_SH)
+                return not try_lock(file, fcntl.LOCK_SH)
         except FileNotFoundError:
             return False
 

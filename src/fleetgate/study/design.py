@@ -1,0 +1,104 @@
+"""What a lock fixes, and how amendments carry it on."""
+
+from typing import Any
+
+from fleetgate.analysis.plan import AnalysisPlan
+from fleetgate.federation.config import RunConfig
+from fleetgate.settings import validated
+from fleetgate.study.conditions import Conditions
+from fleetgate.study.folder import LOCK, Document, Study
+from fleetgate.study.plan import StudyPlan
+
+
+class Slot(Document):
+    """One final run."""
+
+    arm: str  # its label in the plan
+    seed: int
+    run: str  # its folder under runs/
+    config: dict[str, Any]
+    inputs: dict[str, str]  # the hashes of theta_0 and of a user's rule
+    conditions: Conditions
+    exploratory: bool = False  # added after the unsealing, so it has validation results only
+
+    @property
+    def run_config(self) -> RunConfig:
+        return validated(RunConfig, self.config, f"config of {self.run}")
+
+    def __str__(self) -> str:
+        return f"{self.arm} with seed {self.seed}"
+
+
+class Design(Document):
+    plan: StudyPlan
+    decided: dict[str, Any]  # the config keys that the pilots set
+    seeds: list[int]
+    flags: list[str]  # the pilots'
+    conditions: Conditions
+    slots: list[Slot]
+    analysis: AnalysisPlan  # as fixed before any result, with P2's demotions
+    descriptive: dict[str, str]  # claims that are no longer tested, and why
+    post_hoc: AnalysisPlan | None = None  # what was added or changed after results
+
+    @property
+    def arms(self) -> list[str]:
+        return list(dict.fromkeys(slot.arm for slot in self.slots))
+
+    def of(self, arm: str) -> list[Slot]:
+        return [slot for slot in self.slots if slot.arm == arm]
+
+    @property
+    def tested(self) -> list[Slot]:
+        return [slot for slot in self.slots if not slot.exploratory]
+
+
+class Gap(Document):
+    """The twin's rate less MetaDrive's, on the same episodes, beside a margin on that rate."""
+
+    margin: str
+    size: float
+    metric: str
+    gap: float
+    interval: list[float]  # 95%
+    episodes: int
+    model: str
+
+
+class Lock(Document):
+    time: str
+    design: Design
+    environment: dict[str, Any]
+    analysis_code: str
+    accept_share: dict[str, float]  # in P2
+    gaps: list[Gap]
+    files: dict[str, str]  # the SHA-256 of each other file of the bundle
+
+
+class Amendment(Document):
+    time: str
+    reason: str
+    changes: list[str]
+    effects: list[str]
+    design: Design | None = None  # None before the lock
+
+
+def amendment_name(number: int) -> str:
+    return f"amendments/{number:03d}.json"
+
+
+def amendments(study: Study) -> list[Amendment]:
+    found: list[Amendment] = []
+    while study.has(name := amendment_name(len(found) + 1)):
+        found.append(study.read(name, Amendment))
+    return found
+
+
+def designs(study: Study) -> list[Design]:
+    """The locked one, then each amended one. Empty before the lock."""
+    if not study.has(LOCK):
+        return []
+    return [study.read(LOCK, Lock).design, *(a.design for a in amendments(study) if a.design)]
+
+
+def current_design(study: Study) -> Design | None:
+    return next(reversed(designs(study)), None)

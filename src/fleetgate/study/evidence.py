@@ -1,0 +1,93 @@
+"""An unsealed study, read back: all that its analysis and its report may draw on. Nothing here simulates."""
+
+from functools import cached_property
+from typing import Any
+
+from fleetgate.analysis.plan import AnalysisPlan
+from fleetgate.analysis.sds_data import SdsData
+from fleetgate.analysis.seed_table import SeedRow
+from fleetgate.analysis.verdicts import Context, analyze
+from fleetgate.errors import StorageError
+from fleetgate.sim.episode import EpisodeResult
+from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.study import episodes, journal
+from fleetgate.study.comparability import demotions
+from fleetgate.study.departures import departures
+from fleetgate.study.design import Lock, Slot, amendments, designs
+from fleetgate.study.folder import LOCK, RESULTS, UNSEALING, VALIDATION, Study
+from fleetgate.study.guards import check_record, frozen_runs
+from fleetgate.study.piloting import outcomes
+from fleetgate.study.results import CROSS_CHECK, Evaluation, Results, accept_share, sds_data, seed_row
+
+
+class Evidence:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        if not study.has(RESULTS):
+            step = "`fleetgate study run` finishes them" if study.has(UNSEALING) else "see `fleetgate study status`"
+            raise journal.refusal(study, f"there is nothing to analyse until the sealed tests have run; {step}")
+        self.log = check_record(study)
+        self.lock, self.amendments, self.pilots = study.read(LOCK, Lock), amendments(study), outcomes(study)
+        self.designs = designs(study)
+        self.design = self.designs[-1]
+        self.plan, self.results = self.design.plan, study.read(RESULTS, Results)
+        self._stores = frozen_runs(study, self.design.slots)
+        self.evaluations = [*self.results.evaluations, *study.read(VALIDATION, Results).evaluations]
+
+    def store(self, slot: Slot) -> EmbeddedStore:
+        return self._stores[slot.run]
+
+    def suites(self, arm: str) -> list[str]:
+        return list(dict.fromkeys(e.suite for e in self.evaluations if e.arm == arm))
+
+    def driven(self, evaluation: Evaluation) -> episodes.Driven:
+        """Read from the disk at each call, since a whole study's episodes are many."""
+        if journal.sha256(self.study.read_bytes(evaluation.file)) != evaluation.sha256:
+            raise StorageError(f"{self.study.folder / evaluation.file} has changed since it was written")
+        return episodes.load(self.study, evaluation.file)
+
+    def episodes(self, arm: str, suite: str) -> dict[int, list[EpisodeResult]]:
+        """By seed. Empty if the arm did not drive the suite."""
+        return {e.seed: self.driven(e).episodes for e in self.evaluations if (e.arm, e.suite) == (arm, suite)}
+
+    @cached_property
+    def rows(self) -> list[SeedRow]:
+        """The per-seed table: every suite of every arm."""
+        return [seed_row(e.arm, e.seed, e.suite, self.driven(e).episodes) for e in self.evaluations]
+
+    @cached_property
+    def sds(self) -> SdsData | None:
+        arm = self.design.analysis.sds_arm
+        if not (on_h3 := self.episodes(arm, "h3")):
+            return None
+        scenarios = episodes.find_suite(self.design.of(arm)[0].run_config, "id").scenarios
+        return sds_data(self.results.h3, on_h3, {s.name: s.difficulty for s in scenarios}, self.episodes(arm, "id"))
+
+    @cached_property
+    def accept_share(self) -> dict[str, float]:
+        shares = {arm: accept_share(map(self.store, self.design.of(arm))) for arm in self.design.arms}
+        return {arm: share for arm, share in shares.items() if share is not None}
+
+    @cached_property
+    def departures(self) -> list[str]:
+        """From the protocol, as sentences."""
+        return departures(self.design)
+
+    @cached_property
+    def analysis(self) -> dict[str, Any]:
+        return self._analyze(self.design.analysis)
+
+    @cached_property
+    def post_hoc(self) -> dict[str, Any] | None:
+        """The claims that were added or changed after results were seen."""
+        return self._analyze(self.design.post_hoc) if self.design.post_hoc else None
+
+    def _analyze(self, plan: AnalysisPlan) -> dict[str, Any]:
+        context = Context(
+            accept_share=self.accept_share,
+            flags=frozenset(self.design.flags),
+            descriptive=demotions(plan, self.design.slots) | self.design.descriptive,
+            departures=departures(self.design, of_scale=True),
+        )
+        sealed = [row for row in self.rows if row.suite not in ("validation", CROSS_CHECK, episodes.OWN_SCENARIOS)]
+        return analyze(sealed, plan, context, self.sds if plan is self.design.analysis else None)

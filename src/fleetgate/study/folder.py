@@ -1,0 +1,95 @@
+"""A study's folder, and its JSON documents."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.files import exclusive, read_bytes, write_atomic
+
+FORMAT_VERSION = 1
+MARKER = "study.json"
+PLAN = "plan.toml"
+PILOT_PLAN = "PILOT_PLAN.md"
+LOCK = "lock/lock.json"
+UNSEALING = "unsealing.json"
+RESULTS = "results.json"
+VALIDATION = "validation.json"
+RUNS = "runs"
+_MAX_BYTES = 2**28
+
+
+class Document(BaseModel):
+    """What a study stores. Fields that a later release adds are passed over."""
+
+    model_config = ConfigDict(frozen=True)
+
+
+D = TypeVar("D", bound=Document)
+
+
+def encode(content: Mapping[str, Any], indent: int | None = 1) -> bytes:
+    return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False).encode() + b"\n"
+
+
+def decode(data: bytes, source: Path) -> dict[str, Any]:
+    try:
+        content = dict(json.loads(data))
+        version = content.pop("format_version")
+    except (KeyError, TypeError, ValueError):
+        raise StorageError(f"{source} is damaged") from None
+    if version != FORMAT_VERSION:
+        raise StorageError(f"{source} has format {version}, and this Fleetgate reads {FORMAT_VERSION}; upgrade")
+    return content
+
+
+class Study:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        if not self.has(MARKER):
+            why = f"it has no {MARKER}" if folder.is_dir() else "there is no such folder"
+            raise InputError(f"{folder} is not a study: {why}. Start one with `fleetgate study init`")
+        self.read_json(MARKER)
+
+    @classmethod
+    def around(cls, path: Path) -> Self | None:
+        """The study that has this among its runs."""
+        inside = (p.parent for p in path.resolve().parents if p.name == RUNS and (p.parent / MARKER).is_file())
+        return next(map(cls, inside), None)
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).is_file()
+
+    def read_bytes(self, name: str) -> bytes:
+        return read_bytes(self.folder / name, "the study's file", _MAX_BYTES)
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        return decode(self.read_bytes(name), self.folder / name)
+
+    def write_json(self, name: str, content: Mapping[str, Any]) -> None:
+        write_atomic(self.folder / name, encode(content))
+
+    def read(self, name: str, kind: type[D]) -> D:
+        try:
+            return kind.model_validate(self.read_json(name))
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            raise StorageError(f"{self.folder / name} is damaged: {where}: {first['msg']}") from None
+
+    def write(self, name: str, document: Document) -> None:
+        self.write_json(name, document.model_dump(mode="json", by_alias=True))
+
+    def run_folder(self, name: str) -> Path:
+        return self.folder / RUNS / name
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Held by whatever changes the study."""
+        busy = InputError(f"the study in {self.folder} is in use by another process; stop that first")
+        with exclusive(self.folder / ".working", busy):
+            yield

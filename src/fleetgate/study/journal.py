@@ -1,0 +1,101 @@
+"""The study's log. Each entry holds the hash of the one before, so that an edit or a gap shows."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.files import exclusive, write_atomic
+from fleetgate.study.folder import Document, Study, decode, encode
+
+LOG = "log.jsonl"
+DEVIATIONS = "DEVIATIONS.md"
+_PATIENCE_SECONDS = 60
+Event = Literal[
+    "init", "pilot-plan", "pilot", "lock", "run", "rerun", "amendment", "demotion", "refusal", "unseal", "test"
+]
+_DEVIATING: tuple[Event, ...] = ("amendment", "demotion", "rerun", "refusal")
+
+
+class Entry(Document):
+    time: str
+    event: Event
+    text: str
+    details: dict[str, Any]  # `files` holds the SHA-256 of what the event wrote
+    previous: str
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _lines(study: Study) -> list[bytes]:
+    return study.read_bytes(LOG).splitlines() if study.has(LOG) else []
+
+
+def entries(study: Study) -> list[Entry]:
+    """Raises StorageError if the chain of hashes is broken."""
+    found, previous = [], ""
+    for number, line in enumerate(_lines(study), 1):
+        try:
+            found.append(entry := Entry.model_validate(decode(line, study.folder / LOG)))
+        except ValueError:
+            raise StorageError(f"{study.folder / LOG} is damaged at line {number}") from None
+        if entry.previous != previous:
+            raise StorageError(f"{study.folder / LOG} was edited: line {number} does not follow the one before it")
+        previous = sha256(line)
+    return found
+
+
+def recorded_files(log: list[Entry]) -> dict[str, str]:
+    """The latest hash of each file that the log vouches for."""
+    return {name: digest for entry in log for name, digest in entry.details.get("files", {}).items()}
+
+
+def record(study: Study, event: Event, text: str, *files: str, **details: Any) -> None:
+    if files:
+        details["files"] = {name: sha256(study.read_bytes(name)) for name in files}
+    busy = StorageError(f"{study.folder / LOG} is held by another process")
+    with exclusive(study.folder / ".logging", busy, _PATIENCE_SECONDS):
+        lines = _lines(study)
+        entry = Entry(time=now(), event=event, text=text, details=details, previous=sha256(lines[-1]) if lines else "")
+        write_atomic(study.folder / LOG, b"\n".join([*lines, encode(entry.model_dump(), None)]))
+        if event in _DEVIATING:
+            write_atomic(study.folder / DEVIATIONS, _deviations(entries(study)).encode())
+
+
+def refusal(study: Study, text: str) -> InputError:
+    """The error to raise when a guard holds, which is logged too."""
+    error = InputError(text)
+    try:
+        record(study, "refusal", text)
+    except StorageError as unlogged:
+        error.add_note(f"This refusal is not in the log: {unlogged}")
+    return error
+
+
+def deviations(log: list[Entry]) -> list[Entry]:
+    return [entry for entry in log if entry.event in _DEVIATING]
+
+
+def _deviations(log: list[Entry]) -> str:
+    lines = ["# Deviations", "", f"Amendments, demotions, reruns and refusals. Generated from {LOG}."]
+    for entry in deviations(log):
+        lines += ["", f"## {entry.time}: {entry.event}", "", quoted(entry.text)]
+        if listed := [*entry.details.get("changes", []), *entry.details.get("effects", [])]:
+            lines += ["", quoted("\n".join(listed))]
+    return "\n".join(lines) + "\n"
+
+
+def quoted(text: str) -> str:
+    """As a Markdown code block, in which a user's words stay words."""
+    return "\n".join(f"    {line}" for line in text.splitlines())
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
