@@ -1,0 +1,122 @@
+"""One style for every figure, a stable look for each arm, and files whose bytes depend on the data alone."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
+
+from fleetgate.analysis.report.blocks import Figure
+from fleetgate.analysis.report.wording import printable
+
+WIDTH = 7.6  # inches
+INK, MUTED = "#1c2430", "#7a8494"
+# Okabe and Ito's colours first, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#8c510a", "#555555")
+_MARKERS = "osD^vPX<>ph*d"
+_LINES = ("-", "--", ":", "-.")
+_CORE = ("E6", "E1p", "E5", "E2p", "E1", "E8", "E9p-N", "R1", "R2")
+_STYLE: dict[str, Any] = {
+    "font.size": 8.5,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "text.parse_math": False,  # a dollar in a user's label stays a dollar
+    "text.color": INK,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": MUTED,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
+    "grid.color": "#e6e9ee",
+    "grid.linewidth": 0.6,
+    "xtick.labelsize": 7.5,
+    "ytick.labelsize": 7.5,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4.5,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fleetgate",
+    "pdf.fonttype": 42,
+}
+
+
+class Look(NamedTuple):
+    """Pass to `plot` or `errorbar` as `**look._asdict()`."""
+
+    color: str
+    marker: str
+    linestyle: str
+
+
+def looks(arms: Sequence[str]) -> dict[str, Look]:
+    """Give it all of a study's arms, so that each looks the same in every figure. Core arms do in every study."""
+    order = [*_CORE, *(arm for arm in arms if arm not in _CORE)]
+    places = {arm: order.index(arm) for arm in arms}
+    return {
+        arm: Look(COLOURS[i % len(COLOURS)], _MARKERS[i % len(_MARKERS)], _LINES[i // len(COLOURS) % len(_LINES)])
+        for arm, i in places.items()
+    }
+
+
+def panels(canvas: Canvas, count: int, columns: int = 3, **shared: Any) -> list[Axes]:
+    """`count` axes in reading order. `shared` goes to `subplots`, as in `sharey=True`."""
+    columns = min(columns, count)
+    axes = list(canvas.subplots(math.ceil(count / columns), columns, squeeze=False, **shared).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    for lowest in axes[count - columns : count]:
+        lowest.tick_params(labelbottom=True)
+    return axes[:count]
+
+
+def panels_height(count: int, columns: int = 3, each: float = 1.9) -> float:
+    return 0.6 + each * math.ceil(count / columns)
+
+
+def legend(canvas: Canvas, shown: dict[str, Look]) -> None:
+    """One legend under all the panels."""
+    handles = [Line2D([], [], **look._asdict()) for look in shown.values()]
+    widest = max(map(len, shown), default=0)
+    columns = max(1, min(len(shown), 110 // (widest + 8)))
+    canvas.legend(handles, list(shown), loc="outside lower center", ncols=columns, columnspacing=1.2)
+
+
+def render(figure: Figure) -> dict[str, bytes]:
+    """By extension: svg and pdf."""
+    undated: dict[str, dict[str, None]] = {
+        "svg": {"Date": None, "Creator": None, "Format": None, "Type": None},
+        "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+    }
+    # The user's own matplotlibrc must not reach a report.
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        canvas = Canvas(figsize=(WIDTH, figure.height), layout="constrained")
+        figure.draw(canvas)
+        _keep_plain(canvas)
+        files = {}
+        for extension, metadata in undated.items():
+            canvas.savefig(buffer := io.BytesIO(), format=extension, metadata=metadata)
+            canvas.set_layout_engine("none")  # laying out is half of the cost, and once is enough
+            files[extension] = buffer.getvalue()
+    return files
+
+
+def _keep_plain(canvas: Canvas) -> None:
+    for axes in canvas.axes:
+        for axis, scale in ((axes.xaxis, axes.get_xscale()), (axes.yaxis, axes.get_yscale())):
+            # A logarithmic axis labels itself in mathtext, which is off.
+            if scale != "linear" and type(axis.get_major_formatter()).__name__.startswith("Log"):
+                axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
+            axis.set_minor_formatter(NullFormatter())
+    for text in canvas.findobj(Text):
+        text.set_text(printable(text.get_text()))
