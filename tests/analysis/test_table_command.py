@@ -1,0 +1,106 @@
+"""From a user's file to what is printed."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fleetgate.analysis.plan import AnalysisPlan
+from fleetgate.analysis.table_reader import read_seed_table
+from fleetgate.analysis.verdicts import Context, SdsData, analyze
+from fleetgate.cli.analyzing import analyze_table, print_analysis
+from fleetgate.cli.text import WIDTH
+from fleetgate.errors import InputError
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "made_up_seeds.csv"
+PLAN = AnalysisPlan(resamples=50)
+
+
+def lines(arm, seeds, suite="id", cr=0.2):
+    return [f"{arm},{seed},{suite},0.7,{cr},0.05,0.1" for seed in seeds]
+
+
+@pytest.fixture
+def printed(tmp_path, capsys):
+    def printed(rows, as_json=False, plan=PLAN):
+        (tmp_path / "t.csv").write_text("\n".join(["arm,seed,suite,sr,cr,or,v_prox", *rows]))
+        analyze_table(tmp_path / "t.csv", plan, as_json)
+        return capsys.readouterr()
+
+    return printed
+
+
+def words(text):
+    return " ".join(text.split())
+
+
+def test_the_text_gives_each_decision_and_its_grounds(printed):
+    out, err = printed(lines("E1'", range(6)) + lines("E5", range(6)) + lines("E6", range(6), cr=0.1))
+    for expected in (
+        "H1 confirmatory 6 0.0156 0.0312 supported",  # 1 / 2^6, doubled by Holm
+        "H1b confirmatory 6 1.0000 1.0000 not supported",
+        "Family confirmatory: Holm at 0.05 over 2 claims",
+        "CR lower -0.100 -0.100 to -0.100 (95%) - 0.0156 yes",
+        "SR non-inferior +0.000 +0.000 to +0.000 (90%) 0.03 - 0.0156 yes",
+        "Not shown: CR lower.",
+        "E5's ACCEPT share was not checked",
+        "H2: no rows for E1p on moderate",
+    ):
+        assert expected in words(out)
+    assert err == ""
+
+
+def test_one_seed_is_too_few(printed):
+    out, _ = printed(lines("E1p", [0]) + lines("E6", [0], cr=0.1))
+    assert "H1 confirmatory 1 0.5000 0.5000 too few seeds" in words(out)
+
+
+def test_what_is_left_out_is_said_beside_the_json(printed):
+    rows = lines("E1p", range(3)) + lines("E6", range(3)) + lines("E6", [0, 2], "mild") + lines("E13", [1])
+    rows += [*lines("sgda-pppo", range(3)), *lines("E6", [7], "validation"), "As of May"]
+    out, err = printed(rows, as_json=True)
+    assert list(json.loads(out)["claims"]) == ["H1"]
+    assert err.splitlines() == [
+        "note: row 15 holds no data, and is passed over: 'As of May'",
+        "note: no claim or contrast uses the rows of sgda-pppo (did you mean sgda-ppo?)",
+        "note: arm E6 has no row on suite mild for seed 1, as it has on other suites",
+        "note: the descriptive contrast E13 - E6 leaves out unpaired seed 0, 2",
+    ]
+
+
+def test_an_unpaired_seed_is_named(printed):
+    with pytest.raises(InputError, match=r"t\.csv: unpaired seed in H1: arm E6 has no row for seed 2 on suite id"):
+        printed(lines("E1p", range(3)) + lines("E6", range(2)))
+
+
+def test_a_table_that_allows_no_claim_says_what_is_missing(printed):
+    with pytest.raises(InputError, match=r"\(arms: E6, mine; suites: id\)\n  H1: no rows for E1p\n"):
+        printed(lines("E6", range(3)) + lines("mine", range(3)))
+    out, err = printed(lines("E6", range(3), cr=0.1) + lines("E1", range(3)))
+    assert "E1 - E6 on id 3 +0.000 +0.100 +0.000 +0.000 +0.100" in words(out)
+    assert "E1 - E6: CR rises by 0.100" in words(out)
+    assert "no claim can be tested" in err
+
+
+def test_a_plan_tests_ones_own_arm_on_ones_own_suite(printed):
+    part = {"metric": "cr", "test": "lower", "suite": "night"}
+    claim = {"family": "confirmatory", "contrast": {"my-rule": 1, "E6": -1}, "parts": [part]}
+    rows = lines("My Rule", range(5), "Night", cr=0.1) + lines("E6", range(5), "night")
+    out, _ = printed(rows, as_json=True, plan=AnalysisPlan(claims={"mine": claim}, resamples=50))
+    assert json.loads(out)["claims"]["mine"]["p"] == 1 / 32
+
+
+def test_the_text_of_a_whole_study(capsys):
+    rng = np.random.default_rng(0)
+    phi = rng.random((17, 4))
+    d, noise = phi.mean(axis=1), rng.normal(0, 0.01, (2, 8, 17))
+    sds = SdsData([f"h3/{i}" for i in range(17)], phi, d, *rng.random((2, 17)), 1 - d + noise[0], d + noise[1])
+    context = Context({"E6": 0.4}, descriptive={"H1b": "its arms are unequal"}, departures=["engine twin"])
+    print_analysis(analyze(read_seed_table(EXAMPLE), PLAN.demoted(["H2"]), context, sds), as_json=False)
+    out = capsys.readouterr().out
+    for expected in ("counting 1 descriptive one as p = 1", "asserted: SR higher at Moderate", "H3a sds 8 0.0039"):
+        assert expected in words(out)
+    assert "LOW_ACCEPT_SHARE" in out
+    assert words(out).count("engine twin") == 1
+    assert max(map(len, out.splitlines())) <= WIDTH
