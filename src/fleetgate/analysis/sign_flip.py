@@ -22,7 +22,12 @@ def sign_flip_p(values: ArrayLike, two_sided: bool = False, draws: int = 99_999,
     if two_sided:
         rows = np.where(rows.sum(axis=1, keepdims=True) < 0, -rows, rows)
     rows = np.sort(rows, axis=1)
-    p = _exact(rows) if rows.shape[1] <= EXACT_UP_TO else _sampled(rows, draws, seed)
+    if rows.shape[1] > EXACT_UP_TO:
+        p = _sampled(rows, draws, seed)
+    else:
+        p = np.full(len(rows), least_p(rows.shape[1]))
+        mixed = rows[:, 0] <= TIE  # where all values are positive, only the empty subset counts
+        p[mixed] = _exact(rows[mixed])
     return np.asarray(np.minimum(2 * p, 1.0) if two_sided else p).reshape(samples.shape[:-1])
 
 
