@@ -49,6 +49,8 @@ def workbook():
         "# " + HEADER + "E6,0e0,ID test,8E-1,+.123,5e-2,%10,,\n",
         "arm,seed,suite,SR (%),CR (%),OR (%),V_prox (%)\nE6,0,id,80,12.3,5,10",
         HEADER.strip() + ",notes\n" + FIRST,
+        f"{HEADER.strip()},notes\n{FIRST.strip()},padded\0\0",
+        HEADER + ",,,%,[%],-,\nE6,0,id,80,12.3,0.05,0.1",
     ],
 )
 def test_spellings_of_one_row(read, text):
@@ -122,6 +124,7 @@ REFUSALS = {
     ),
     "ends": (START + "E6,1,id,0.5,0.6,0,0", "sr + cr = 0.5 + 0.6 is impossible"),
     "half a seed": (START + "E6,1.5,id,1,0,0,0", "row 3, column seed: '1.5' is not a seed"),
+    "thousands": (START + "E6,1.005,id,1,0,0,0", "'1.005' is not a seed, since this table's decimal mark is '.'"),
     "summary": (START + "E6,mean,id,1,0,0,0", "row 3, column seed: 'mean' is not a seed"),
     "suite": (START + "E6,1,sever,1,0,0,0", "row 3, column suite: unknown suite 'sever'; did you mean 'severe'?"),
     "lost prime": (START + "E1?,1,id,1,0,0,0", "row 3, column arm: unknown arm 'E1?'"),
@@ -170,10 +173,10 @@ def test_a_refusal_names_the_file_and_the_cause(read, case):
 def test_limits(read):
     with pytest.raises(InputError, match="limit of 16 MiB"):
         read(b"\n" * (MAX_BYTES + 1))
-    with pytest.raises(InputError, match="limit of 100,000 rows"):
+    with pytest.raises(InputError, match="limit of 20,000 rows"):
         read(HEADER + "x\n" * MAX_ROWS)
     zeros = dict.fromkeys(HEADER.strip().split(","), pyarrow.repeat(0, MAX_ROWS + 1))
-    with pytest.raises(InputError, match="limit of 100,000 rows"):
+    with pytest.raises(InputError, match="limit of 20,000 rows"):
         read(parquet(**zeros))
 
 

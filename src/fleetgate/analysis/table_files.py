@@ -14,10 +14,10 @@ from fleetgate.errors import InputError
 from fleetgate.files import read_bytes
 
 MAX_BYTES = 16 * 2**20
-MAX_ROWS = 100_000
+MAX_ROWS = 20_000
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200
-_ENDLESS = "\0"  # stands for a cell past the csv module's limit; no text holds it
+_ENDLESS = "\ufeff"  # stands for a cell past the csv module's limit; `_text` leaves none
 _WORKBOOK = "a workbook or a zip archive; save the sheet as CSV"
 _OTHER_FORMATS = {
     b"PK\x03\x04": _WORKBOOK,
@@ -56,7 +56,7 @@ def _text(data: bytes) -> str:
             text = data.decode()
         except UnicodeDecodeError:
             text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    if "\0" in text:
+    if "\0" in text[:32]:
         raise InputError("it is neither text nor Parquet; save it as CSV in UTF-8")
     # Files that were joined keep a byte-order mark each, and pasted cells bring invisible characters.
     return re.sub("[\ufeff\u200b\u200e\u200f\u2060\x1a]", "", text)
@@ -67,7 +67,8 @@ def _records(text: str, separator: str) -> Iterator[Line]:
     number = 1
     try:
         for cells in reader:
-            yield Line(number, cells)
+            if any(cells):
+                yield Line(number, cells)
             number = reader.line_num + 1
     except csv.Error:
         yield Line(number, [_ENDLESS])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleetgate.analysis.table_files import Line
-from fleetgate.analysis.table_names import COLUMNS, RATES, Names, column_name, columns_in, is_suite
+from fleetgate.analysis.table_names import COLUMNS, RATES, Names, column_name, columns_in, is_suite, says_percent
 from fleetgate.analysis.table_numbers import number
 from fleetgate.errors import InputError
 
@@ -18,6 +18,7 @@ class Block(NamedTuple):
 
     header: Line
     places: dict[str, int]
+    percent: set[str]  # the rates that are headed as percentages
     lines: list[Line]
 
     def cell(self, line: Line, name: str) -> str:
@@ -42,7 +43,7 @@ def _block(header: Line) -> Block:
                 f"{_where(header)} has the column {name} twice, as {header.cells[first]!r} (column {first + 1}) "
                 f"and {cell!r} (column {place + 1}); remove or rename one"
             )
-    return Block(header, places, [])
+    return Block(header, places, {name for name in RATES if says_percent(header.cells[places[name]])}, [])
 
 
 def _incomplete(header: Line) -> InputError:
@@ -69,6 +70,11 @@ def _is_remark(line: Line, block: Block, names: Names) -> bool:
 def _has_other_separator(line: Line) -> bool:
     text = ",".join(filter(None, line.cells))
     return any(_is_data(Line(line.number, text.split(separator))) for separator in (",", ";", "\t", None))
+
+
+def _percent_units(line: Line, block: Block) -> set[str]:
+    """The rates that a row of units, just below the header, gives as percentages."""
+    return {name for name in RATES if block.cell(line, name).strip("()[] ").lower() in ("%", "in %", "percent")}
 
 
 def _check_widths(block: Block) -> None:
@@ -108,10 +114,12 @@ def blocks(lines: Sequence[Line], names: Names) -> tuple[list[Block], list[Line]
                 raise InputError(f"row {line.number} holds data above the header: {shown(line.cells)}")
         elif count >= _HEADER_FROM:
             raise _incomplete(line)
-        elif _is_remark(line, found[-1], names):
-            remarks.append(line)
-        else:
+        elif not _is_remark(line, found[-1], names):
             found[-1].lines.append(line)
+        elif not found[-1].lines and (percent := _percent_units(line, found[-1])):
+            found[-1].percent.update(percent)
+        else:
+            remarks.append(line)
     if not any(block.lines for block in found):
         raise InputError("it has a header, but no rows of data")
     for block in found:

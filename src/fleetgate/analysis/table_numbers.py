@@ -56,9 +56,8 @@ def seed(text: str, marks: set[str]) -> int:
     if grouped and not (found and found.mark in marks):
         found = number(grouped[0].replace(grouped[1], ""))
     if found is None or found.percent or not 0 <= found.value < 2**64 or found.value != int(found.value):
-        raise InputError(
-            f"{text[:60]!r} is not a seed, which is a whole number from 0; a row is one seed's, no summary"
-        )
+        why = f", since this table's decimal mark is {grouped[1]!r}" if grouped and found and found.mark else ""
+        raise InputError(f"{text[:60]!r} is not a seed{why}; give one whole number from 0, and no rows of summaries")
     return int(found.value)
 
 

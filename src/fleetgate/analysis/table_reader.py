@@ -8,7 +8,7 @@ from fleetgate.analysis import table_numbers as numbers
 from fleetgate.analysis.seed_table import SeedRow
 from fleetgate.analysis.table_files import Line, read_lines
 from fleetgate.analysis.table_layout import Block, blocks, shown
-from fleetgate.analysis.table_names import RATES, Names, says_percent
+from fleetgate.analysis.table_names import RATES, Names
 from fleetgate.errors import InputError
 
 _Value = TypeVar("_Value")
@@ -40,8 +40,7 @@ def _rows(found: Sequence[Block], names: Names) -> list[SeedRow]:
         columns = {
             name: [cell for line in block.lines if (cell := numbers.number(block.cell(line, name)))] for name in RATES
         }
-        headed = {name for name in RATES if says_percent(block.header.cells[block.places[name]])}
-        units = numbers.units(columns, headed)
+        units = numbers.units(columns, block.percent)
         marks = numbers.decimal_marks(cell for cells in columns.values() for cell in cells)
         for line in block.lines:
             try:
