@@ -9,9 +9,11 @@ import pytest
 from fleetgate.analysis.plan import AnalysisPlan
 from fleetgate.analysis.table_reader import read_seed_table
 from fleetgate.analysis.verdicts import Context, SdsData, analyze
-from fleetgate.cli.analyzing import analyze_table, print_analysis
+from fleetgate.cli.analyzing import analyze_table, claims_for_a_table, print_analysis
 from fleetgate.cli.text import WIDTH
 from fleetgate.errors import InputError
+from fleetgate.study.planning import init_study
+from process_support import fleetgate, fleetgate_json
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "made_up_seeds.csv"
 PLAN = AnalysisPlan(resamples=50)
@@ -89,6 +91,29 @@ def test_a_plan_tests_ones_own_arm_on_ones_own_suite(printed):
     rows = lines("My Rule", range(5), "Night", cr=0.1) + lines("E6", range(5), "night")
     out, _ = printed(rows, as_json=True, plan=AnalysisPlan(claims={"mine": claim}, resamples=50))
     assert json.loads(out)["claims"]["mine"]["p"] == 1 / 32
+
+
+def test_the_command_reads_a_spreadsheet_s_file_as_the_clean_one(tmp_path):
+    saved = EXAMPLE.read_text().replace(",", ";").replace(".", ",").replace("E1p", "E1\u2032").upper()
+    (tmp_path / "saved.csv").write_text(saved, encoding="utf-16")
+    clean = analyze(read_seed_table(EXAMPLE), AnalysisPlan())
+    assert list(clean["claims"]) == ["H1", "H1b", "H2", "H5"]
+    assert fleetgate_json("study", "analyze", "--table", tmp_path / "saved.csv") == clean
+    (tmp_path / "saved.csv").write_text(saved + "E6;9;id;45;0;0;0", encoding="utf-16")
+    done = fleetgate("study", "analyze", "--table", tmp_path / "saved.csv", "--json")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "row 59 (E6, seed 9, id), column sr: '45' is ambiguous" in done.stderr
+
+
+def test_claims_come_from_a_file_or_a_study(tmp_path):
+    plan = tmp_path / "plan.toml"
+    plan.write_text("[arms.E6]\n[arms.E1p]\n")
+    with pytest.raises(InputError, match=r"no \[analysis\] table"):
+        claims_for_a_table(None, plan)
+    plan.write_text(plan.read_text() + '[analysis]\nuse = ["H2"]')
+    init_study(tmp_path / "study", str(plan))
+    assert list(claims_for_a_table(None, plan).claims) == ["H2"]
+    assert list(claims_for_a_table(tmp_path / "study", None).claims) == ["H2"]
 
 
 def test_the_text_of_a_whole_study(capsys):

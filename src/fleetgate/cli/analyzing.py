@@ -17,6 +17,26 @@ def print_analysis(result: dict[str, Any], as_json: bool) -> None:
     print(json.dumps(result, indent=2, allow_nan=False) if as_json else analysis_report(result))
 
 
+def claims_for_a_table(folder: Path | None, plan: Path | None) -> "AnalysisPlan":
+    """A study's claims, as locked if it is; or those of a TOML file; or the method's."""
+    from fleetgate.analysis.plan import AnalysisPlan
+    from fleetgate.files import read_toml
+    from fleetgate.settings import validated
+
+    if folder:
+        from fleetgate.study.design import designs
+        from fleetgate.study.folder import Study
+        from fleetgate.study.planning import stated_plan
+
+        study = Study(folder, read_only=True)
+        return locked[-1].analysis if (locked := designs(study)) else stated_plan(study).analysis
+    if not plan:
+        return AnalysisPlan()
+    if not isinstance(analysis := read_toml(plan, "plan").get("analysis"), dict):
+        raise InputError(f"plan {plan} has no [analysis] table; a claim goes under [analysis.claims.NAME]")
+    return validated(AnalysisPlan, analysis, f"[analysis] in plan {plan}")
+
+
 def analyze_table(table: Path, plan: "AnalysisPlan", as_json: bool) -> None:
     from fleetgate.analysis.table_coverage import left_out, no_claim, plan_arms
     from fleetgate.analysis.table_reader import read_seed_table
