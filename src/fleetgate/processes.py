@@ -16,7 +16,7 @@ from typing import IO, Any
 import psutil
 
 # One thread each: workers give the parallelism, and a sum split over threads may round differently.
-_ONE_THREAD = dict.fromkeys(
+ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 _STDERR = 2
@@ -40,7 +40,7 @@ def spawn(
         stdout=stdout,
         stderr=stderr,
         pass_fds=pass_fds,
-        env={**env, **_ONE_THREAD},
+        env={**env, **ONE_THREAD},
         start_new_session=True,
     )
 

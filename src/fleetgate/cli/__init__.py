@@ -21,6 +21,7 @@ from fleetgate.cli import (
     records,
     replaying,
     stores,
+    studying,
     training,
 )
 from fleetgate.errors import FleetgateError
@@ -32,6 +33,7 @@ for _command in (
     *(replaying.replay, training.config, records.prune, models.warmstart, measuring.bench),
 ):
     app.command()(_command)
+app.add_typer(studying.study, name="study")
 app.add_typer(measuring.twin, name="twin")
 
 _OPERATING = "Operating a federation"

@@ -21,10 +21,14 @@ def source_files(packages: Sequence[str]) -> Iterator[tuple[str, bytes]]:
                 yield path.relative_to(_ROOT).as_posix(), path.read_bytes()
 
 
+def code_listing(packages: Sequence[str]) -> str:
+    """As `sha256sum` would print it, in the package's folder."""
+    return "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in source_files(packages))
+
+
 @cache
 def code_sha256(packages: tuple[str, ...]) -> str:
-    listing = "".join(f"{hashlib.sha256(data).hexdigest()}  {name}\n" for name, data in source_files(packages))
-    return hashlib.sha256(listing.encode()).hexdigest()
+    return hashlib.sha256(code_listing(packages).encode()).hexdigest()
 
 
 def conditions() -> Conditions:

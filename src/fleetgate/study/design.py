@@ -5,6 +5,7 @@ from typing import Any
 from fleetgate.analysis.plan import AnalysisPlan
 from fleetgate.federation.config import RunConfig
 from fleetgate.settings import validated
+from fleetgate.study import journal
 from fleetgate.study.conditions import Conditions
 from fleetgate.study.folder import LOCK, Document, Study
 from fleetgate.study.plan import StudyPlan
@@ -17,8 +18,9 @@ class Slot(Document):
     seed: int
     run: str  # its folder under runs/
     config: dict[str, Any]
-    inputs: dict[str, str]  # the hashes of theta_0 and of a user's rule
+    theta_0: str
     conditions: Conditions
+    late: bool = False  # added after results were seen, so claims on it are post hoc
     exploratory: bool = False  # added after the unsealing, so it has validation results only
 
     @property
@@ -35,6 +37,7 @@ class Design(Document):
     seeds: list[int]
     flags: list[str]  # the pilots'
     conditions: Conditions
+    inputs: dict[str, dict[str, str]]  # by arm, the hashes of theta_0 and of a user's rule
     slots: list[Slot]
     analysis: AnalysisPlan  # as fixed before any result, with P2's demotions
     descriptive: dict[str, str]  # claims that are no longer tested, and why
@@ -87,15 +90,12 @@ def amendment_name(number: int) -> str:
 
 
 def amendments(study: Study) -> list[Amendment]:
-    found: list[Amendment] = []
-    while study.has(name := amendment_name(len(found) + 1)):
-        found.append(study.read(name, Amendment))
-    return found
+    return [study.read(name, Amendment) for name in journal.files_of(study, "amendment")]
 
 
 def designs(study: Study) -> list[Design]:
     """The locked one, then each amended one. Empty before the lock."""
-    if not study.has(LOCK):
+    if not journal.files_of(study, "lock"):
         return []
     return [study.read(LOCK, Lock).design, *(a.design for a in amendments(study) if a.design)]
 

@@ -12,26 +12,32 @@ from fleetgate.sim.episode import EpisodeResult
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.study import episodes, journal
 from fleetgate.study.comparability import demotions
-from fleetgate.study.departures import departures
+from fleetgate.study.departures import departures, departures_of_scale
 from fleetgate.study.design import Lock, Slot, amendments, designs
-from fleetgate.study.folder import LOCK, RESULTS, UNSEALING, VALIDATION, Study
-from fleetgate.study.guards import check_record, frozen_runs
+from fleetgate.study.folder import LOCK, RESULTS, VALIDATION, Study
+from fleetgate.study.guards import check_plan_unchanged, check_record, frozen_runs
 from fleetgate.study.piloting import outcomes
+from fleetgate.study.planning import stated_plan
 from fleetgate.study.results import CROSS_CHECK, Evaluation, Results, accept_share, sds_data, seed_row
+from fleetgate.study.testing import is_validated
 
 
 class Evidence:
     def __init__(self, study: Study) -> None:
         self.study = study
-        if not study.has(RESULTS):
-            step = "`fleetgate study run` finishes them" if study.has(UNSEALING) else "see `fleetgate study status`"
+        if not journal.files_of(study, "test"):
+            begun = journal.files_of(study, "unseal")
+            step = "`fleetgate study run` finishes them" if begun else "see `fleetgate study status`"
             raise journal.refusal(study, f"there is nothing to analyse until the sealed tests have run; {step}")
         self.log = check_record(study)
         self.lock, self.amendments, self.pilots = study.read(LOCK, Lock), amendments(study), outcomes(study)
         self.designs = designs(study)
         self.design = self.designs[-1]
         self.plan, self.results = self.design.plan, study.read(RESULTS, Results)
+        check_plan_unchanged(study, self.design, stated_plan(study))
         self._stores = frozen_runs(study, self.design.slots)
+        if not is_validated(study):
+            raise journal.refusal(study, "validation has not run since the last amendment; use `fleetgate study run`")
         self.evaluations = [*self.results.evaluations, *study.read(VALIDATION, Results).evaluations]
 
     def store(self, slot: Slot) -> EmbeddedStore:
@@ -75,19 +81,19 @@ class Evidence:
 
     @cached_property
     def analysis(self) -> dict[str, Any]:
-        return self._analyze(self.design.analysis)
+        return self._analyze(self.design.analysis, [slot for slot in self.design.slots if not slot.late], self.sds)
 
     @cached_property
     def post_hoc(self) -> dict[str, Any] | None:
         """The claims that were added or changed after results were seen."""
-        return self._analyze(self.design.post_hoc) if self.design.post_hoc else None
+        return self._analyze(self.design.post_hoc, self.design.tested, None) if self.design.post_hoc else None
 
-    def _analyze(self, plan: AnalysisPlan) -> dict[str, Any]:
+    def _analyze(self, plan: AnalysisPlan, slots: list[Slot], sds: SdsData | None) -> dict[str, Any]:
         context = Context(
             accept_share=self.accept_share,
             flags=frozenset(self.design.flags),
-            descriptive=demotions(plan, self.design.slots) | self.design.descriptive,
-            departures=departures(self.design, of_scale=True),
+            descriptive=demotions(plan, slots) | self.design.descriptive,
+            departures=departures_of_scale(self.design),
         )
-        sealed = [row for row in self.rows if row.suite not in ("validation", CROSS_CHECK, episodes.OWN_SCENARIOS)]
-        return analyze(sealed, plan, context, self.sds if plan is self.design.analysis else None)
+        arms, apart = {slot.arm for slot in slots}, ("validation", CROSS_CHECK, episodes.OWN_SCENARIOS)
+        return analyze([row for row in self.rows if row.arm in arms and row.suite not in apart], plan, context, sds)

@@ -14,7 +14,6 @@ from fleetgate.files import exclusive, read_bytes, write_atomic
 FORMAT_VERSION = 1
 MARKER = "study.json"
 PLAN = "plan.toml"
-PILOT_PLAN = "PILOT_PLAN.md"
 LOCK = "lock/lock.json"
 UNSEALING = "unsealing.json"
 RESULTS = "results.json"
@@ -48,8 +47,8 @@ def decode(data: bytes, source: Path) -> dict[str, Any]:
 
 
 class Study:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
+        self.folder, self.read_only = folder, read_only
         if not self.has(MARKER):
             why = f"it has no {MARKER}" if folder.is_dir() else "there is no such folder"
             raise InputError(f"{folder} is not a study: {why}. Start one with `fleetgate study init`")

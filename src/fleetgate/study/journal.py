@@ -12,8 +12,20 @@ from fleetgate.study.folder import Document, Study, decode, encode
 LOG = "log.jsonl"
 DEVIATIONS = "DEVIATIONS.md"
 _PATIENCE_SECONDS = 60
+_CHANGES_SHOWN = 8
 Event = Literal[
-    "init", "pilot-plan", "pilot", "lock", "run", "rerun", "amendment", "demotion", "refusal", "unseal", "test"
+    "init",
+    "pilot-plan",
+    "pilot",
+    "lock",
+    "run",
+    "rerun",
+    "validation",
+    "amendment",
+    "demotion",
+    "refusal",
+    "unseal",
+    "test",
 ]
 _DEVIATING: tuple[Event, ...] = ("amendment", "demotion", "rerun", "refusal")
 
@@ -57,6 +69,11 @@ def recorded_files(log: list[Entry]) -> dict[str, str]:
     return {name: digest for entry in log for name, digest in entry.details.get("files", {}).items()}
 
 
+def files_of(study: Study, event: Event) -> list[str]:
+    """What such events wrote. An event has happened once it is in the log, whatever files lie about."""
+    return [name for entry in entries(study) if entry.event == event for name in entry.details["files"]]
+
+
 def record(study: Study, event: Event, text: str, *files: str, **details: Any) -> None:
     if files:
         details["files"] = {name: sha256(study.read_bytes(name)) for name in files}
@@ -73,10 +90,20 @@ def refusal(study: Study, text: str) -> InputError:
     """The error to raise when a guard holds, which is logged too."""
     error = InputError(text)
     try:
-        record(study, "refusal", text)
+        if not study.read_only:
+            record(study, "refusal", text)
     except StorageError as unlogged:
         error.add_note(f"This refusal is not in the log: {unlogged}")
     return error
+
+
+def changed(study: Study, what: str, changes: list[str]) -> InputError:
+    listed = [
+        *changes[:_CHANGES_SHOWN],
+        *[f"and {len(changes) - _CHANGES_SHOWN} more"] * (len(changes) > _CHANGES_SHOWN),
+    ]
+    how = "Undo that, or record it with `fleetgate study amend --reason ...`"
+    return refusal(study, "\n".join([f"{what}:", *(f"  {change}" for change in listed), how]))
 
 
 def deviations(log: list[Entry]) -> list[Entry]:

@@ -66,7 +66,14 @@ class LocalExecutor:
     def conditions(self) -> Conditions:
         return conditions()
 
-    def play(self, store: EmbeddedStore, config: RunConfig, until: int, on_usage: Callable[[Usage], None]) -> None:
+    def play(
+        self,
+        store: EmbeddedStore,
+        config: RunConfig,
+        until: int,
+        on_usage: Callable[[Usage], None],
+        memory: ClientMemory | None = None,
+    ) -> None:
         inbox, share = Inbox(store.header.run_id, config), _Share(self._pool, self._halted, on_usage)
         player = threading.current_thread()
 
@@ -79,7 +86,7 @@ class LocalExecutor:
                 raise HaltedError
             self._inboxes.add(inbox)
         try:
-            memory = ClientMemory(store.folder / CLIENT_STATE)
+            memory = memory or ClientMemory(store.folder / CLIENT_STATE)
             with suppress(_PausedError), store.lease() as lease, hosting_clients(inbox, share, memory):
                 play_leased(store, lease, config, inbox, PoolEvaluator(config, share), on_progress)
         finally:

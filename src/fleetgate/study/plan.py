@@ -8,8 +8,10 @@ from pydantic import Field, field_validator, model_validator
 
 from fleetgate.analysis.plan import AnalysisPlan
 from fleetgate.federation.arms import NAME_PATTERN
+from fleetgate.federation.config import flattened
 from fleetgate.settings import Settings, chosen, key
 from fleetgate.sim.driving.settings import EngineName
+from fleetgate.study.journal import compact
 from fleetgate.study.pilots.settings import PilotPlan, Seeds
 
 OodLevel = Literal["mild", "moderate", "severe", "extreme"]
@@ -50,11 +52,12 @@ class StudyPlan(Settings):
     format_version: Literal[1] = key(1, "Version of this file's format")
     title: str = key("A Fleetgate study", "Heads the report", min_length=1, max_length=200)
     question: str = key(
-        "Does weighting clients by safety relative to difficulty give a safer driver than FedAvg, at no cost in success?",
+        "Does weighting clients by safety relative to difficulty give a safer driver than FedAvg does?",
         "What the study asks",
         max_length=2000,
     )
-    seeds: Seeds = key(list(range(20)), "The final runs' seeds. P2 picks N, and the first N are used; without P2, all")
+    seeds: Seeds = key(list(range(20)), "The final runs' seeds, of which the first N are used")
+    n: Annotated[int, Field(ge=1)] | Literal["auto"] = key("auto", 'N; "auto" is P2\'s choice, or without P2 all seeds')
     run: dict[str, Any] = key({}, "Config keys of every run, as in `fleetgate config`")
     arms: dict[str, ArmPlan] = Field(min_length=1, max_length=MAX_ARMS)
     pilots: PilotPlan = PilotPlan()
@@ -84,6 +87,28 @@ class StudyPlan(Settings):
 
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+
+def settings_changes(old: Settings, new: Settings, prefix: str = "") -> dict[str, tuple[Any, Any]]:
+    """Each key's old and new value; None where it is not set."""
+    was, now = (dict(flattened(side.model_dump(mode="json"), prefix)) for side in (old, new))
+    return {name: (was.get(name), now.get(name)) for name in was | now if was.get(name) != now.get(name)}
+
+
+def plan_changes(old: StudyPlan, new: StudyPlan) -> dict[str, str]:
+    """In words, by key. Comments and layout are no part of a plan."""
+    changes = {}
+    for name, values in settings_changes(old, new).items():
+        was, now = ("not set" if value is None else f"{compact(value):.200}" for value in values)
+        changes[name] = f"{name} was {was} and is {now}"
+    for table, before, after in (
+        ("arms", old.arms, new.arms),
+        ("analysis.claims", old.analysis.claims, new.analysis.claims),
+    ):
+        for label in sorted(before.keys() ^ after.keys()):
+            changes = {name: words for name, words in changes.items() if not name.startswith(f"{table}.{label}.")}
+            changes[f"{table}.{label}"] = f"{table}.{label} is {'added' if label in after else 'removed'}"
+    return changes
 
 
 def _check_keys(where: str, keys: Mapping[str, Any]) -> None:

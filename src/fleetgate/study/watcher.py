@@ -7,3 +7,6 @@ class Watcher:
 
     def progress(self, job: str, where: str, share_done: float) -> None:
         pass
+
+    def close(self) -> None:
+        """No progress is being made for now."""

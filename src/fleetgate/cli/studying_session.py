@@ -1,0 +1,79 @@
+"""Setting up a study's workers and its display for one command."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import typer
+
+from fleetgate.cli import studying_text, text
+from fleetgate.cli.display import Meter
+from fleetgate.cli.options import worker_count
+from fleetgate.errors import RunFailedError
+from fleetgate.study.configs import run_config
+from fleetgate.study.executor import Executor
+from fleetgate.study.folder import Study
+from fleetgate.study.local import LocalExecutor
+from fleetgate.study.planning import stated_plan
+from fleetgate.study.watcher import Watcher
+from fleetgate.study.workbench import Workbench
+
+_SECONDS_FOR_A_FORECAST = 10
+
+
+class _Display(Watcher):
+    """A bar from the first progress until `close`, so that none runs across a question."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._meter, self._shown = Meter(stream), False
+        self._job = ("", 0.0, 0.0)  # its name, and the clock and the share when it was first seen
+
+    def say(self, line: str) -> None:
+        self._meter.say(line)
+
+    def progress(self, job: str, where: str, share_done: float) -> None:
+        if not self._shown:
+            self._shown = bool(self._meter.__enter__())
+        if job != self._job[0] or share_done < self._job[2]:
+            self._job = (job, time.monotonic(), share_done)
+        elapsed, gained = time.monotonic() - self._job[1], share_done - self._job[2]
+        known = gained > 0 and elapsed > _SECONDS_FOR_A_FORECAST
+        left = f", {text.duration(elapsed * (1 - share_done) / gained)} left" if known else ""
+        self._meter.update(f"{job}: {where}{left}", share_done, None, None)
+
+    def close(self) -> None:
+        if self._shown:
+            self._meter.__exit__()
+        self._shown = False
+
+
+def _executor(study: Study, workers: int | None, ray: str | None) -> Executor:
+    if ray:
+        from fleetgate.study.ray_executor import RayExecutor
+
+        return RayExecutor(ray, study.folder, workers)
+    return LocalExecutor(worker_count(workers), run_config(stated_plan(study), "E1", 0, "main").operation)
+
+
+@contextmanager
+def workbench(
+    folder: Path, workers: int | None, ray: str | None, stream: TextIO, *, changing: bool = True
+) -> Iterator[Workbench]:
+    study = Study(folder)
+    how_to_go_on = f"Finished work is kept; see {studying_text.command('status', folder)}"
+    try:
+        with ExitStack() as stack:
+            if changing:
+                stack.enter_context(study.working())
+            stack.callback((executor := _executor(study, workers, ray)).halt)
+            stack.callback((display := _Display(stream)).close)
+            yield Workbench(study, executor, display)
+    except KeyboardInterrupt:
+        print(f"\nStopped. {how_to_go_on}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    except RunFailedError as error:
+        error.add_note(how_to_go_on)
+        raise

@@ -1,0 +1,55 @@
+"""How a study differs from the protocol, in words."""
+
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.config import departures as config_departures
+from fleetgate.study.configs import run_config
+from fleetgate.study.design import Design
+from fleetgate.study.journal import compact
+from fleetgate.study.pilots.settings import PilotPlan
+from fleetgate.study.pilots.stages import STAGES
+from fleetgate.study.plan import SealedTest, settings_changes
+from fleetgate.study.suites import engine_of_tests
+
+_SCALE = {"clients": "K", "rounds": "T", "iterations": "E"}
+
+
+def _size(config: RunConfig, name: str) -> int:
+    return config.client_count if name == "clients" else int(getattr(config, name))
+
+
+def departures_of_scale(design: Design) -> list[str]:
+    """Of the arms that claims rest on. Every verdict carries these."""
+    claimed = {arm for claim in design.analysis.claims.values() for arm in claim.contrast} | {design.analysis.sds_arm}
+    configs = [design.of(arm)[0].run_config for arm in design.arms if arm in claimed] or [design.slots[0].run_config]
+    protocol, found = RunConfig(), []
+    if any(config.task != protocol.task for config in configs):
+        found.append(f"the task is {configs[0].task}, not driving")
+    else:
+        stages = {
+            "training": {config.engine for config in configs},
+            "acceptance": {config.acceptance_engine for config in configs},
+            "the test": {engine_of_tests(design.plan, config) for config in configs},
+        }
+        if on_twin := [stage for stage, engines in stages.items() if "twin" in engines]:
+            which = "the engine is" if len(on_twin) == len(stages) else f"the engine of {' and '.join(on_twin)} is"
+            found.append(f"{which} the twin, not MetaDrive")
+    for name, letter in _SCALE.items():
+        if (sizes := sorted({_size(config, name) for config in configs})) != [_size(protocol, name)]:
+            found.append(f"{letter} is {' or '.join(map(str, sizes))}, not {_size(protocol, name)}")
+    if design.plan.pilots.p2.skip or design.plan.n != "auto":
+        found.append(f"N = {len(design.seeds)} was stated, and rests on no power analysis")
+    return found
+
+
+def departures(design: Design) -> list[str]:
+    plan, found = design.plan, departures_of_scale(design)
+    skipped = [name for name in STAGES if getattr(plan.pilots, name).skip]
+    found += [f"the stage {name} was skipped, and the plan states its values" for name in skipped]
+    keys = config_departures(run_config(plan, "E6", 0, "main"))
+    covered = (*_SCALE, "task", "engine", "accept_engine", *design.decided)
+    found += [f"run.{name} is {compact(value):.80}" for name, value in keys.items() if name not in covered]
+    changed = settings_changes(PilotPlan(), plan.pilots, "pilots.") | settings_changes(SealedTest(), plan.test, "test.")
+    for name, (was, now) in changed.items():
+        if not name.endswith(("seeds", ".skip")) and name != "test.engine" and name.split(".")[1] not in skipped:
+            found.append(f"{name} is {compact(now)}, not {compact(was)}")
+    return found

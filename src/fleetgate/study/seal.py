@@ -1,0 +1,29 @@
+"""Keeping the test suites from a study's models until it is unsealed. It stops a slip, not a cheat."""
+
+from pathlib import Path
+
+from fleetgate.scenarios.streams import Role
+from fleetgate.study import journal
+from fleetgate.study.folder import UNSEALING, Document, Study
+
+SEALED_ROLES: tuple[Role, ...] = ("id-test", "ood-test", "h3")
+
+
+class Unsealing(Document):
+    time: str
+    models: dict[str, list[str]]  # each run's final models, by its folder
+
+
+def check_unsealed(source: Path, suite: str, role: Role) -> None:
+    """`source` is a run's folder or a model's file."""
+    if role not in SEALED_ROLES or not (study := Study.around(source)):
+        return
+    run = source.resolve().relative_to(study.run_folder("").resolve()).parts[0]
+    if not journal.files_of(study, "unseal"):
+        why = "until `fleetgate study unseal`"
+    elif run not in study.read(UNSEALING, Unsealing).models:
+        why = "for good, since that run was not frozen at the unsealing"
+    else:
+        return
+    text = f"the suite {suite} is sealed for {run} of the study in {study.folder.name} {why}; use --suite validation"
+    raise journal.refusal(study, text)
