@@ -74,6 +74,8 @@ def test_what_is_left_out_is_said_beside_the_json(printed):
 def test_an_unpaired_seed_is_named(printed):
     with pytest.raises(InputError, match=r"t\.csv: unpaired seed in H1: arm E6 has no row for seed 2 on suite id"):
         printed(lines("E1p", range(3)) + lines("E6", range(2)))
+    with pytest.raises(InputError, match=r"seed 2 .* also has rows for sgda-lagg \(did you mean sgda-lag\?\)"):
+        printed(lines("E1p", range(3)) + lines("E6", range(2)) + lines("sgda-lagg", [2]))
 
 
 def test_a_table_that_allows_no_claim_says_what_is_missing(printed):

@@ -35,8 +35,7 @@ def left_out(rows: Sequence[SeedRow], result: Mapping[str, Any], plan: AnalysisP
         seeds.setdefault(row.arm, {}).setdefault(row.suite, set()).add(row.seed)
     used = {arm for entry in (*result["claims"].values(), *result["contrasts"].values()) for arm in entry["contrast"]}
     if unused := [arm for arm in seeds if arm not in used]:
-        known = {name.lower(): name for name in (*ARMS, *(arm.alias for arm in ARMS.values()), *plan_arms(plan))}
-        yield f"no claim or contrast uses the rows of {_listed(_with_nearest(arm, known) for arm in unused)}"
+        yield f"no claim or contrast uses the rows of {_with_nearest(unused, plan)}"
     for arm in sorted(used):
         tested = {suite: seeds[arm][suite] for suite in _TEST_SUITES if suite in seeds[arm]}
         for suite, present in tested.items():
@@ -53,6 +52,18 @@ def left_out(rows: Sequence[SeedRow], result: Mapping[str, Any], plan: AnalysisP
             yield f"the descriptive contrast {name} leaves out unpaired seed {_listed(sorted(unpaired))}"
 
 
-def _with_nearest(arm: str, known: Mapping[str, str]) -> str:
-    near = [] if arm.lower() in known else get_close_matches(arm[:200].lower(), known, n=1, cutoff=0.8)
-    return arm + (f" (did you mean {known[near[0]]}?)" if near else "")
+def strangers(rows: Sequence[SeedRow], plan: AnalysisPlan) -> str:
+    """A row that seems to be missing may stand under a misspelt arm."""
+    known = {*ARMS, *plan_arms(plan)}
+    arms = [row.arm for row in rows if row.arm not in known]
+    return f". It also has rows for {_with_nearest(arms, plan)}, which no claim names" if arms else ""
+
+
+def _with_nearest(arms: Iterable[str], plan: AnalysisPlan) -> str:
+    known = {name.lower(): name for name in (*ARMS, *(arm.alias for arm in ARMS.values()), *plan_arms(plan))}
+
+    def hinted(arm: str) -> str:
+        near = [] if arm.lower() in known else get_close_matches(arm[:200].lower(), known, n=1, cutoff=0.8)
+        return arm + (f" (did you mean {known[near[0]]}?)" if near else "")
+
+    return _listed(map(hinted, dict.fromkeys(arms)))

@@ -38,7 +38,7 @@ def claims_for_a_table(folder: Path | None, plan: Path | None) -> "AnalysisPlan"
 
 
 def analyze_table(table: Path, plan: "AnalysisPlan", as_json: bool) -> None:
-    from fleetgate.analysis.table_coverage import left_out, no_claim, plan_arms
+    from fleetgate.analysis.table_coverage import left_out, no_claim, plan_arms, strangers
     from fleetgate.analysis.table_reader import read_seed_table
     from fleetgate.analysis.verdicts import analyze
 
@@ -50,7 +50,7 @@ def analyze_table(table: Path, plan: "AnalysisPlan", as_json: bool) -> None:
     try:
         result = analyze(rows, plan)
     except InputError as error:
-        raise InputError(f"table {table}: {error}") from None
+        raise InputError(f"table {table}: {error}{strangers(rows, plan)}") from None
     if not result["claims"] and not result["contrasts"]:
         raise InputError(f"table {table}: {no_claim(rows, result)}")
     print_analysis(result, as_json)
