@@ -1,16 +1,26 @@
 """What a report is made of. Every string is plain text, which each output format escapes for itself."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas
 
-# An `interval` holds (low, high) and a `spread` (mean, sd); each takes two columns in CSV. `code` is for hashes and
-# keys, `signed` for differences, and `any` is shown by its value's type. None and NaN are shown as a dash.
-Kind = Literal["text", "code", "bool", "int", "number", "signed", "p", "interval", "spread", "any"]
+# `code` is for hashes and keys, `signed` for differences, and `any` is shown by its value's type. None and NaN are
+# shown as a dash.
+Kind = Literal[
+    "text", "code", "bool", "int", "number", "signed", "p", "interval", "spread", "estimate", "effect", "any"
+]
+# The kinds whose value is a tuple, and what it holds. Each part has a column of its own in CSV.
+PARTS: dict[Kind, tuple[str, ...]] = {
+    "interval": ("low", "high"),
+    "spread": ("mean", "sd"),
+    "estimate": ("mean", "sd", "low", "high"),
+    "effect": ("mean", "low", "high"),
+}
 Tone = Literal["plain", "note", "warning", "good", "bad"]
 _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 
@@ -66,12 +76,20 @@ class Section:
     title: str
     blocks: Sequence["Block"]
     mark: str = ""  # a tag beside the title, such as "descriptive"
+    tone: Tone = "plain"  # of the tag
 
     def __post_init__(self) -> None:
         _check_name(self.name)
 
 
+class Report(NamedTuple):
+    title: str
+    subtitle: str
+    blocks: Sequence["Block"]  # the table of contents goes before the first section
+
+
 Block = Paragraph | Bullets | Table | Figure | Section
+B = TypeVar("B", Table, Figure, Section)
 
 
 def walk(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -80,6 +98,14 @@ def walk(blocks: Iterable[Block]) -> Iterator[Block]:
         yield block
         if isinstance(block, Section):
             yield from walk(block.blocks)
+
+
+def only(kind: type[B], blocks: Iterable[Block]) -> list[B]:
+    """Raises ValueError if two share a name, since one's files would replace the other's."""
+    found = [block for block in walk(blocks) if isinstance(block, kind)]
+    if repeated := [name for name, times in Counter(block.name for block in found).items() if times > 1]:
+        raise ValueError(f"two blocks are named {repeated[0]}")
+    return found
 
 
 def slug(text: str) -> str:

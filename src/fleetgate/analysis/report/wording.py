@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fleetgate.analysis.report.blocks import Column
+from fleetgate.analysis.report.blocks import Column, Table
 
 MISSING = "\N{EN DASH}"
 MINUS = "\N{MINUS SIGN}"
@@ -76,6 +76,11 @@ def cell(value: Any, column: Column) -> str:
             return MISSING if None in value else f"[{number(value[0], digits)}, {number(value[1], digits)}]"
         case "spread":
             return " \N{PLUS-MINUS SIGN} ".join(number(part, digits) for part in value if part is not None) or MISSING
+        case "estimate" | "effect":
+            # The interval goes on a second line.
+            spread = cell(value[:2], column._replace(kind="spread"))
+            head = spread if column.kind == "estimate" else number(value[0], digits, signed=True)
+            return head if None in value[-2:] else f"{head}\n{cell(value[-2:], column._replace(kind='interval'))}"
     return _by_type(value)
 
 
@@ -89,3 +94,35 @@ def _by_type(value: Any) -> str:
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
     return MISSING if value is None else str(value)
+
+
+def is_numeric(table: Table, place: int) -> bool:
+    """Whether the column is set flush right."""
+    if (kind := table.columns[place].kind) != "any":
+        return kind not in ("text", "code", "bool")
+    values = [plain(row[place]) for row in table.rows]
+    return all(type(value) in (int, float) for value in values if value is not None)
+
+
+def shown_rows(table: Table) -> list[list[str]]:
+    """A grouping value that repeats the row above is left empty."""
+    columns = [_with_common_digits(table, place) for place in range(len(table.columns))]
+    rows = [[printable(cell(*pair)) for pair in zip(row, columns, strict=True)] for row in table.rows]
+    return [
+        [
+            "" if place < table.keys and row[: place + 1] == above[: place + 1] else text
+            for place, text in enumerate(row)
+        ]
+        for row, above in zip(rows, [[], *rows], strict=False)
+    ]
+
+
+def _with_common_digits(table: Table, place: int) -> Column:
+    """Measured values of no stated kind line up if they share their decimals. Settings stay as they were typed."""
+    column = table.columns[place]
+    if column.kind != "any" or not is_numeric(table, place):
+        return column
+    sizes = [abs(value) for row in table.rows if (value := plain(row[place])) and math.isfinite(value)]
+    if all(value == round(value, 3) for value in sizes) or max(sizes) < 0.01:
+        return column
+    return column._replace(kind="number", digits=3 if max(sizes) < 100 else 1 if max(sizes) < 1000 else 0)
