@@ -195,8 +195,10 @@ def list_steps(run: TheRun, record: TheRecord, client: TheClient) -> list[Row]:
     """From counts to the score, for each rate. Empty if the client was absent."""
     if not (row := _own(record.clients, client)):
         return []
-    of_residuals, steps = weighting(run)["score_of"] == "residuals", []
-    for c, coefficient in zip(CHANNELS, (1.0, -row["lambda"], -row["mu"]), strict=True):
+    rule, steps = weighting(run), []
+    of_residuals = rule["score_of"] == "residuals"
+    coefficients = (1.0, 0.0, 0.0) if rule["success_only"] else (1.0, -row["lambda"], -row["mu"])
+    for c, coefficient in zip(CHANNELS, coefficients, strict=True):
         if c.events in row:
             smoothed = row[f"ema_{c.letter if of_residuals else c.bound}"]
             steps.append(

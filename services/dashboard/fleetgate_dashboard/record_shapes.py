@@ -18,8 +18,17 @@ _NULLABLE: dict[tuple[str, ...], Any] = {
     ("refit", "passed", "multiplier_reset", "own_scenario"): bool,
     ("scenario",): str,  # after own_scenario, since the first match decides
     ("flags", "failed"): list[str],
-    ("absent",): list[int],
-    ("episodes", "fit_steps", "serverops_steps", "attempts", "successes", "collisions", "violations"): int,
+    ("absent", "unscheduled"): list[int],
+    (
+        "episodes",
+        "fit_steps",
+        "serverops_steps",
+        "distill_steps",
+        "attempts",
+        "successes",
+        "collisions",
+        "violations",
+    ): int,
 }
 
 

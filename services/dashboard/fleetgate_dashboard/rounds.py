@@ -34,8 +34,9 @@ class RoundDetail(Shape):
     label: Label | None = Field(description="Null in an arm without ServerOps")
     flags: list[str]
     absent: list[int]
-    chosen: Literal["agg", "avg", "prev"] = Field(description="The model that the label takes")
-    published: Literal["agg", "avg", "prev", "ft"]
+    unscheduled: list[int] = Field(description="Those of the absent whom the arm did not call on")
+    chosen: Literal["agg", "avg", "prev"] | None = Field(description="The model that the label takes")
+    published: Literal["agg", "avg", "prev", "ft"] | None = Field(description="Null where each client keeps its own")
     model_sha256: str
     k_eff: float
     c_max: float
@@ -83,12 +84,12 @@ def list_rounds(run: TheRun) -> list[Row]:
     return run.summaries()
 
 
-def _chosen(summary: Row) -> str:
-    own = "agg" if "agg_sha256" in summary else "avg"
+def _chosen(summary: Row) -> str | None:
+    own = next((name for name in ("agg", "avg") if f"{name}_sha256" in summary), None)
     return {"FALLBACK": "avg", "REVERT": "prev"}.get(summary["label"], own)
 
 
-def _published(summary: Row) -> str:
+def _published(summary: Row) -> str | None:
     return "ft" if "FT_APPLIED" in summary["flags"] else _chosen(summary)
 
 
@@ -101,7 +102,9 @@ def get_round(run: TheRun, record: TheRecord) -> RoundDetail:
     """What a round decided, and the curves in force."""
     summary, so_far, curves = record.summary, run.summaries()[: record.round + 1], record.state["fit"]["curves"]
     # Older records have no `absent`.
-    decided: Row = {"absent": []} | summary | {"chosen": _chosen(summary), "published": _published(summary)}
+    decided: Row = (
+        {"absent": [], "unscheduled": []} | summary | {"chosen": _chosen(summary), "published": _published(summary)}
+    )
     return RoundDetail(
         **decided,
         confidence=run.config.acceptance.confidence,

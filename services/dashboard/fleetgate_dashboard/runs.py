@@ -12,6 +12,7 @@ from fleetgate import __version__
 from fleetgate.aggregate.weights import FedAvg, Sgda
 from fleetgate.audit.report import stored_report
 from fleetgate.errors import StorageError
+from fleetgate.federation.arms import Merge, Participation
 from fleetgate.federation.config import departures
 from fleetgate.federation.status import run_status
 from fleetgate.federation.summary import pass_power, training_health
@@ -104,6 +105,10 @@ class RunDetail(RunRow):
     rule: Literal["sgda", "fedavg", "own"]
     gated: bool
     score_of: Literal["residuals", "bounds"]
+    success_only: bool = Field(description="Whether the score leaves out collisions and violations")
+    difficulty_term: int = Field(description="The score gains this times D")
+    merge: Merge = Field(description="With none, each client keeps its own model, and a model's hash is of their list")
+    participation: Participation
     server_ops: bool
     accept_engine: str
     config_sha256: str
@@ -189,9 +194,15 @@ def _health(run: Run, rounds: list[Row]) -> Row:
 
 def weighting(run: Run) -> Row:
     rule = run.config.find_arm().rule
-    if isinstance(rule, Sgda):
-        return {"rule": "sgda", "gated": rule.gated, "score_of": "residuals" if rule.score == "relative" else "bounds"}
-    return {"rule": "fedavg" if isinstance(rule, FedAvg) else "own", "gated": False, "score_of": "residuals"}
+    # The other rules record the plain score too.
+    sgda = rule if isinstance(rule, Sgda) else Sgda(gated=False)
+    return {
+        "rule": "sgda" if rule is sgda else "fedavg" if isinstance(rule, FedAvg) else "own",
+        "gated": sgda.gated,
+        "score_of": "residuals" if sgda.score == "relative" else "bounds",
+        "success_only": sgda.score == "success",
+        "difficulty_term": sgda.difficulty,
+    }
 
 
 @router.get("/runs/{run}")
@@ -205,6 +216,8 @@ def get_run(shelf: TheShelf, run: TheRun) -> RunDetail:
         **row | _health(run, rounds) | weighting(run),
         arm_alias=arm.alias,
         learner=arm.learner,
+        merge=arm.merge,
+        participation=arm.participation,
         server_ops=arm.server_ops,
         accept_engine=_engine(run, config.acceptance_engine),
         config_sha256=run.store.header.config_sha256,

@@ -1,6 +1,7 @@
 """The weighted average of the clients' parameters."""
 
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,3 +18,21 @@ def weighted_average(
         for name, total in totals.items():
             total += weight * model[name].astype(np.float64)
     return {name: total.astype(np.float32) for name, total in totals.items()}
+
+
+def normalised_average(
+    start: Mapping[str, NDArray[np.float32]],
+    models: Sequence[Mapping[str, NDArray[np.float32]]],
+    shares: Vector,
+    steps: Sequence[int],
+) -> dict[str, NDArray[np.float32]]:
+    """FedNova: theta - tau_eff sum_i p_i (theta - theta_i) / tau_i, with tau_eff = sum_i p_i tau_i.
+
+    That is sum_i a_i theta_i + (1 - sum_i a_i) theta, with a_i = p_i tau_eff / tau_i. The coefficients are worked out
+    in exact fractions, so with equal steps they are p and 0, and no rounding sets this apart from the plain average.
+    """
+    total = sum(map(Fraction, shares.tolist()))
+    pairs = [(Fraction(share) / total, tau) for share, tau in zip(shares.tolist(), steps, strict=True)]
+    effective = sum(p * tau for p, tau in pairs)
+    coefficients = [p * effective / tau for p, tau in pairs]
+    return weighted_average([*models, start], np.array([*coefficients, 1 - sum(coefficients)], float))

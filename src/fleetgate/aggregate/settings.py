@@ -10,6 +10,12 @@ from fleetgate.settings import Settings, chosen, key
 Rate = Annotated[float, Field(ge=0, le=1)]
 
 
+class ParticipationSettings(Settings):
+    """E13's schedule."""
+
+    full_rounds: int = key(10, "Rounds with every client, before half are drawn for each", ge=0)
+
+
 class ScoringSettings(Settings):
     """Scoring a model, on a client and on the fit grid alike."""
 

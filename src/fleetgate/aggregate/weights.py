@@ -11,7 +11,7 @@ from fleetgate.aggregate.bounds import CHANNELS, Vector
 from fleetgate.aggregate.residuals import Columns
 from fleetgate.aggregate.settings import SgdaSettings
 
-Score = Literal["relative", "absolute"]
+Score = Literal["relative", "absolute", "success"]
 
 
 class Collapse(NamedTuple):
@@ -33,7 +33,9 @@ def gate(smoothed_margin: Vector, settings: SgdaSettings) -> Vector:
 
 
 def score(columns: Columns, kind: Score, settings: SgdaSettings) -> Vector:
-    """ema_S - lambda ema_C - mu ema_V: on the residuals if relative, on the bounds if absolute."""
+    """ema_S - lambda ema_C - mu ema_V: on the residuals if relative, on the bounds if absolute. Or ema(SR^L) alone."""
+    if kind == "success":
+        return columns["ema_sr_lower"]
     success, collision, violation = (f"ema_{c.letter if kind == 'relative' else c.bound}" for c in CHANNELS)
     return columns[success] - settings.lambda_ * columns[collision] - settings.mu * columns.get(violation, 0.0)
 
@@ -72,11 +74,15 @@ def guarded_weights(shares: Vector, gates: Vector, scores: Vector, beta: float, 
 class Sgda:
     gated: bool = True
     score: Score = "relative"
+    difficulty: int = 0  # the score gains this times D
 
     def __call__(self, columns: Columns, round_: int, settings: SgdaSettings) -> Weighting:
         shares, beta = columns["p"], scheduled_beta(round_, settings)
         gates = gate(columns["ema_margin"], settings) if self.gated else np.ones_like(shares)
-        weighting = guarded_weights(shares, gates, score(columns, self.score, settings), beta, settings)
+        scores = score(columns, self.score, settings)
+        if self.difficulty:
+            scores = scores + self.difficulty * columns["d"]
+        weighting = guarded_weights(shares, gates, scores, beta, settings)
         return weighting._replace(terms=weighting.terms | {"beta_sched": beta})
 
 

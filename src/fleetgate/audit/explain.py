@@ -88,9 +88,12 @@ def _score(plan: Plan, row: Row, par: float, factor: float) -> list[str]:
         gaps = [f"{_NOUNS[c]} bound {_gap(row[f'ema_{c.letter}'])}" for c in plan.channels]
         gaps[0] = gaps[0].replace("bound", "bound was")
         source = f"Its smoothed {_listed(gaps)} what the curves expect at that difficulty."
+    elif plan.arm.success_only:
+        source = f"Arm {plan.config['arm']} scores the smoothed success bound alone: {row['ema_sr_lower']:.3f}."
     else:
         bounds = [f"{row[f'ema_{c.bound}']:.3f} for {c.events}" for c in plan.channels]
-        source = f"Arm {plan.config['arm']} ignores difficulty, and scores the smoothed bounds: {_listed(bounds)}."
+        use = {0: "ignores difficulty, and scores", -1: "takes D off the score of", 1: "adds D to the score of"}
+        source = f"Arm {plan.config['arm']} {use[plan.arm.difficulty]} the smoothed bounds: {_listed(bounds)}."
     cut = ""
     if row["beta_work"] < row["beta_sched"]:
         cut = f" (cut from {row['beta_sched']:.3g}, because the weights were too concentrated)"
@@ -103,14 +106,21 @@ def _score(plan: Plan, row: Row, par: float, factor: float) -> list[str]:
 
 def _fate(plan: Plan, summary: Row) -> tuple[bool, str]:
     """Whether the weights were used, and what became of them."""
+    if plan.arm.merge == "none":
+        return False, "The weights were not used: this arm never averages, and each client keeps its own model."
+    if plan.arm.calls == "first":
+        return True, "This arm has one learner, on every client's scenario, whose model is published untested."
     if not plan.arm.server_ops:
         return True, "The weights were used: this arm publishes the weighted average untested."
     label, tuned = summary["label"], "FT_APPLIED" in summary["flags"]
     if label not in ("ACCEPT", "FALLBACK", "REVERT"):
         raise ShapeError(f"its label {label!r:.40} is none of ACCEPT, FALLBACK and REVERT")
     ending = "was published after fine-tuning" if tuned else "was kept" if label == "REVERT" else "was published"
+    if not plan.arm.tests_decide:
+        return True, f"The weights were used: the weighted average {ending}, as in this arm no test decides anything."
+    average = "the distilled average" if plan.arm.merge == "distilled" else "the weighted average"
     if label == "ACCEPT":
-        return True, f"The weights were used: the weighted average passed its test (ACCEPT) and {ending}."
+        return True, f"The weights were used: {average} passed its test (ACCEPT) and {ending}."
     if "WEIGHT_COLLAPSE" in summary["flags"]:
         few = "one client" if round(summary["k_eff"], 1) == 1 else f"{summary['k_eff']:.1f} clients"
         why = f"they had collapsed onto about {few}, which bars the weighted average"
@@ -118,7 +128,7 @@ def _fate(plan: Plan, summary: Row) -> tuple[bool, str]:
         failed = summary["avg_failed" if plan.arm.rule == "fedavg" else "agg_failed"]
         if not failed:
             raise ShapeError(f"its label is {label}, though the weighted average passed its test")
-        why = f"the weighted average failed its test on {_listed([_CONDITIONS[name] for name in failed])}"
+        why = f"{average} failed its test on {_listed([_CONDITIONS[name] for name in failed])}"
     if label == "FALLBACK":
         return False, f"The weights were not used: {why}, so the average by shares {ending} (FALLBACK)."
     also = "" if plan.arm.rule == "fedavg" else "and the average by shares did not pass either, "
@@ -128,9 +138,17 @@ def _fate(plan: Plan, summary: Row) -> tuple[bool, str]:
 def _absent(plan: Plan, record: RoundRecord, client: int) -> Explanation:
     used, fate = _fate(plan, record.summary)
     since = dict(record.state.get("absent_since", [])).get(client, record.round)
+    if plan.arm.calls == "first":
+        sentences = [f"Client {client} does not train in this arm: its scenario and its steps go to client 0.", fate]
+        return Explanation(record.round, client, False, 0.0, None, None, None, used, {}, sentences)
+    scheduled = client not in record.summary.get("unscheduled", [])
     sentences = [
-        f"Client {client} was absent from round {record.round}"
-        + (f", as it had been since round {since}" if since < record.round else "")
+        f"Client {client} was {'absent from' if scheduled else 'not on the schedule for'} round {record.round}"
+        + (
+            f", {'as it had been' if scheduled else 'and had been away'} since round {since}"
+            if since < record.round
+            else ""
+        )
         + f", so it got no weight: the round closed over {len(record.clients)} of {len(plan.clients.names)} clients."
     ]
     if record.state["smoothed"]["ema_s"][client] is None:
@@ -144,8 +162,11 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
     client, (used, fate) = row["client_id"], _fate(plan, record.summary)
     what_ifs = recorded_counterfactuals(plan, record).rows[client]
     sentences, gate_factor, score_factor = [_standing(record, row), _evidence(plan, row)], None, None
-    if plan.arm.rule == "fedavg":
-        sentences.append(f"Arm {plan.config['arm']} is FedAvg, which weighs by share alone, so these played no part.")
+    if plan.arm.merge == "none" or plan.arm.calls == "first":
+        sentences.append("The weight is only its share of the round's steps, so these played no part.")
+    elif plan.arm.rule == "fedavg":
+        rule = "FedNova" if plan.arm.merge == "normalised" else "FedAvg"
+        sentences.append(f"Arm {plan.config['arm']} is {rule}, which weighs by share alone, so these played no part.")
     elif plan.arm.rule == "own":
         sentences.append(
             f"The weight came from your rule {plan.config['arms'][plan.config['arm']]['rule']}, which was offered a "
@@ -161,7 +182,7 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
         sentences += [*_restart(plan, record, row), _gate(plan, row, mean_gate), *_score(plan, row, par, score_factor)]
         asked = {
             "with every gate open": ("dw_gate", plan.arm.gated),
-            "with difficulty ignored": ("dw_difficulty", plan.arm.relative),
+            "with difficulty ignored": ("dw_difficulty", plan.arm.relative or bool(plan.arm.difficulty)),
         }
         others = [
             f"{max(row['weight'] - gap, 0):#.3g} {words}"

@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator
 
 from fleetgate.audit.findings import Finding, first_difference, number
+from fleetgate.audit.schedule import KNOBS
 from fleetgate.store.records import Row
-
-_KNOBS = ("bias", "ou", "shock", "traffic", "geometry", "vru")
 
 
 def _sha256(definition: Row) -> str:
@@ -20,21 +19,21 @@ def _sha256(definition: Row) -> str:
 def _configured(config: Row, client: int, name: str) -> Row | None:
     """A client's knobs: as listed, or those of the design's run that it is named for. None if there is no such run."""
     if isinstance(config["clients"], list):
-        return {knob: float(config["clients"][client][knob]) for knob in _KNOBS}
+        return {knob: float(config["clients"][client][knob]) for knob in KNOBS}
     if not re.fullmatch(r"train/(0[0-9]|1[0-5])", name):
         return None
     a, b, c, d = (int(name[-2:]) >> bit & 1 for bit in range(4))
     levels, highs = config["driving"]["levels"], (a, b, c, d, a ^ b ^ c, b ^ c ^ d)  # E = ABC and F = BCD
     return {
         knob: float(levels["train_high"] if high else 0 if knob == "shock" else levels["train_low"])
-        for knob, high in zip(_KNOBS, highs, strict=True)
+        for knob, high in zip(KNOBS, highs, strict=True)
     }
 
 
 def _fault(config: Row, client: int | None, entry: Row) -> str | None:
     """The first, from cause to effect."""
     definition = entry["definition"]
-    bias, ou, shock, traffic, geometry, vru = levels = [number(definition[knob]) for knob in _KNOBS]
+    bias, ou, shock, traffic, geometry, vru = levels = [number(definition[knob]) for knob in KNOBS]
     if not all(0 <= level <= 1 for level in levels):
         return "a knob is not between 0 and 1"
     configured = {} if client is None else _configured(config, client, entry["name"])

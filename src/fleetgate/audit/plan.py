@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleetgate.audit.arms import Arm, find_arm
+from fleetgate.audit.schedule import Schedule
 from fleetgate.errors import FleetgateError, InputError, StorageError
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row, RunHeader, decode
@@ -63,6 +64,8 @@ class Plan:
     clients: Scenarios
     fit: Scenarios
     accept: Scenarios
+    schedule: Schedule
+    distill: Scenarios | None  # in the arm that distils
 
     @property
     def config(self) -> Row:
@@ -74,7 +77,7 @@ class Plan:
 
     def refits(self, round_: int) -> bool:
         every = self.config["curves"]["refit_every"]
-        return round_ == 0 or (every != "never" and round_ % every == 0)
+        return round_ == 0 or (every != "never" and self.arm.merge != "none" and round_ % every == 0)
 
 
 class ShapeError(ValueError):
@@ -124,4 +127,7 @@ def read_plan(store: RunStore) -> Plan:
     with reading(f"{MANIFEST} of {store.name}"):
         manifest = read_manifest(store)
         scenarios = map(_scenarios, (manifest["clients"], manifest["suites"]["fit"], manifest["suites"]["accept"]))
-        return Plan(store.header, arm, _TASKS[config["task"]], sgda, *scenarios)
+        clients, fit, accept = scenarios
+        schedule = Schedule(arm.calls, config, manifest["clients"])
+        distill = _scenarios(manifest["suites"]["distill"]) if arm.merge == "distilled" else None
+        return Plan(store.header, arm, _TASKS[config["task"]], sgda, clients, fit, accept, schedule, distill)

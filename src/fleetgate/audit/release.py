@@ -52,7 +52,8 @@ def _pass_test(plan: Plan, name: str, own: Episodes, previous: Episodes, hard: V
     return row | {f"{name}_failed": failed, f"{name}_passed": not failed}
 
 
-def _expect(episodes: dict[str, Episodes], purposes: set[str]) -> None:
+def _expect(plan: Plan, episodes: dict[str, Episodes], purposes: set[str]) -> None:
+    purposes = purposes | ({"distill"} if plan.arm.merge == "distilled" else set())
     if (stored := set(episodes) - {"fit"}) != purposes:
         raise ShapeError(f"it has episodes for {sorted(stored)}, where the arm plays {sorted(purposes)}")
 
@@ -62,13 +63,16 @@ def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale:
     candidates = ["avg"] if plan.arm.rule == "fedavg" else ["agg", "avg"]
     own = candidates[0]
     if not plan.arm.server_ops:
-        _expect(episodes, set())
+        _expect(plan, episodes, set())
         return Release(dict.fromkeys(_EVIDENCE), None, [], ["prev", *candidates], own)
 
-    # A sham takes the place of FedAvg's agg, and of a fine-tuned model that came out non-finite.
-    candidates += ["ft"] * ("sham_ft" not in episodes)
+    # A sham takes the place of FedAvg's agg, and of a fine-tuned model that is not wanted or came out non-finite.
+    candidates += ["ft"] * (plan.arm.finetunes and "sham_ft" not in episodes)
     driven = {"avg", *(name if name in candidates else f"sham_{name}" for name in ("agg", "ft"))}
-    _expect(episodes, {"prev", "ft_sample", *driven})
+    sample = "ft_sample" if plan.arm.finetunes else "sham_ft_sample"
+    _expect(plan, episodes, {"prev", sample, *driven})
+    if (sampled := len(episodes[sample].keys)) != (due := plan.config["finetune"]["episodes"]):
+        raise ShapeError(f"it has {sampled} {sample} episodes, where the arm plays {due}")
     previous, each = episodes["prev"], plan.config["acceptance"]["n_eval"] // len(plan.accept.names)
     hard = (plan.accept.d[previous.places(plan.accept, each, "prev")] > _HARD_ABOVE).astype(float)
     if unpaired := sorted(name for name in driven if episodes[name].keys != previous.keys):
@@ -77,11 +81,14 @@ def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale:
     evidence = {f"{name}_{what}": x for name in ("prev", *candidates) for what, x in episodes[name].outcomes().items()}
     for name in candidates:
         evidence |= _pass_test(plan, name, episodes[name], previous, hard, r_scale)
-    if evidence[f"{own}_passed"] and not collapsed:
+    unconditional = not plan.arm.tests_decide
+    if unconditional or (evidence[f"{own}_passed"] and not collapsed):
         label, chosen = "ACCEPT", own
     else:
         label, chosen = ("FALLBACK", "avg") if evidence["avg_passed"] else ("REVERT", "prev")
-    flag, published = ("FT_APPLIED", "ft") if evidence.get("ft_passed") else ("FT_ROLLBACK", chosen)
+    applied = "ft" in candidates and (unconditional or evidence["ft_passed"])
+    flag, published = ("FT_APPLIED", "ft") if applied else ("FT_ROLLBACK", chosen)
+    flags = ["UNCONDITIONAL"] * unconditional + [flag] * plan.arm.finetunes
     evidence |= episodes[published].outcomes()
     evidence |= {name: None for name in _EVIDENCE if name not in evidence}
-    return Release(evidence, label, [flag], ["prev", *candidates], published)
+    return Release(evidence, label, flags, ["prev", *candidates], published)

@@ -16,6 +16,7 @@ from fleetgate.audit import weights
 from fleetgate.audit.curves import Fit, pessimistic
 from fleetgate.audit.episodes import Episodes, by_purpose
 from fleetgate.audit.findings import Finding, disagreement, first_difference, number, numbers, shown
+from fleetgate.audit.merging import check_distillation, checked_learners
 from fleetgate.audit.own_rule import Rule, play_rule
 from fleetgate.audit.plan import Columns, Plan, reading
 from fleetgate.audit.release import release
@@ -39,6 +40,7 @@ class Replay:
     def __init__(self, plan: Plan, rule: Rule | None) -> None:
         self._plan, self._rule, self._carried = plan, rule, _Carried()
         self._model: str | None = plan.header.initial_model_sha256
+        self._learners: list[str] | None = [plan.header.initial_model_sha256] * len(plan.clients.names)
         self._lost = False
 
     def skip(self) -> None:
@@ -75,7 +77,7 @@ class Replay:
 
     def _take_recorded(self, record: RoundRecord, *, curves: bool) -> None:
         carried, state = self._carried, record.state
-        self._lost, self._model = True, None
+        self._lost, self._model, self._learners = True, None, None
         with suppress(StorageError), reading("the state"):
             if curves:
                 carried.fit, carried.r_scale = Fit.recorded(self._plan, state), float(state["r_scale"])
@@ -152,7 +154,8 @@ class Replay:
             values[uploads.ids] = columns[name]
         absent = sorted(set(range(clients)) - set(uploads.ids))
         carried.absent_since = {client: carried.absent_since.get(client, played.round) for client in absent}
-        played.flags += ["PARTIAL"] * bool(absent)
+        played.flags += ["PARTIAL"] * (len(uploads.ids) < len(plan.schedule.called(played.round)))
+        played.flags += ["SELECTION_TIED"] * plan.schedule.tied
         played.flags += ["EMA_STALE_RESET"] * bool(not refits and np.isnan(earlier["ema_s"]).any())
         if refits:
             played.flags += fit.flags(plan, uploads.d, played.record.summary)
@@ -164,6 +167,12 @@ class Replay:
         collapsed = "WEIGHT_COLLAPSE" in (summary["flags"] if played.findings else played.flags)
         due = release(self._plan, episodes, collapsed, self._carried.r_scale)
         played.flags += due.flags
+        if self._plan.arm.merge == "distilled":
+            check_distillation(self._plan, played, episodes)
+        if self._plan.arm.merge == "none":
+            if played.expect("label", summary, due.evidence | {"label": None}, "an arm that tests nothing has"):
+                self._learners = checked_learners(self._plan, played, self._learners)
+            return
         model, previous = models[due.published], {"prev": self._model or models["prev"]}
         names = ("prev", "agg", "avg", "ft")
         hashes = {f"{name}_sha256": models[name] if name in due.candidates else None for name in names}
@@ -206,6 +215,9 @@ class Replay:
         plan, columns, rows = self._plan, played.columns, played.record.clients
         summary = identity(plan, played.round) | self._fit_summary()
         summary |= {"refit": plan.refits(played.round), "absent": list(self._carried.absent_since)}
+        summary["unscheduled"] = (
+            sorted(set(range(len(plan.clients.names))) - set(plan.schedule.called(played.round))) or None
+        )
         summary |= {f"clients_{c.rate}": fmean(row[c.rate] for row in rows) for c in plan.channels}
         summary |= {name: float(columns[name][0]) if name in columns else None for name in ("beta_sched", "beta_work")}
         if "weight" in columns:
@@ -216,7 +228,10 @@ class Replay:
             summary |= {
                 f"{name}_entropy": weights.entropy(weights.softmax(columns["log_p"] + x)) for name, x in alone.items()
             }
-        for name, is_fit in (("fit", True), ("serverops", False)):
-            own = [driven for purpose, driven in episodes.items() if (purpose == "fit") == is_fit]
+        apart = ["fit", *["distill"] * (plan.distill is not None)]
+        for name in (*apart, "serverops"):
+            own = [
+                driven for purpose, driven in episodes.items() if (purpose if purpose in apart else "serverops") == name
+            ]
             summary |= {f"{name}_episodes": sum(len(x.keys) for x in own), f"{name}_steps": sum(x.steps for x in own)}
         return summary

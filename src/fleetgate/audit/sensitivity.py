@@ -84,12 +84,14 @@ def sensitivity(plan: Plan, inputs: Inputs, beta: float) -> Sensitivity:
             require(change >= -WEIGHT_TOLERANCE, "direction", f"raising its {name} by {size:g}", change)
         changes, rhos = [], []
         for name, slope in _slopes(plan, inputs, beta).items():
+            # Where D itself is part of the score, that part is not smoothed.
+            steepest = gain * slope + beta * abs(plan.arm.difficulty) * (name == "d")
             for step in (size, -size):
                 moved = logits(client_terms(plan, _nudged(inputs, name, step)), beta)
                 change, cause = own_change(base, moved), f"moving its {name} by {step:+g}"
                 require(np.sign(step) * helps.get(name, 0) * change >= -WEIGHT_TOLERANCE, "direction", cause, change)
                 # A weight moves by at most a quarter of what its logit does. Any more is a jump.
-                require(np.abs(change) <= gain * slope * size / 4 + WEIGHT_TOLERANCE, "stability", cause, change)
+                require(np.abs(change) <= steepest * size / 4 + WEIGHT_TOLERANCE, "stability", cause, change)
                 changes.append(np.abs(change))
                 rhos.append(own_rank_correlation(base, moved))
         fragile |= ~(np.array(rhos) > 1 - 1e-15).all(axis=0)

@@ -21,16 +21,18 @@ def identity(plan: Plan, round_: int) -> Row:
     return {"round": round_, "run_id": plan.header.run_id, "arm": plan.config["arm"], "seed": plan.config["seed"]}
 
 
-def _attendance(plan: Plan, record: RoundRecord) -> Iterator[tuple[int | None, str]]:
+def _attendance(plan: Plan, round_: int, record: RoundRecord) -> Iterator[tuple[int | None, str]]:
     everyone, ids = range(len(plan.clients.names)), [row.get("client_id") for row in record.clients]
     absent = record.summary.get("absent", [])
     valid = [client for client in ids if type(client) is int and client in everyone]
-    rows, listed = Counter(valid), set(absent)
+    rows, listed, called = Counter(valid), set(absent), set(plan.schedule.called(round_))
     for client in everyone:
         if rows[client] > 1:
             yield client, f"it has {rows[client]} rows"
         elif rows[client] == (client in listed):
             yield client, "it has a row, but is listed as absent" if rows[client] else "its row is missing"
+        elif rows[client] and client not in called:
+            yield client, "it has a row, but the arm's schedule leaves it out of this round"
     if len(valid) < len(ids):
         yield None, "a row belongs to no client of this run"
     elif not ids:
@@ -57,15 +59,21 @@ def _impossible(plan: Plan, round_: int, row: Row) -> tuple[str, str] | None:
     if own and not 0 <= number(row.get("d")) <= 1:
         return "scenario", f"d is {shown(row.get('d'))}, which is no difficulty"
     known = {"scenario": None} if own else {"scenario": plan.clients.names[client], "d": float(plan.clients.d[client])}
+    if plan.arm.calls == "first":
+        known = {"scenario": "pooled", "d": float(plan.clients.d.mean())}
     if difference := first_difference(row, known, "the scenario manifest has"):
         return "scenario", difference
-    difference = first_difference(row, identity(plan, round_) | {"n_episodes": episodes}, "the run has")
+    fixed = identity(plan, round_) | {"n_episodes": episodes}
+    if plan.arm.merge == "normalised":
+        ppo = plan.config["ppo"]
+        fixed["tau"] = plan.config["iterations"] * ppo["epochs"] * (ppo["rollout_steps"] // ppo["minibatch"])
+    difference = first_difference(row, fixed, "the run has")
     return ("record", difference) if difference else None
 
 
 def read_uploads(plan: Plan, round_: int, record: RoundRecord) -> tuple[Uploads | None, list[Finding]]:
     """None if they are not fit to replay the round from."""
-    if findings := [Finding(round_, client, "attendance", why) for client, why in _attendance(plan, record)]:
+    if findings := [Finding(round_, client, "attendance", why) for client, why in _attendance(plan, round_, record)]:
         return None, findings
     rows = record.clients
     findings = [Finding(round_, row["client_id"], *fault) for row in rows if (fault := _impossible(plan, round_, row))]

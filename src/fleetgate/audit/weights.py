@@ -52,7 +52,8 @@ def client_terms(plan: Plan, inputs: Inputs) -> Columns:
         columns[average] = np.where(np.isnan(old), new, old + sgda.alpha * (new - old))
     sigmoid = np.exp(-np.logaddexp(0, sgda.k_cap * columns["ema_margin"]))
     columns["gate"] = np.maximum(sigmoid, sgda.g_min) if plan.arm.gated else ones
-    columns["score"] = score(plan, columns, plan.arm.relative)
+    own = columns["ema_sr_lower"] if plan.arm.success_only else score(plan, columns, plan.arm.relative)
+    columns["score"] = own + plan.arm.difficulty * d
     return columns
 
 

@@ -29,6 +29,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard 
 Round = Annotated[
     int | None, typer.Option("--round", help="The model that this round published.", show_default="the latest")
 ]
+Learner = Annotated[int | None, typer.Option("--client", help="In arm R1, this client's own model.")]
 AggregatorAddress = Annotated[
     str | None, typer.Option(envvar="FLEETGATE_AGGREGATOR", metavar="HOST:PORT", help="A running aggregator.")
 ]

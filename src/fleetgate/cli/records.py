@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fleetgate.cli import text
-from fleetgate.cli.options import Json, Round, Run
+from fleetgate.cli.options import Json, Learner, Round, Run
 from fleetgate.errors import InputError
 
 
@@ -28,6 +28,7 @@ def export(
     episodes: Annotated[Path | None, typer.Option(help="One row for each server episode.")] = None,
     model: Annotated[Path | None, typer.Option(help="A published model, as .safetensors.")] = None,
     round_: Round = None,
+    client: Learner = None,
 ) -> None:
     """Write a run's records, as .jsonl, .csv or .parquet, or its model."""
     from fleetgate.audit.counterfactuals import client_table
@@ -45,13 +46,15 @@ def export(
         raise InputError(f"the name of the model file {model} must end in .safetensors")
     if round_ is not None and not model:
         raise InputError("--round goes with --model; tables hold every round")
+    if client is not None and not model:
+        raise InputError("--client goes with --model; tables hold every client")
 
     store = open_run(run)
     wanted = ((clients, client_table), (rounds, tables.round_table), (episodes, tables.episode_table))
     # All are made before any is written, so that a mistake in one leaves no others behind.
     files = {path: tables.encoder_for(path)(*table(store)) for path, table in wanted if path}
     if model:
-        files[model] = published_model(store, round_).blob
+        files[model] = published_model(store, round_, client).blob
     for path, data in files.items():
         write_atomic(path, data)
         print(f"Wrote {path}")

@@ -47,7 +47,8 @@ def round_line(row: Data) -> str:
         for name in ("agg", "avg", "ft")
         if (failed := row.get(f"{name}_failed"))
     ]
-    absent = f"without client {', '.join(map(str, row['absent']))}" if row.get("absent") else ""
+    missed = sorted(set(row.get("absent") or ()) - set(row.get("unscheduled") or ()))
+    absent = f"without client {', '.join(map(str, missed))}" if missed else ""
     for detail in ("; ".join(failures), " ".join(row["flags"]), absent):
         lines += textwrap.wrap(detail, WIDTH, initial_indent=" " * 10, subsequent_indent=" " * 10)
     return "\n".join(lines)
@@ -113,7 +114,13 @@ def outcome(summary: Data) -> str:
             f"Now: {live['phase']}, {live['steps_per_second']:,.0f} steps/s, {duration(live['seconds_left'])} left"
         )
     unchanged = summary["model_sha256"] == summary["initial_model_sha256"]
-    lines.append(f"Model: {summary['model_sha256']}" + " (still theta_0)" * unchanged)
+    if learners := summary.get("learners"):
+        lines.append(f"Models: {len(learners)}, one for each client and never averaged; the hash of their list is")
+        lines.append(f"  {summary['model_sha256']}")
+    else:
+        lines.append(f"Model: {summary['model_sha256']}" + " (still theta_0)" * unchanged)
+    if "SELECTION_TIED" in summary["flags"]:
+        lines.append("Selection: every client is as near the mean as every other, so lots alone chose among them.")
     if "audit" in summary and summary["rounds_done"]:
         lines.append(_audit(summary["audit"], summary["rounds_done"]))
     if summary["health"]:
@@ -172,11 +179,14 @@ def evaluation_report(card: Data) -> str:
         f"Model {card['model_sha256'][:12]} on suite {card['suite']}: {counted(card['episodes'], 'episode')}, "
         f"engine {card['engine']}, {card['namespace']} seed {card['seed']}"
     )
+    if learners := card.get("learners"):
+        heading += f"\nThese are means over {len(learners)} separate learners, which each drove the same episodes"
     for client in card.get("left_out", ()):
         heading += f"\nClient {client['client_id']} is left out: {client['reason']}"
     other = card.get("against")
     if other:
         heading += f"\nEach cell gives {other['source']} -> this model, on the same episodes"
+        heading += f"\n{other['source']} is the mean over its separate learners" * ("learners" in other)
 
     def cells(rates: Data, others: Data | None) -> list[str]:
         return [(f"{others[rate]:.2f} -> " if others else "") + f"{rates[rate]:.2f}" for rate in RATES]
@@ -190,4 +200,7 @@ def evaluation_report(card: Data) -> str:
         rows += [["all", "", *cells(card, other)], *_rate_rows("change", card["change"], "+")]
     else:
         rows += _rate_rows("all", card)
-    return f"{heading}\n\n{table(['scenario', 'D', *RATES.values()], rows)}"
+    parts = [heading, table(["scenario", "D", *RATES.values()], rows)]
+    if learners:
+        parts.append(table(["learner", *RATES.values()], [[str(x["client_id"]), *cells(x, None)] for x in learners]))
+    return "\n\n".join(parts)

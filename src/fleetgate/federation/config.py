@@ -7,11 +7,24 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from fleetgate.aggregate.health import HealthSettings
-from fleetgate.aggregate.settings import AcceptanceSettings, CurveSettings, ScoringSettings, SgdaSettings
+from fleetgate.aggregate.settings import (
+    AcceptanceSettings,
+    CurveSettings,
+    ParticipationSettings,
+    ScoringSettings,
+    SgdaSettings,
+)
 from fleetgate.federation import arms
 from fleetgate.federation.arms import Arm, OwnArm
 from fleetgate.federation.operation import OperationSettings
-from fleetgate.learn.settings import Device, FedProxSettings, FinetuneSettings, LagrangianSettings, PpoSettings
+from fleetgate.learn.settings import (
+    Device,
+    DistillSettings,
+    FedProxSettings,
+    FinetuneSettings,
+    LagrangianSettings,
+    PpoSettings,
+)
 from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS, Namespace, Streams
 from fleetgate.settings import Settings, chosen, key
 from fleetgate.sim.driving.settings import DrivingSettings, EngineName, OwnClient
@@ -24,7 +37,7 @@ from fleetgate.sim.task import Task
 PROTOCOL_VERSION = 1
 BUILTIN_MODEL = "builtin"
 TWIN_N_EVAL = 768
-_ONE_ARMS_TABLES = {"fedprox": "E3"}
+_ONE_ARMS_TABLES = {"fedprox": "E3", "distill": "E12", "participation": "E13"}
 
 Clients = Annotated[
     Annotated[int, Field(ge=1, le=MAX_SLOTS), Tag("count")]
@@ -57,6 +70,8 @@ class RunConfig(Settings):
     sgda: SgdaSettings = SgdaSettings()
     acceptance: AcceptanceSettings = AcceptanceSettings()
     finetune: FinetuneSettings = FinetuneSettings()
+    distill: DistillSettings = DistillSettings()
+    participation: ParticipationSettings = ParticipationSettings()
     health: HealthSettings = HealthSettings()
     driving: DrivingSettings = DrivingSettings()
     operation: OperationSettings = OperationSettings()
@@ -102,6 +117,19 @@ class RunConfig(Settings):
 
     def find_arm(self) -> Arm:
         return arms.find_arm(self.arm, self.arms)
+
+    def refits(self, round_: int) -> bool:
+        """Learners that are never merged have no common model to fit curves to, after theta_0."""
+        return round_ == 0 if self.find_arm().merge == "none" else self.curves.refits(round_)
+
+    @property
+    def local_iterations(self) -> int:
+        """Of one learner in one round."""
+        return self.iterations * (self.client_count if self.find_arm().pooled else 1)
+
+    @property
+    def local_gradient_steps(self) -> int:
+        return self.local_iterations * self.ppo.epochs * self.ppo.rollout_steps // self.ppo.minibatch
 
     @property
     def acceptance_engine(self) -> EngineName:

@@ -10,6 +10,8 @@ from fleetgate.federation import jobs
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import OnEpisode
 from fleetgate.federation.pool import WorkerPool
+from fleetgate.learn.experience import Segment
+from fleetgate.learn.teachers import Distilled, Teacher
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 from fleetgate.sim.model import Model
 
@@ -51,10 +53,20 @@ class PoolEvaluator:
         return results
 
     def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[Model, list[EpisodeResult]]:
-        sampled = list(in_order([self._pool.submit(jobs.sample, self._config, model, key) for key in episodes]))
-        segments = [segment for segment, _ in sampled]
+        segments, results = self._sample(model, episodes)
         tuned = self._pool.submit(jobs.take_finetune_steps, self._config, model, segments, episodes[0].seed)
-        return tuned.result(), [result for _, result in sampled]
+        return tuned.result(), results
+
+    def distill(
+        self, model: Model, teachers: Sequence[Teacher], episodes: Sequence[EpisodeKey]
+    ) -> tuple[Distilled, list[EpisodeResult]]:
+        segments, results = self._sample(model, episodes)
+        job = self._pool.submit(jobs.take_distill_steps, self._config, model, teachers, segments, episodes[0].seed)
+        return job.result(), results
+
+    def _sample(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[list[Segment], list[EpisodeResult]]:
+        sampled = list(in_order([self._pool.submit(jobs.sample, self._config, model, key) for key in episodes]))
+        return [segment for segment, _ in sampled], [result for _, result in sampled]
 
     def waiting_for(self) -> list[str]:
         return []  # it is never away

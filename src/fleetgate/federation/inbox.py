@@ -14,6 +14,7 @@ from fleetgate.federation import uploads
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Contribution, DivergedError, Liveness, OnClientSteps
 from fleetgate.federation.messages import Assignment, Incident, Offer, Upload, UploadRefusedError
+from fleetgate.federation.schedule import schedule, seats
 from fleetgate.sim.model import Model
 from fleetgate.store.columns import CLIENT_CONTEXT_COLUMNS, CLIENT_DECISION_COLUMNS
 
@@ -41,8 +42,10 @@ class _Seat:
 @dataclass
 class _Round:
     number: int
-    model: Model
+    models: Sequence[Model]  # by client id
     seats: list[_Seat]
+    called: int
+    least: int  # of those called, over which it may close
     on_steps: OnClientSteps
     missing: set[int]  # still waited for
     absent_since: Mapping[int, int]
@@ -56,7 +59,7 @@ class Inbox:
     def __init__(self, run_id: str, config: RunConfig) -> None:
         self.run_id, self.config = run_id, config
         self._task = config.build_task()
-        self._scenarios = self._task.clients()
+        self._scenarios, self._schedule = seats(config, self._task), schedule(config)
         # Two conditions on one lock, or each upload would wake every site's poll.
         lock = threading.RLock()
         self._changed, self._offered = threading.Condition(lock), threading.Condition(lock)
@@ -68,10 +71,14 @@ class Inbox:
         self._last_heard: dict[int, float] = {}
 
     def train(
-        self, round_: int, model: Model, on_steps: OnClientSteps, absent_since: Mapping[int, int]
+        self, round_: int, model: Model | Sequence[Model], on_steps: OnClientSteps, absent_since: Mapping[int, int]
     ) -> list[Contribution]:
-        clients = range(len(self._scenarios))
-        current = _Round(round_, model, [_Seat() for _ in clients], on_steps, set(clients), absent_since)
+        clients, called = range(len(self._scenarios)), self._schedule.called[round_]
+        models = [model] * len(clients) if isinstance(model, Model) else model
+        least = min(self._least, len(called))
+        current = _Round(
+            round_, models, [_Seat() for _ in clients], len(called), least, on_steps, set(called), absent_since
+        )
         deadline = self.config.operation.round_deadline
         with self._changed:
             self._round, self._open = current, True
@@ -82,7 +89,7 @@ class Inbox:
                 self._open = False
             if error := self._halted or current.error:
                 raise error
-            if len(clients) - len(current.missing) - current.given_up < self._least:
+            if len(called) - len(current.missing) - current.given_up < least:
                 late = "; ".join(self._absentees(current))
                 raise RunFailedError(f"round {round_} passed its deadline of {deadline:g} s without {late}")
             return [
@@ -128,23 +135,27 @@ class Inbox:
             self._offered.wait_for(lambda: self.finished or work(), min(max(seconds, 1), _MAX_POLL_SECONDS))
             if not (self._round and (assignments := work())):
                 return Offer([], finished=self.finished)
+            # An offer names one model. Clients that start from another get theirs at the next poll.
+            models = self._round.models
+            sha256 = models[assignments[0].client_id].sha256
+            assignments = [assignment for assignment in assignments if models[assignment.client_id].sha256 == sha256]
             for assignment in assignments:
                 seat = self._round.seats[assignment.client_id]
                 seat.attempts += 1
                 seat.own_scenario = False  # each try says so anew
             since = self._round.absent_since
             absences = {a.client_id: since[a.client_id] for a in assignments if a.client_id in since}
-            return Offer(assignments, self._round.model.sha256, absent_since=absences)
+            return Offer(assignments, sha256, absent_since=absences)
 
     def model(self, sha256: str) -> bytes:
         current = self._round
-        if current is None or current.model.sha256 != sha256:
+        if current is None or not (found := next((m for m in current.models if m.sha256 == sha256), None)):
             raise InputError(f"model {sha256[:12]} is not the one being broadcast")
-        return current.model.blob
+        return found.blob
 
     def upload_limit(self) -> int:
         """A transport need read no more than this, and one byte, of an upload's parameters."""
-        return uploads.size_limit(self._round.model) if self._round else 0
+        return uploads.size_limit(self._round.models[0]) if self._round else 0
 
     def upload(self, upload: Upload) -> bool:
         client = upload.assignment.client_id
@@ -156,11 +167,11 @@ class Inbox:
             if seat.accepted:
                 raise UploadRefusedError("conflict", f"client {client} already sent another update for this round")
             if not (self._open and client in current.missing):
-                raise UploadRefusedError("stale", f"round {current.number} is closed")
+                raise UploadRefusedError("stale", f"round {current.number} is closed to client {client}")
             episodes = self.config.scoring.episodes
             difficulty = None if seat.own_scenario else self._scenarios[client].difficulty
             try:
-                expected = uploads.Expectation(current.model, episodes, self._task.has_violations, difficulty)
+                expected = uploads.Expectation(current.models[client], episodes, self._task.has_violations, difficulty)
                 seat.update = uploads.checked(upload, expected)
             except UploadRefusedError as error:
                 if error.refusal == "non-finite":
@@ -246,7 +257,7 @@ class Inbox:
         """The round goes on without the client if it may, and otherwise ends by this error."""
         current.missing.remove(client)
         current.given_up += 1
-        if len(current.seats) - current.given_up < self._least:
+        if current.called - current.given_up < current.least:
             current.error = current.error or error
         else:
             log.warning("going on without it: %s", error, extra={"round": current.number, "client_id": client})

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 from fleetgate.errors import FleetgateError
 from fleetgate.federation.uploads import Update
+from fleetgate.learn.teachers import Distilled, Teacher
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 from fleetgate.sim.model import Model
 
@@ -39,9 +40,9 @@ class Liveness(NamedTuple):
 
 class Fleet(Protocol):
     def train(
-        self, round_: int, model: Model, on_steps: OnClientSteps, absent_since: Mapping[int, int]
+        self, round_: int, model: Model | Sequence[Model], on_steps: OnClientSteps, absent_since: Mapping[int, int]
     ) -> list[Contribution]:
-        """Broadcast a model, and return the checked update of every client present, in client-id order."""
+        """Send the clients on the round's schedule a model, or each its own. Returns the checked updates, by id."""
 
     def waiting_for(self) -> list[str]:
         """In words, for displays."""
@@ -58,6 +59,11 @@ class Evaluator(Protocol):
 
     def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[Model, list[EpisodeResult]]:
         """Sample these episodes on-policy, and take the fine-tuning steps on them."""
+
+    def distill(
+        self, model: Model, teachers: Sequence[Teacher], episodes: Sequence[EpisodeKey]
+    ) -> tuple[Distilled, list[EpisodeResult]]:
+        """Sample these episodes on-policy, and draw the policy towards the teachers' on their states."""
 
     def waiting_for(self) -> list[str]:
         """In words, for displays."""

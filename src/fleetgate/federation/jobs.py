@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.messages import Assignment, Upload
+from fleetgate.federation.schedule import seats
 from fleetgate.federation.worker import report_life, report_steps
 from fleetgate.learn.experience import Segment, sample_episode
+from fleetgate.learn.teachers import Distilled, Teacher
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult, count
 from fleetgate.sim.model import Model, encode_tensors, first_non_finite
 from fleetgate.sim.rollout import run_episode
@@ -27,17 +31,19 @@ def train_and_score(
     from fleetgate.learn.local import Constraint, train_locally
 
     task, (_, round_, client) = config.build_task(), assignment
-    scenario = task.clients()[client]
+    arm, scenario = config.find_arm(), seats(config, task)[client]
+    names = [each.name for each in task.clients()] if arm.pooled else [scenario.name]
     seeds = config.streams.seeds("train", round_, client)
     trained = train_locally(
         task,
         model,
-        scenario.name,
+        names,
         seeds,
-        iterations=config.iterations,
+        iterations=config.local_iterations,
         ppo=config.ppo,
         penalty=config.penalty,
         constraint=None if multiplier is None else Constraint(config.lagrangian, multiplier),
+        proximal=config.fedprox.mu if arm.proximal else 0.0,
         on_steps=report_steps,
     )
     parameters = encode_tensors(trained.model.parameters)
@@ -46,7 +52,9 @@ def train_and_score(
         return ClientResult(Upload(assignment, parameters, 0, 0, None, scenario.difficulty), None, {})
 
     score_seeds = config.streams.seeds("local-score", round_, client, config.scoring.episodes)
-    results = evaluate(config, trained.model, [EpisodeKey(scenario.name, seed) for seed in score_seeds], config.engine)
+    turns = enumerate(score_seeds, round_ * len(score_seeds))
+    keys = [EpisodeKey(names[turn % len(names)], seed) for turn, seed in turns]
+    results = evaluate(config, trained.model, keys, config.engine)
     rates = count(results).rates()
     violations = rates["v"] if task.has_violations else None
     upload = Upload(assignment, parameters, rates["sr"], rates["cr"], violations, scenario.difficulty)
@@ -56,7 +64,7 @@ def train_and_score(
         "score_first_seed": results[0].seed,
         "score_last_seed": results[-1].seed,
     }
-    description = task.describe(EpisodeKey(scenario.name, seeds[0])) if describe else None
+    description = task.describe(EpisodeKey(scenario.name, seeds[0])) if describe and not arm.pooled else None
     return ClientResult(upload, trained.multiplier, telemetry, description)
 
 
@@ -80,3 +88,12 @@ def take_finetune_steps(config: RunConfig, model: Model, episodes: Sequence[Segm
     from fleetgate.learn.finetune import finetune
 
     return finetune(model, episodes, seed, config.finetune, config.ppo, config.penalty, config.device)
+
+
+def take_distill_steps(
+    config: RunConfig, model: Model, teachers: Sequence[Teacher], episodes: Sequence[Segment], seed: int
+) -> Distilled:
+    from fleetgate.learn.distillation import distill
+
+    states = np.concatenate([trace.observations[: len(trace.actions)] for trace, _ in episodes])
+    return distill(model, teachers, states, seed, config.distill, config.ppo.train_sigma, config.device)

@@ -3,11 +3,13 @@
 import logging
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Liveness
+from fleetgate.federation.schedule import schedule
 from fleetgate.sim.episode import EpisodeResult
 
 # The stages of a round, and how displays name each.
@@ -16,6 +18,7 @@ STAGES = {
     "fit": "fitting curves",
     "clients": "clients training",
     "aggregate": "aggregating",
+    "distill": "distilling",
     "accept": "testing {candidate}",
     "finetune": "fine-tuning",
     "store": "storing",
@@ -40,19 +43,33 @@ def _training_step_work(config: RunConfig) -> float:
 
 
 def _client_work(config: RunConfig) -> float:
-    training = config.iterations * config.ppo.rollout_steps * _training_step_work(config)
+    training = config.local_iterations * config.ppo.rollout_steps * _training_step_work(config)
     return training + config.scoring.episodes * _episode_work(config, config.engine)
 
 
+class Workload(NamedTuple):
+    train_steps: int
+    episodes: dict[str, int]  # all but the clients' training, by the config's name for the engine
+
+
+def workload(first_round: int, config: RunConfig) -> Workload:
+    """Of all rounds from this one on, exactly."""
+    arm, suites, rounds = config.find_arm(), config.build_task().suites(), range(first_round, config.rounds)
+    turns, refits = sum(map(len, schedule(config).called[first_round:])), sum(map(config.refits, rounds))
+    episodes = Counter[str]()
+    episodes[config.engine] = config.scoring.episodes * (turns + refits * len(suites["fit"].scenarios))
+    if arm.merge == "distilled":
+        episodes[config.engine] += len(rounds) * config.distill.episodes * len(suites["distill"].scenarios)
+    if arm.server_ops:
+        episodes[config.engine] += len(rounds) * config.finetune.episodes
+        episodes[config.acceptance_engine] += len(rounds) * _EVALUATIONS * config.acceptance.n_eval
+    return Workload(turns * config.local_iterations * config.ppo.rollout_steps, dict(episodes))
+
+
 def work_from(first_round: int, config: RunConfig) -> float:
-    """Of all rounds from this one on."""
-    rounds, episode = range(first_round, config.rounds), _episode_work(config, config.engine)
-    fit = config.scoring.episodes * len(config.build_task().suites()["fit"].scenarios) * episode
-    each = config.client_count * _client_work(config)
-    if config.find_arm().server_ops:
-        each += _EVALUATIONS * config.acceptance.n_eval * _episode_work(config, config.acceptance_engine)
-        each += config.finetune.episodes * episode
-    return fit * sum(config.curves.refits(round_) for round_ in rounds) + each * len(rounds)
+    steps, episodes = workload(first_round, config)
+    driving = sum(count * _episode_work(config, engine) for engine, count in episodes.items())
+    return steps * _training_step_work(config) + driving
 
 
 class Progress:
@@ -100,7 +117,7 @@ class Progress:
                 "clients_awaited": [client_id for client_id, client in enumerate(clients) if client.awaited],
             }
             # With nobody away, a stage that the evaluator plays waits for its rollouts.
-            rolling = self._stage in ("fit", "accept", "finetune")
+            rolling = self._stage in ("fit", "distill", "accept", "finetune")
             self._waiting_for = waiting_for or ["the evaluator's rollouts"] * rolling
             self._add(0, 0, now=True)
 

@@ -17,8 +17,10 @@ def commit(
 ) -> None:
     """`identity` heads every row. `operation` holds what may differ between two plays of one round."""
     models = {name: store.put_blob(model.blob) for name, model in played.release.models.items()}
-    models["published"] = models[played.release.published]
-    engines = dict.fromkeys(("fit", "ft_sample"), identity["engine"])
+    models["published"] = (
+        models[played.release.published] if played.release.published else store.put_blob(played.model.blob)
+    )
+    engines = dict.fromkeys(("fit", "distill", "ft_sample", "sham_ft_sample"), identity["engine"])
     episodes = [
         {"purpose": purpose, "engine": engines.get(purpose, accept_engine), **vars(result)}
         | {"measures": dict(sorted(result.measures.items()))}
@@ -67,14 +69,19 @@ def _summary(played: PlayedRound) -> Row:
         "r_scale": played.state.r_scale,
         "absent": list(played.state.absent_since),
     }
+    row |= {"unscheduled": played.unscheduled} if played.unscheduled else {}
     row |= {name: weighting.terms.get(name) for name in ("beta_sched", "beta_work")}
     row |= weighting.collapse._asdict() if weighting.collapse else {}
     row |= {f"r2_{letter}": curve.r2 for letter, curve in fit.curves.items()}
     rates = [rate for rate in ("sr", "cr", "v") if rate in played.clients[0]]
     row |= {f"clients_{rate}": fmean(client[rate] for client in played.clients) for rate in rates}
-    fitting = played.episodes.get("fit", [])
-    testing = [result for purpose, results in played.episodes.items() if purpose != "fit" for result in results]
-    for name, results in (("fit", fitting), ("serverops", testing)):
+    budgets: dict[str, list[EpisodeResult]] = {"fit": [], "serverops": []}
+    for purpose, results in played.episodes.items():
+        budgets.setdefault(purpose if purpose in ("fit", "distill") else "serverops", []).extend(results)
+    if distilled := played.distilled:
+        divergences = {"distill_kl_before": distilled.kl_before, "distill_kl_after": distilled.kl_after}
+        row |= {name: kl if math.isfinite(kl) else None for name, kl in divergences.items()}
+    for name, results in budgets.items():
         row |= {f"{name}_episodes": len(results), f"{name}_steps": sum(result.steps for result in results)}
     return row
 
@@ -86,6 +93,8 @@ def _outcomes(results: list[EpisodeResult]) -> Row:
 
 def _acceptance(played: PlayedRound) -> Row:
     release = played.release
+    if release.published is None:
+        return {}
     row: Row = {f"{name}_sha256": model.sha256 for name, model in release.models.items()}
     if release.label is None:
         return row

@@ -21,11 +21,23 @@ def _outcomes(results: list[EpisodeResult]) -> dict[str, Any]:
     }
 
 
-def report_card(results: list[EpisodeResult], suite: Suite) -> dict[str, Any]:
-    """Every scenario has the same number of episodes, so a pooled rate is the mean of theirs."""
-    episodes, grouped = len(results), by_scenario(results)
+def _by_episode(results: list[EpisodeResult], learners: int) -> list[list[EpisodeResult]]:
+    """From one learner's results after another's."""
+    episodes = len(results) // learners
+    return [results[episode::episodes] for episode in range(episodes)]
+
+
+def report_card(results: list[EpisodeResult], suite: Suite, learners: int = 1) -> dict[str, Any]:
+    """Every scenario has the same number of episodes, so a pooled rate is the mean of theirs.
+
+    Where several learners drove the same episodes, the intervals count each episode once.
+    """
+    episodes, grouped = len(results) // learners, by_scenario(results)
     intervals = {
-        name: [float(wilson_bound(round(rate * episodes), episodes, _ONE_SIDE_OF_95, side)) for side in (-1, 1)]
+        name: [
+            float(wilson_bound(round(rate * len(results)) / learners, episodes, _ONE_SIDE_OF_95, side))
+            for side in (-1, 1)
+        ]
         for name, rate in count(results).rates().items()
     }
     difficulty = {scenario.name: scenario.difficulty for scenario in suite.scenarios}
@@ -33,9 +45,12 @@ def report_card(results: list[EpisodeResult], suite: Suite) -> dict[str, Any]:
     return _outcomes(results) | {"intervals_95": intervals, "scenarios": scenarios}
 
 
-def paired_differences(results: list[EpisodeResult], others: list[EpisodeResult]) -> dict[str, Any]:
+def paired_differences(
+    results: list[EpisodeResult], others: list[EpisodeResult], learners: tuple[int, int] = (1, 1)
+) -> dict[str, Any]:
     """Each rate less the others', over the same episodes in the same order, with Student t intervals."""
-    pairs = [(count([a]).rates(), count([b]).rates()) for a, b in zip(results, others, strict=True)]
+    ours, theirs = _by_episode(results, learners[0]), _by_episode(others, learners[1])
+    pairs = [(count(a).rates(), count(b).rates()) for a, b in zip(ours, theirs, strict=True)]
     means, intervals = {}, {}
     for name in pairs[0][0]:
         differences = [a[name] - b[name] for a, b in pairs]

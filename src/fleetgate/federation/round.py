@@ -1,28 +1,31 @@
 """One round of the method, step by step."""
 
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fleetgate.aggregate.average import weighted_average
 from fleetgate.aggregate.bounds import pessimistic_bounds
 from fleetgate.aggregate.curves import Curve, Fit, fit_flags
 from fleetgate.aggregate.residuals import Columns, moving_averages, residuals
-from fleetgate.aggregate.weights import FedAvg, Weighting, gate, score
+from fleetgate.aggregate.weights import Weighting, gate, score
 from fleetgate.federation import attendance
+from fleetgate.federation.candidates import Learners, kept_apart, merged
 from fleetgate.federation.client_rows import client_rows
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Contribution, Evaluator, Fleet
 from fleetgate.federation.progress import Progress
 from fleetgate.federation.refit import refit, reward_scale
+from fleetgate.federation.schedule import Schedule, schedule
 from fleetgate.federation.server_episodes import ServerEpisodes
 from fleetgate.federation.serverops import Release, server_ops
 from fleetgate.federation.user_rule import UserRule
+from fleetgate.learn.teachers import Distilled
 from fleetgate.sim.episode import EpisodeResult
 from fleetgate.sim.model import Model
 from fleetgate.sim.task import Task
-from fleetgate.store.records import Row
+from fleetgate.store.records import Row, learner_name
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,13 @@ class PlayedRound(NamedTuple):
     flags: list[str]
     episodes: dict[str, list[EpisodeResult]]
     state: ServerState
+    unscheduled: list[int]
+    distilled: Distilled | None
 
     @property
-    def model(self) -> Model:
-        return self.release.models[self.release.published]
+    def model(self) -> Model | Learners:
+        models, published = self.release.models, self.release.published
+        return models[published] if published else Learners(models.values())
 
 
 @dataclass(frozen=True)
@@ -73,19 +79,24 @@ class Federation:
     progress: Progress
     user_rule: UserRule | None = None
 
-    def play_round(self, t: int, previous: Model, state: ServerState) -> PlayedRound:
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return schedule(self.config)
+
+    def play_round(self, t: int, previous: Model | Learners, state: ServerState) -> PlayedRound:
         config, task, arm = self.config, self.task, self.config.find_arm()
         server = ServerEpisodes(self.evaluator, self.progress, t)
 
         # 1. Refit the curves and the cap on theta_t.
-        fit, r_scale, refitting = state.fit, state.r_scale, config.curves.refits(t)
+        fit, r_scale, refitting = state.fit, state.r_scale, config.refits(t)
         if refitting or fit is None:
+            assert isinstance(previous, Model)
             grid = task.suites()["fit"].episodes(config.streams, t, config.scoring.episodes)
             results = server.evaluate("fit", previous, grid, config.engine)
             fit = refit(results, fit, config, task)
             r_scale = reward_scale(results, config) if t == 0 else r_scale
 
-        # 2. Broadcast. The clients train, score and upload.
+        # 2. Broadcast. The clients on the schedule train, score and upload.
         self.progress.begin(t, "clients")
         contributions = self.fleet.train(t, previous, self.progress.client, state.absent_since)
         present, updates = [c.client_id for c in contributions], [c.update for c in contributions]
@@ -100,30 +111,45 @@ class Federation:
             bounds, difficulty, fit, attendance.of_those_present(earlier, present) or None, config.sgda.alpha
         )
         columns["p"] = np.full(len(updates), 1 / len(updates))  # every client has the same step budget
+        columns["d"] = difficulty
         clients = client_rows(t, contributions, columns, fit, config, task)
 
         # 4 to 6. Gate, score and weights.
         weighting, rule_state = self._weigh(t, columns, clients, state.rule)
 
-        parameters = [update.parameters for update in updates]
-        candidates = {"prev": previous, "avg": previous.with_parameters(weighted_average(parameters, columns["p"]))}
-        if not isinstance(arm.rule, FedAvg):
-            candidates["agg"] = previous.with_parameters(weighted_average(parameters, weighting.weights))
-
-        # 7 and 8. ServerOps.
-        if arm.server_ops:
-            release = server_ops(candidates, weighting.collapse is not None, r_scale, t, server, config, task)
+        # 7 and 8. The candidates, and ServerOps.
+        if isinstance(previous, Learners) or arm.merge == "none":
+            learners = kept_apart(previous, contributions, config.client_count)
+            release = Release({learner_name(i): model for i, model in enumerate(learners)}, None, None, [], {})
         else:
-            release = Release(candidates, "agg" if "agg" in candidates else "avg", None, [], {})
+            candidates = merged(previous, contributions, columns["p"], weighting.weights, t, server, config, task)
+            if arm.server_ops:
+                release = server_ops(candidates, weighting.collapse is not None, r_scale, t, server, config, task)
+            else:
+                release = Release(candidates, "agg" if "agg" in candidates else "avg", None, [], {})
 
+        called = self._schedule.called[t]
         flags = fit_flags(fit, difficulty.tolist(), config.curves) if refitting else []
         flags += ["WEIGHT_COLLAPSE"] * (weighting.collapse is not None) + release.flags
-        flags += ["PARTIAL"] * (len(present) < config.client_count)
+        flags += ["PARTIAL"] * (len(present) < len(called)) + ["SELECTION_TIED"] * self._schedule.tied
         flags += ["EMA_STALE_RESET"] * attendance.any_stale(earlier, present)
         smoothed = attendance.carried(earlier, moving_averages(columns), present, config.client_count)
         absent_since = attendance.absences(state.absent_since, t, present, config.client_count)
         state = ServerState(fit, r_scale, smoothed, rule_state, absent_since)
-        return PlayedRound(t, fit, clients, contributions, weighting, release, flags, server.results, state)
+        unscheduled = sorted(set(range(config.client_count)) - set(called))
+        return PlayedRound(
+            t,
+            fit,
+            clients,
+            contributions,
+            weighting,
+            release,
+            flags,
+            server.results,
+            state,
+            unscheduled,
+            server.distilled,
+        )
 
     def _weigh(
         self, t: int, columns: Columns, clients: list[Row], saved: dict[str, Any]

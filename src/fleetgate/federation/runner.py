@@ -9,13 +9,14 @@ from typing import Any
 
 from fleetgate.errors import RunFailedError, StorageError, reason_for
 from fleetgate.federation import recording
+from fleetgate.federation.candidates import Learners
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.definition import check_resumable
 from fleetgate.federation.interfaces import DivergedError, Evaluator, Fleet, HaltedError
 from fleetgate.federation.progress import Progress
 from fleetgate.federation.round import Federation, ServerState
 from fleetgate.federation.seeds import check_seeds_used
-from fleetgate.store.contents import last_round, published_model
+from fleetgate.store.contents import final_models, last_round, learner_hashes
 from fleetgate.store.interface import Lease, RunStore
 from fleetgate.store.records import State, Status
 
@@ -58,7 +59,8 @@ def play_leased(
 def _play_rounds(
     store: RunStore, lease: Lease, config: RunConfig, fleet: Fleet, evaluator: Evaluator, on_progress: OnProgress
 ) -> None:
-    task, last, model = config.build_task(), last_round(store), published_model(store)
+    task, last, models = config.build_task(), last_round(store), final_models(store)
+    model = Learners(models) if last and learner_hashes(last) else models[0]
     first, state = (last.round + 1, ServerState.from_json(last.state)) if last else (0, ServerState())
     if first == config.rounds:
         return

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.schedule import schedule, seats
 from fleetgate.scenarios.seed_plan import SeedBlock, check_plan, departures
 from fleetgate.scenarios.streams import GENERATOR_VERSION, MAX_EPISODES, Role
 from fleetgate.sim.task import Task
@@ -18,21 +19,26 @@ _SERVER_PURPOSES: dict[Role, tuple[str, ...]] = {
     "fit": ("fit",),
     "accept": ("agg", "avg", "prev", "ft"),
     "ft": ("ft_sample",),
+    "distill": ("distill",),
 }
 
 
 def _blocks(config: RunConfig, task: Task) -> Iterator[SeedBlock]:
-    clients, suites = task.clients(), task.suites()
-    for round_ in range(config.rounds):
+    arm, clients, suites = config.find_arm(), seats(config, task), task.suites()
+    for round_, called in enumerate(schedule(config).called):
         uses: dict[Role, int] = {"train": MAX_EPISODES, "local-score": config.scoring.episodes}
-        if config.curves.refits(round_):
+        if config.refits(round_):
             uses["fit"] = config.scoring.episodes
-        if config.find_arm().server_ops:
+        if arm.merge == "distilled":
+            uses["distill"] = config.distill.episodes
+        if arm.server_ops:
             uses["accept"] = config.acceptance.n_eval // len(suites["accept"].scenarios)
             uses["ft"] = config.finetune.episodes
         for role, episodes in uses.items():
             local = role in _CLIENT_TELEMETRY
-            for slot, scenario in enumerate(clients if local else suites[role].scenarios):
+            for slot, scenario in (
+                [(id_, clients[id_]) for id_ in called] if local else enumerate(suites[role].scenarios)
+            ):
                 first = config.streams.seeds(role, round_, slot, episodes)[0]
                 yield SeedBlock(role, round_, slot if local else None, scenario.name, scenario.sha256, first, episodes)
 
@@ -79,6 +85,8 @@ def check_seeds_used(store: RunStore) -> SeedCheck:
         for episode in server_episodes(store, record):
             purpose = episode["purpose"].removeprefix("sham_")
             used[purpose, episode["scenario"]].append(episode["seed"])
+        for client in sorted(clients.keys() - {block.client for block in planned[record.round]}):
+            check.server.append(f"client {client} trained in round {record.round}, which has no seeds for it")
         for block in planned[record.round]:
             if block.client is not None:
                 check.clients.extend(_client_departures(block, clients.get(block.client, {})))

@@ -13,7 +13,7 @@ from fleetgate.sim.task import Task
 
 class Release(NamedTuple):
     models: dict[str, Model]  # the candidates, by name
-    published: str  # which of them
+    published: str | None  # which of them; None for the learners of an arm that never merges
     label: Label | None  # None in an arm without ServerOps
     flags: list[str]
     verdicts: dict[str, Verdict]
@@ -29,7 +29,7 @@ def server_ops(
     task: Task,
 ) -> Release:
     """`candidates` has avg and prev, and agg unless the arm is FedAvg."""
-    accept, ft = task.suites()["accept"], task.suites()["ft"]
+    arm, accept, ft = config.find_arm(), task.suites()["accept"], task.suites()["ft"]
     episodes = accept.episodes(config.streams, round_, config.acceptance.n_eval // len(accept.scenarios))
     hard_layer = {scenario.name for scenario in accept.scenarios if scenario.hard}
     hard = np.array([episode.scenario in hard_layer for episode in episodes])
@@ -46,13 +46,15 @@ def server_ops(
     if "agg" not in candidates:
         roll_out("sham_agg", candidates["avg"])
     verdicts = {name: test(name, model) for name, model in sorted(candidates.items()) if name != "prev"}
-    label, chosen = decide(verdicts.get("agg"), verdicts["avg"], collapsed)
+    label, chosen = decide(verdicts.get("agg"), verdicts["avg"], collapsed) if arm.tests_decide else ("ACCEPT", "agg")
+    flags = ["UNCONDITIONAL"] * (not arm.tests_decide)
 
     # 8. Fine-tuning, whatever the label. It is tested against prev, so that two tolerances cannot add up.
-    tuned = server.finetune(candidates[chosen], ft.episodes(config.streams, round_, config.finetune.episodes))
-    if first_non_finite(tuned.parameters):
+    samples = ft.episodes(config.streams, round_, config.finetune.episodes)
+    tuned = server.finetune("ft_sample" if arm.finetunes else "sham_ft_sample", candidates[chosen], samples)
+    if not arm.finetunes or first_non_finite(tuned.parameters):
         roll_out("sham_ft", candidates[chosen])
-        return Release(candidates, chosen, label, ["FT_ROLLBACK"], verdicts)
+        return Release(candidates, chosen, label, flags + ["FT_ROLLBACK"] * arm.finetunes, verdicts)
     verdicts["ft"] = test("ft", tuned)
-    published, flag = ("ft", "FT_APPLIED") if verdicts["ft"].passed else (chosen, "FT_ROLLBACK")
-    return Release(candidates | {"ft": tuned}, published, label, [flag], verdicts)
+    published, flag = ("ft", "FT_APPLIED") if verdicts["ft"].passed or not arm.tests_decide else (chosen, "FT_ROLLBACK")
+    return Release(candidates | {"ft": tuned}, published, label, [*flags, flag], verdicts)

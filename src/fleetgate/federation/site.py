@@ -170,6 +170,8 @@ class Site:
         if self.scenario:
             if config.task != "driving":
                 raise InputError(f"its site has a driving scenario of its own, but the task is {config.task}")
+            if config.find_arm().pooled:
+                raise InputError(f"its site has a scenario of its own, but arm {config.arm} pools those in the config")
             config = config.model_copy(update={"clients": [self.scenario] * config.client_count})
         # The components of a site's own difficulty would give its knobs away.
         describe = self._talks and not self.scenario and client not in self._described

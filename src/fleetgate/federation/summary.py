@@ -9,20 +9,21 @@ from fleetgate.aggregate.health import Health, health
 from fleetgate.aggregate.power import is_weak, power
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
+from fleetgate.store.contents import learner_hashes, round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row
 
 _POWER_ROUNDS = 10
 _ROUND_FIELDS = (
     *("round", "label", "flags", "k_eff", "model_sha256", "sr", "cr", "c_ind", "clients_sr", "clients_cr"),
-    *("agg_failed", "avg_failed", "ft_failed", "absent"),
+    *("agg_failed", "avg_failed", "ft_failed", "absent", "unscheduled"),
 )
 
 
 def pass_power(rounds: Sequence[Row], config: RunConfig) -> dict[str, Any] | None:
-    """From the standard errors of the latest rounds' candidates. None if nothing has been tested."""
+    """From the standard errors of the latest rounds' candidates. None if no test has decided anything."""
     tested = [(row, name) for row in rounds[-_POWER_ROUNDS:] for name in ("agg", "avg") if f"{name}_passed" in row]
-    if not tested:
+    if not (tested and config.find_arm().tests_decide):
         return None
     settings, conditions, weak = config.acceptance, {}, False
     for test in CONDITIONS:
@@ -47,6 +48,7 @@ def summarise_run(store: RunStore) -> dict[str, Any]:
     config = stored_config(header)
     rounds = store.summaries()
     verdict = training_health(rounds, config)
+    last = round_record(store, len(rounds) - 1) if rounds and config.find_arm().merge == "none" else None
     return {
         "run_id": header.run_id,
         "status": status.state,
@@ -54,6 +56,7 @@ def summarise_run(store: RunStore) -> dict[str, Any]:
         "rounds_done": len(rounds),
         "rounds": config.rounds,
         "model_sha256": rounds[-1]["model_sha256"] if rounds else header.initial_model_sha256,
+        "learners": learner_hashes(last) if last else None,
         "initial_model_sha256": header.initial_model_sha256,
         "config_sha256": header.config_sha256,
         "rule_sha256": header.rule_sha256,

@@ -1,7 +1,7 @@
 """A client's local training for one round: PPO-penalty, or LPPO-Lag when given a constraint."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -31,11 +31,20 @@ class Trained(NamedTuple):
     update_seconds: float  # for benchmarks; no record holds it
 
 
+def _least_driven(scenarios: Sequence[str], seeds: range, last_length: Callable[[], int]) -> Iterator[EpisodeKey]:
+    """Each episode goes to the scenario with the fewest steps so far. By turns, the short, hard ones would get less."""
+    steps = [0] * len(scenarios)
+    for seed in seeds:
+        place = steps.index(min(steps))
+        yield EpisodeKey(scenarios[place], seed)
+        steps[place] += last_length()
+
+
 @np.errstate(over="ignore", invalid="ignore")  # a diverging update is reported through its parameters
 def train_locally(
     task: Task,
     model: Model,
-    scenario: str,
+    scenario: str | Sequence[str],
     seeds: range,
     *,
     iterations: int,
@@ -45,8 +54,10 @@ def train_locally(
     proximal: float = 0.0,
     on_steps: Callable[[int], None] = lambda steps: None,
 ) -> Trained:
+    """Several scenarios share the steps equally, episode by episode."""
     learner = start_ppo(model, ppo, proximal=proximal)
-    sampler = Sampler(task, (EpisodeKey(scenario, seed) for seed in seeds), penalty)
+    scenarios = [scenario] if isinstance(scenario, str) else scenario
+    sampler: Sampler = Sampler(task, _least_driven(scenarios, seeds, lambda: sampler.finished[-1].steps), penalty)
     multiplier = constraint.multiplier if constraint else 0.0
     diagnostics, steps, update_seconds = [], 0, 0.0
     for iteration in range(iterations):

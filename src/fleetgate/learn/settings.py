@@ -53,6 +53,15 @@ class FedProxSettings(Settings):
     mu: float = chosen(0.01, "Its weight; the method picks from 0.001, 0.01 and 0.1", ge=0)
 
 
+class DistillSettings(Settings):
+    """E12's distillation of the clients' policies into the aggregate."""
+
+    episodes: int = chosen(4, "Sampled episodes of each distill scenario", ge=1, le=10_000)
+    gradient_steps: int = chosen(200, "Gradient steps", ge=1, le=1_000_000)
+    minibatch: int = chosen(256, "States in a minibatch", ge=1)
+    learning_rate: float = chosen(3e-4, "Adam's first step size, which falls to 0 along a cosine", gt=0)
+
+
 class FinetuneSettings(Settings):
     """The server's fine-tuning of the chosen model."""
 

@@ -120,7 +120,7 @@ def _tested_round(store: RunStore, round_: int | None) -> RoundRecord:
     record = finished_round(store, done - 1 if round_ is None else round_)
     if record.summary["label"] is None:
         raise InputError(
-            f"the arm {store.header.config['arm']} has no ServerOps: it publishes its average untested, "
+            f"the arm {store.header.config['arm']} has no ServerOps: it tests no model, "
             "so there are no acceptance episodes"
         )
     return record

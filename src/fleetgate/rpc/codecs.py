@@ -1,6 +1,7 @@
 """Between our types and their protobuf messages."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -8,9 +9,13 @@ from fleetgate.errors import InputError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.messages import Assignment, Upload
 from fleetgate.federation.operation import OperationSettings
+from fleetgate.federation.uploads import size_limit
+from fleetgate.learn.teachers import Teacher
+from fleetgate.rpc import counters
 from fleetgate.rpc.v1 import aggregator_pb2, evaluator_pb2
 from fleetgate.settings import validated
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
+from fleetgate.sim.model import Model, check_shapes, decode_tensors, encode_tensors
 
 S = TypeVar("S", bytes, Sequence[EpisodeKey], Sequence[EpisodeResult])
 CHUNK_BYTES = 256 * 2**10
@@ -89,6 +94,30 @@ def decode_upload(requests: Iterator[aggregator_pb2.UploadRequest], limit: int) 
     header, parameters = first.header, join_chunks((request.chunk for request in requests), limit)
     violations = header.v if header.HasField("v") else None
     return Upload(decode_assignment(header.assignment), parameters, header.sr, header.cr, violations, header.d)
+
+
+def encode_teachers(teachers: Sequence[Teacher]) -> Iterator[evaluator_pb2.DistillRequest]:
+    for weight, parameters in teachers:
+        yield evaluator_pb2.DistillRequest(teacher_weight=weight)
+        for chunk in pieces(encode_tensors(parameters), CHUNK_BYTES):
+            yield evaluator_pb2.DistillRequest(teacher_chunk=counters.sent(chunk))
+
+
+def decode_teachers(requests: Iterable[evaluator_pb2.DistillRequest], student: Model, most: int) -> list[Teacher]:
+    files: list[tuple[float, bytearray]] = []
+    for request in requests:
+        if request.HasField("teacher_weight"):
+            files.append((request.teacher_weight, bytearray()))
+        elif files:
+            files[-1][1].extend(counters.received(request.teacher_chunk))
+        if not 0 < len(files) <= most or len(files[-1][1]) > size_limit(student):
+            raise InputError(f"a call may hold {most} teachers, each a weight and then parameters like the model's")
+    if not (all(weight >= 0 for weight, _ in files) and math.isclose(sum(weight for weight, _ in files), 1)):
+        raise InputError("the teachers' weights must be shares that sum to 1")
+    teachers = [(weight, decode_tensors(bytes(data))) for weight, data in files]
+    for _, parameters in teachers:
+        check_shapes(parameters, student.shapes)
+    return teachers
 
 
 def encode_result(result: EpisodeResult) -> evaluator_pb2.EpisodeResult:

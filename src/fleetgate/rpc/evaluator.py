@@ -17,6 +17,7 @@ from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.interfaces import OnEpisode
 from fleetgate.federation.messages import PeerAwayError
 from fleetgate.federation.pool import WorkerPool
+from fleetgate.learn.teachers import Distilled, Teacher
 from fleetgate.rpc import codecs, counters, versions
 from fleetgate.rpc.channels import Peer, retrying, translated
 from fleetgate.rpc.guard import Guard
@@ -35,6 +36,7 @@ class _Job(NamedTuple):
     model: Model
     episodes: list[EpisodeKey]
     engine: str
+    clients: int
 
 
 def _counted(result: EpisodeResult) -> pb.EpisodeResult:
@@ -70,6 +72,20 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
         for chunk in codecs.pieces(encode_tensors(tuned.parameters), codecs.CHUNK_BYTES):
             yield pb.FineTuneResponse(chunk=counters.sent(chunk))
 
+    def Distill(
+        self, request_iterator: Iterator[pb.DistillRequest], context: grpc.ServicerContext
+    ) -> Iterator[pb.DistillResponse]:
+        with self._guard.admit(context, "aggregator"):
+            runs = itertools.groupby(request_iterator, lambda request: request.HasField("part"))
+            job = self._read((request.part for request in next(runs, (True, ()))[1]), context)
+            teachers = codecs.decode_teachers(next(runs, (False, ()))[1], job.model, job.clients)
+            distilled, results = job.evaluator.distill(job.model, teachers, job.episodes)
+        for result in results:
+            yield pb.DistillResponse(results=[_counted(result)])
+        for chunk in codecs.pieces(encode_tensors(distilled.model.parameters), codecs.CHUNK_BYTES):
+            yield pb.DistillResponse(chunk=counters.sent(chunk))
+        yield pb.DistillResponse(kl_before=distilled.kl_before, kl_after=distilled.kl_after)
+
     def _read(self, parts: Iterator[pb.JobPart], context: grpc.ServicerContext) -> _Job:
         first = next(parts, pb.JobPart())
         versions.check(first, context)
@@ -87,7 +103,18 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
         model = decode_model(bytes(blob), "in the call")
         check_model_fits(model, config.build_task(), "in the call")
         self._pool.limits = config.operation
-        return _Job(PoolEvaluator(config, self._pool), model, episodes, first.engine or config.engine)
+        return _Job(
+            PoolEvaluator(config, self._pool), model, episodes, first.engine or config.engine, config.client_count
+        )
+
+
+def _trained(
+    model: Model, responses: Sequence[pb.FineTuneResponse | pb.DistillResponse]
+) -> tuple[Model, list[EpisodeResult]]:
+    parameters = decode_tensors(counters.received(b"".join(response.chunk for response in responses)))
+    check_shapes(parameters, model.shapes)
+    results = [codecs.decode_result(result) for response in responses for result in response.results]
+    return model.with_parameters(parameters), results
 
 
 class RemoteEvaluator:
@@ -129,11 +156,17 @@ class RemoteEvaluator:
             requests = (pb.FineTuneRequest(part=part) for part in self._parts(model, episodes))
             return list(self._following(0, stub.FineTune(requests)))
 
-        responses = self._call(0, call)
-        parameters = decode_tensors(counters.received(b"".join(response.chunk for response in responses)))
-        check_shapes(parameters, model.shapes)
-        results = [codecs.decode_result(result) for response in responses for result in response.results]
-        return model.with_parameters(parameters), results
+        return _trained(model, self._call(0, call))
+
+    def distill(
+        self, model: Model, teachers: Sequence[Teacher], episodes: Sequence[EpisodeKey]
+    ) -> tuple[Distilled, list[EpisodeResult]]:
+        def call(stub: stubs.EvaluatorServiceStub) -> list[pb.DistillResponse]:
+            job = (pb.DistillRequest(part=part) for part in self._parts(model, episodes))
+            return list(self._following(0, stub.Distill(itertools.chain(job, codecs.encode_teachers(teachers)))))
+
+        student, results = _trained(model, responses := self._call(0, call))
+        return Distilled(student, responses[-1].kl_before, responses[-1].kl_after), results
 
     def waiting_for(self) -> list[str]:
         return list(dict.fromkeys(self._excuses.copy().values()))

@@ -22,7 +22,7 @@ from fleetgate.store.records import State
 _FLAGS = (
     *("FT_APPLIED", "FT_ROLLBACK", "WEIGHT_COLLAPSE", "PARTIAL", "EMA_STALE_RESET", "MULTIPLIER_RESET", "OWN_SCENARIO"),
     *(f"FIT_{kind}_{channel.letter.upper()}" for kind in ("FALLBACK", "WEAK") for channel in CHANNELS),
-    "FIT_SUPPORT_WEAK",
+    *("FIT_SUPPORT_WEAK", "SELECTION_TIED", "UNCONDITIONAL"),
 )
 
 

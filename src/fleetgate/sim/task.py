@@ -59,6 +59,10 @@ class Task(ABC):
     def manifest(self) -> dict[str, Any]:
         """A JSON description of every scenario."""
 
+    def client_knobs(self) -> list[tuple[float, ...]]:
+        """What sets the clients' scenarios apart, as numbers."""
+        return [(scenario.difficulty,) for scenario in self.clients()]
+
     def describe(self, key: EpisodeKey) -> dict[str, float]:
         """Telemetry about a client's scenario, given one of its training episodes."""
         return {}

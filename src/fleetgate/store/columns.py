@@ -29,7 +29,7 @@ ROUND_COLUMNS = (
     *(f"{name}_{test}_{what}" for name in CANDIDATES for test in CONDITIONS for what in ("mean", "se", "bound")),
     *(f"{test}_{what}" for test in CONDITIONS for what in ("margin", "episodes")),
     *("fit_episodes", "fit_steps", "serverops_episodes", "serverops_steps", "attempts", "seconds"),
-    "absent",
+    *("absent", "unscheduled", "distill_episodes", "distill_steps", "distill_kl_before", "distill_kl_after"),
 )
 
 EPISODE_COLUMNS = (

@@ -1,5 +1,6 @@
 """Reading a run's models and episodes from any store."""
 
+import itertools
 from typing import TYPE_CHECKING
 
 from fleetgate.errors import InputError
@@ -33,27 +34,46 @@ def load_model(store: RunStore, sha256: str) -> "Model":
     return decode_model(store.get_blob(sha256), f"{sha256[:12]} of run {store.header.run_id}")
 
 
-def published_model(store: RunStore, round_: int | None = None) -> "Model":
-    """The model that a round published; by default the latest, which before any round is theta_0."""
-    if round_ is None:
-        last = last_round(store)
-        return load_model(store, last.models["published"] if last else store.header.initial_model_sha256)
-    sha256 = finished_round(store, round_).models["published"]
-    if store.blob_size(sha256) is None:
-        raise InputError(f"the model of round {round_} was pruned")
-    return load_model(store, sha256)
-
-
 def learner_hashes(record: RoundRecord) -> list[str]:
     """The clients' own models, in client-id order. Only an arm that never aggregates keeps any."""
-    return [record.models[name] for row in record.clients if (name := learner_name(row["client_id"])) in record.models]
+    names = itertools.takewhile(record.models.__contains__, map(learner_name, itertools.count()))
+    return [record.models[name] for name in names]
+
+
+def published_blobs(record: RoundRecord) -> set[str]:
+    """All that it takes to go on from this round."""
+    return {record.models["published"], *learner_hashes(record)}
+
+
+def published_models(store: RunStore, round_: int | None = None, client: int | None = None) -> list["Model"]:
+    """What a round published, by default the latest: one model, or each learner's. Before any round it is theta_0."""
+    record = last_round(store) if round_ is None else finished_round(store, round_)
+    hashes = learner_hashes(record) if record else []
+    if client is not None:
+        if not hashes:
+            raise InputError("--client picks one of R1's learners, and this run has a single model")
+        if not 0 <= client < len(hashes):
+            raise InputError(f"there is no client {client}: the run has {len(hashes)}, counted from 0")
+        hashes = [hashes[client]]
+    hashes = hashes or [record.models["published"] if record else store.header.initial_model_sha256]
+    if round_ is not None and any(store.blob_size(sha256) is None for sha256 in hashes):
+        raise InputError(f"the model of round {round_} was pruned")
+    return [load_model(store, sha256) for sha256 in hashes]
+
+
+def published_model(store: RunStore, round_: int | None = None, client: int | None = None) -> "Model":
+    model, *others = published_models(store, round_, client)
+    if others:
+        raise InputError(
+            f"arm {store.header.config['arm']} keeps a model for each of its {1 + len(others)} clients, and never "
+            "averages them; `export --model FILE --client N` writes one"
+        )
+    return model
 
 
 def final_models(store: RunStore) -> list["Model"]:
     """What the run has come to so far: the latest published model, or each learner's where nothing is shared."""
-    if (last := last_round(store)) and (learners := learner_hashes(last)):
-        return [load_model(store, sha256) for sha256 in learners]
-    return [published_model(store)]
+    return published_models(store)
 
 
 def own_scenario_clients(store: RunStore) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from fleetgate.errors import InputError, StorageError
-from fleetgate.store.contents import round_record
+from fleetgate.store.contents import published_blobs, round_record
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import AUDIT_RECORD, DOCUMENT_NAME, RUN_ID, RoundRecord, Row, RunHeader, Status
 from fleetgate.store.verdicts import (
@@ -117,7 +117,7 @@ def _check_beyond(target: RunStore, mended: int) -> None:
 
 def _blobs(source: RunStore, record: RoundRecord, latest: bool) -> set[str]:
     """All that the round names, less the models that were pruned."""
-    needed = {record.episodes_sha256, *[record.models["published"]] * latest}
+    needed = {record.episodes_sha256, *(published_blobs(record) if latest else ())}
     return needed | {sha256 for sha256 in record.models.values() if source.blob_size(sha256) is not None}
 
 

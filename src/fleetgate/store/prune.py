@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fleetgate.store.contents import published_blobs
 from fleetgate.store.interface import RunStore
 
 KEEP_EVERY = 20
@@ -16,8 +17,8 @@ def prune(store: RunStore, *, dry_run: bool = False) -> Pruned:
     """Keep theta_0, and what every 20th round and the latest one published. Nothing is kept for scoring well."""
     with store.lease():
         records = store.rounds()
-        kept = {record.models["published"] for record in records[KEEP_EVERY - 1 :: KEEP_EVERY] + records[-1:]}
-        kept.add(store.header.initial_model_sha256)
+        milestones = records[KEEP_EVERY - 1 :: KEEP_EVERY] + records[-1:]
+        kept = {store.header.initial_model_sha256}.union(*map(published_blobs, milestones))
         unwanted = {sha256 for record in records for sha256 in record.models.values()} - kept
         sizes = {sha256: size for sha256 in unwanted if (size := store.blob_size(sha256)) is not None}
         if not dry_run:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -49,7 +49,7 @@ class RoundRecord:
     round: int
     summary: Row
     clients: list[Row]
-    models: dict[str, str]  # blob hashes: `published`, and each candidate
+    models: dict[str, str]  # blob hashes: `published`, and each candidate or learner
     episodes_sha256: str  # a blob with every server episode's result
     state: dict[str, Any]  # all that the next round needs, beside the published model
 
@@ -57,6 +57,11 @@ class RoundRecord:
 def learner_name(client: int) -> str:
     """The key, in a record's `models`, of a client's own model."""
     return f"learner_{client}"
+
+
+def learner_list(hashes: Sequence[str]) -> bytes:
+    """What such a round publishes in place of a model."""
+    return encode({"learners": list(hashes)})
 
 
 @dataclass(frozen=True, order=True)

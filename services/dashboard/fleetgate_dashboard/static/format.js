@@ -39,10 +39,12 @@ export const CONDITIONS = { reward: "reward", cost: "C_ind", hard_cost: "C_ind o
 export const CANDIDATES = { prev: "previous model", agg: "weighted aggregate", avg: "plain average", ft: "fine-tuned model" };
 
 const FLAGS = {
-  FT_APPLIED: "The fine-tuned model passed, and was published",
+  FT_APPLIED: "The fine-tuned model was published",
   FT_ROLLBACK: "The fine-tuned model did not pass, and was dropped",
   WEIGHT_COLLAPSE: "The weights fell on too few clients even at the lowest beta, so the aggregate was barred",
   PARTIAL: "The round went without some clients",
+  UNCONDITIONAL: "In this arm the tests are run, and decide nothing",
+  SELECTION_TIED: "Every client is as near the mean as every other, so lots alone chose among the least used",
   EMA_STALE_RESET: "A client that had missed a refit came back, and its averages restarted",
   MULTIPLIER_RESET: "A client lost its Lagrange multiplier, and started a new one",
   OWN_SCENARIO: "A site trained on a scenario of its own",
@@ -54,6 +56,12 @@ const FLAGS = {
     ]),
   ),
 };
+/** What an arm without ServerOps does with the uploads. */
+export function withoutTests({ merge, participation }) {
+  if (merge === "none") return "This arm never averages: each client keeps a model of its own, untested.";
+  if (participation === "pooled") return "This arm has one learner, at client 0, on all the scenarios. Its model is published untested.";
+  return "This arm has no ServerOps: each round publishes its average, untested.";
+}
 export const flagMeaning = (flag) => FLAGS[flag] ?? flag;
 export const flagBadge = (flag) => badge(flag === "FT_APPLIED" ? "" : "warn", flag, flagMeaning(flag));
 export const labelBadge = (label) => (label ? badge(label, label) : badge("", "untested"));

@@ -82,7 +82,7 @@ class JobPart(_message.Message):
     model_chunk: _builtins.bytes
     """Part of a model file."""
     engine: _builtins.str
-    """Where Evaluate runs the episodes. If empty, on the config's engine, which FineTune always uses."""
+    """Where Evaluate runs the episodes. If empty, on the config's engine, which the other calls always use."""
     protocol_version: _builtins.int
     """Of the method, and of the episode generator. Unset means 1."""
     generator_version: _builtins.int
@@ -248,3 +248,65 @@ class FineTuneResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___FineTuneResponse: _TypeAlias = FineTuneResponse  # noqa: Y015
+
+@_typing.final
+class DistillRequest(_message.Message):
+    """The parts of the job, and then each teacher: its weight, followed by its parameters in chunks."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PART_FIELD_NUMBER: _builtins.int
+    TEACHER_WEIGHT_FIELD_NUMBER: _builtins.int
+    TEACHER_CHUNK_FIELD_NUMBER: _builtins.int
+    teacher_weight: _builtins.float
+    teacher_chunk: _builtins.bytes
+    """Part of a safetensors file of float32 parameters."""
+    @_builtins.property
+    def part(self) -> Global___JobPart: ...
+    def __init__(
+        self,
+        *,
+        part: Global___JobPart | None = ...,
+        teacher_weight: _builtins.float = ...,
+        teacher_chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "part", b"part", "teacher_chunk", b"teacher_chunk", "teacher_weight", b"teacher_weight"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["item", b"item", "part", b"part", "teacher_chunk", b"teacher_chunk", "teacher_weight", b"teacher_weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_item: _TypeAlias = _typing.Literal["part", "teacher_weight", "teacher_chunk"]  # noqa: Y015
+    _WhichOneofArgType_item: _TypeAlias = _typing.Literal["item", b"item"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_item) -> _WhichOneofReturnType_item | None: ...
+
+Global___DistillRequest: _TypeAlias = DistillRequest  # noqa: Y015
+
+@_typing.final
+class DistillResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    KL_BEFORE_FIELD_NUMBER: _builtins.int
+    KL_AFTER_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    """Part of a safetensors file of the distilled parameters."""
+    kl_before: _builtins.float
+    """The weighted KL from the teachers. The last message carries them."""
+    kl_after: _builtins.float
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___EpisodeResult]: ...
+    def __init__(
+        self,
+        *,
+        results: _abc.Iterable[Global___EpisodeResult] | None = ...,
+        chunk: _builtins.bytes = ...,
+        kl_before: _builtins.float = ...,
+        kl_after: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "kl_after", b"kl_after", "kl_before", b"kl_before", "results", b"results"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DistillResponse: _TypeAlias = DistillResponse  # noqa: Y015

@@ -44,6 +44,11 @@ class EvaluatorServiceStub:
                 request_serializer=fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.FineTuneRequest.SerializeToString,
                 response_deserializer=fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.FineTuneResponse.FromString,
                 _registered_method=True)
+        self.Distill = channel.stream_stream(
+                '/fleetgate.v1.EvaluatorService/Distill',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.DistillRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.DistillResponse.FromString,
+                _registered_method=True)
 
 
 class EvaluatorServiceServicer:
@@ -63,6 +68,13 @@ class EvaluatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Distill(self, request_iterator, context):
+        """Samples the episodes on-policy, and draws the policy towards the teachers' on their states.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_EvaluatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -75,6 +87,11 @@ def add_EvaluatorServiceServicer_to_server(servicer, server):
                     servicer.FineTune,
                     request_deserializer=fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.FineTuneRequest.FromString,
                     response_serializer=fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.FineTuneResponse.SerializeToString,
+            ),
+            'Distill': grpc.stream_stream_rpc_method_handler(
+                    servicer.Distill,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.DistillRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.DistillResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -131,6 +148,33 @@ class EvaluatorService:
             '/fleetgate.v1.EvaluatorService/FineTune',
             fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.FineTuneRequest.SerializeToString,
             fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.FineTuneResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Distill(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/fleetgate.v1.EvaluatorService/Distill',
+            fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.DistillRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_evaluator__pb2.DistillResponse.FromString,
             options,
             channel_credentials,
             insecure,

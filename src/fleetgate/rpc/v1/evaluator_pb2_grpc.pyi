@@ -20,6 +20,8 @@ class EvaluatorServiceStub:
     """Mean-action rollouts. Results come back in the order asked for."""
     FineTune: _grpc.StreamStreamMultiCallable[_evaluator_pb2.FineTuneRequest, _evaluator_pb2.FineTuneResponse]
     """Samples the episodes on-policy, and takes the fine-tuning steps on them."""
+    Distill: _grpc.StreamStreamMultiCallable[_evaluator_pb2.DistillRequest, _evaluator_pb2.DistillResponse]
+    """Samples the episodes on-policy, and draws the policy towards the teachers' on their states."""
 
 class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -37,5 +39,13 @@ class EvaluatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _abc.Iterator[_evaluator_pb2.FineTuneResponse]:
         """Samples the episodes on-policy, and takes the fine-tuning steps on them."""
+
+    @_abc_1.abstractmethod
+    def Distill(
+        self,
+        request_iterator: _abc.Iterator[_evaluator_pb2.DistillRequest],
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_evaluator_pb2.DistillResponse]:
+        """Samples the episodes on-policy, and draws the policy towards the teachers' on their states."""
 
 def add_EvaluatorServiceServicer_to_server(servicer: EvaluatorServiceServicer, server: _grpc.Server) -> None: ...

@@ -60,6 +60,9 @@ class DrivingTask(Task):
     def clients(self) -> list[Scenario]:
         return [_as_scenario(scenario) for scenario in self._clients]
 
+    def client_knobs(self) -> list[tuple[float, ...]]:
+        return [scenario.knobs for scenario in self._clients]
+
     def suites(self) -> dict[str, Suite]:
         return {
             name: Suite(SUITE_ROLES[name], [_as_scenario(scenario) for scenario in suite])

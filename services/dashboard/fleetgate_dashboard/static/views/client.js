@@ -24,13 +24,14 @@ function lastSteps(run, { record, k_cap: steepness, g_min: floor }, steps) {
   const margin = `CR bound ${fixed(record.cr_upper)} − c_max ${fixed(record.c_max)} = ${signed(record.margin)}, smoothed to ${signed(record.ema_margin)}`;
   const gate = `g = max(sigmoid(−${tick(steepness)} × ${fixed(record.ema_margin)}), ${tick(floor)})`;
   const halved = record.beta_work < record.beta_sched ? `, lowered from ${fixed(record.beta_sched, 2)} to keep the weights spread` : "";
+  const direct = run.difficulty_term ? `, and ${signed(run.difficulty_term * record.d)} for D` : "";
   const how = {
     sgda: `w = p × g × exp(beta × score) / Z, with beta ${fixed(record.beta_work, 2)}${halved}`,
-    fedavg: "FedAvg gives each client its share, whatever it scored",
+    fedavg: run.merge === "none" ? "This is only its share of the steps: nothing is averaged" : "FedAvg gives each client its share, whatever it scored",
     own: "Your own rule chose this, given the gate, the score and all else in the record",
   };
   return h("ol", { class: "steps" },
-    step("Score", signed(record.score), `The sum of the last column: ${steps.map((each) => signed(each.score_term)).join(" ")}`),
+    step("Score", signed(record.score), `The sum of the last column: ${steps.map((each) => signed(each.score_term)).join(" ")}${direct}`),
     step("Gate", fixed(record.gate), margin, run.gated || run.rule === "own" ? gate : "This arm keeps every gate open"),
     step("Weight", weight(record.weight), `× ${fixed(record.weight / record.p, 2)} its share p of ${fixed(record.p, 4)}`, how[run.rule]),
   );

@@ -5,13 +5,15 @@ import { colour, legend } from "../charts/chart.js";
 import { CurveChart, curveLooks } from "../charts/curves.js";
 import { Intervals, digitsFor } from "../charts/intervals.js";
 import { badge, button, code, h, link, note, row } from "../dom.js";
-import { CANDIDATES, CONDITIONS, RATES, counted, fixed, flagBadge, flagMeaning, labelBadge, listed, passBadge, percent, sentence, signed, weight } from "../format.js";
+import { CANDIDATES, CONDITIONS, RATES, counted, fixed, flagBadge, flagMeaning, labelBadge, listed, passBadge, percent, sentence, signed, weight, withoutTests } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { neighbours, powerWarning } from "./parts.js";
 
 const BOUNDS = { sr: "SR, lower bound", cr: "CR, upper bound", v: "V, upper bound" };
 
-function reasons(detail, tests) {
+function reasons(run, detail, tests) {
+  if (run.merge === "none" || run.participation === "pooled") return withoutTests(run);
+  if (detail.flags.includes("UNCONDITIONAL")) return `The ${CANDIDATES[detail.published]} was published, whatever its tests showed.`;
   if (!detail.label) return `This arm has no ServerOps, so the ${CANDIDATES[detail.published]} was published untested.`;
   const verdict = (name) => {
     const failed = tests.filter((test) => test.candidate === name && !test.passed).map((test) => {
@@ -22,7 +24,7 @@ function reasons(detail, tests) {
   };
   const tested = (name) => tests.some((test) => test.candidate === name);
   const barred = detail.flags.includes("WEIGHT_COLLAPSE");
-  const words = [];
+  const words = run.merge === "distilled" ? ["The clients' policies were distilled into the weighted aggregate before its test"] : [];
   if (tested("agg")) words.push(verdict("agg") + (barred ? "; it was barred in any case, because the weights collapsed" : ""));
   if (detail.chosen !== "agg") words.push(verdict("avg"));
   words.push(`So the round ${detail.chosen === "prev" ? "kept" : "took"} the ${CANDIDATES[detail.chosen]}`);
@@ -118,7 +120,7 @@ export default async function showRound(view, { round }) {
   view.locate([`Round ${round}`]);
   const [detail, tests] = await Promise.all([view.get(path), view.all(`${path}/tests`)]);
   const remarks = detail.flags.filter((flag) => !flag.startsWith("FT_"));
-  const absent = `: client ${listed(detail.absent.map(String))}`;
+  const absent = `: client ${listed(detail.absent.filter((id) => !detail.unscheduled.includes(id)).map(String))}`;
   view.panel({
     version: () => view.run.rounds_done,
     draw: () => [
@@ -126,13 +128,14 @@ export default async function showRound(view, { round }) {
         h("h1", {}, `Round ${round}`, labelBadge(detail.label), detail.flags.filter((flag) => flag.startsWith("FT_")).map(flagBadge)),
         row(neighbours(view.run, round, (other) => roundPath(key, other))),
       ),
-      h("p", { class: "lead" }, reasons(detail, tests)),
+      h("p", { class: "lead" }, reasons(view.run, detail, tests)),
       remarks.map((flag) => h("p", {}, flagBadge(flag), " ", sentence(flagMeaning(flag) + (flag === "PARTIAL" ? absent : "")))),
+      detail.unscheduled.length > 0 && detail.label && note(`Not on this round's schedule: client ${listed(detail.unscheduled.map(String))}.`),
       powerWarning(detail.pass_power),
     ],
   });
   if (tests.length) passPanel(view, path, detail, tests);
-  candidatesPanel(view, path, detail);
+  if (detail.published) candidatesPanel(view, path, detail);
   curvesPanel(view, path, detail, (client) => view.go(clientPath(key, round, client)));
   clientsPanel(view, path, detail);
 }

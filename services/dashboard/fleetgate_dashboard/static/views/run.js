@@ -37,12 +37,14 @@ function linePanel(view, { lines, options, size, ...panel }) {
 }
 
 function weightsPanel(view) {
-  const { key, rule } = view.run;
+  const { key, rule, merge } = view.run;
   const path = `${runPath(key)}/series/weight`;
   const chart = new HeatMap(view, "Each client's weight in each round", "tall");
   overRounds(view, {
     title: "Weights",
-    about: rule === "fedavg"
+    about: merge === "none"
+      ? "Nothing is averaged in this arm. The cells show only each client's share of the steps."
+      : rule === "fedavg"
       ? "Under FedAvg every client that is present has an equal share, so all these cells are alike."
       : "Each client's weight against an equal share. Choose a cell to see why.",
     span: 7,

@@ -160,7 +160,7 @@ export function identityPanel(view) {
       );
       return facts([
         ["Run id", code(run.run_id)],
-        ["Latest model", code(run.model_sha256)],
+        [run.merge === "none" ? "Latest list of the clients' models" : "Latest model", code(run.model_sha256)],
         ["Config", code(run.config_sha256)],
         ["Learner", run.learner],
         ["Departures from the protocol", departures.length ? code(departures.join(", ")) : "none"],

@@ -2,7 +2,7 @@
 
 import { roundPath } from "../api.js";
 import { h } from "../dom.js";
-import { flagMeaning, labelBadge } from "../format.js";
+import { flagMeaning, labelBadge, withoutTests } from "../format.js";
 
 const TICKS = 12;
 const MOST_TO_COME = 200;
@@ -41,7 +41,7 @@ export function timeline(run, rounds) {
     h("span", {}, labelBadge(label), ` ${rounds.filter((round) => round.label === label).length}`),
   );
   return [
-    h("div", { class: "legend" }, run.server_ops ? counts : "This arm has no ServerOps: each round publishes its average, untested."),
+    h("div", { class: "legend" }, run.server_ops ? counts : withoutTests(run)),
     h("div", { class: "timeline" },
       h("div", { class: "lanes" },
         h("span", {}, "Round"),

@@ -1,0 +1,14 @@
+"""What goes into distillation and comes out of it. The aggregator needs these, and no PyTorch."""
+
+from typing import NamedTuple
+
+from fleetgate.sim.model import Model, Parameters
+
+Teacher = tuple[float, Parameters]  # a client's weight, and its upload
+
+
+class Distilled(NamedTuple):
+    model: Model
+    # The weighted KL from the teachers, over the sampled states.
+    kl_before: float
+    kl_after: float
