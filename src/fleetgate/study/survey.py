@@ -47,7 +47,7 @@ def _client_episodes(config: RunConfig, streams: Streams, each: int) -> Iterator
         yield client, [EpisodeKey(scenarios[client].name, seed) for seed in seeds]
 
 
-def _checkpoints(rounds: int, done: int) -> list[int]:
+def checkpoint_rounds(rounds: int, done: int) -> list[int]:
     return sorted({*range(0, done, math.ceil(rounds / _CHECKPOINTS)), done})
 
 
@@ -64,7 +64,7 @@ def _split_file(config: RunConfig, store: EmbeddedStore) -> str:
 def survey_episodes(configs: Sequence[RunConfig]) -> int:
     episodes = sum({_split(config): len(_clients(config)) * _observed(config) for config in configs}.values())
     for config in configs:
-        curve = len(_checkpoints(config.rounds, config.rounds)) * len(find_suite(config, "validation").scenarios)
+        curve = len(checkpoint_rounds(config.rounds, config.rounds)) * len(find_suite(config, "validation").scenarios)
         episodes += (curve + 2 * len(_clients(config))) * _each(config)
     return episodes
 
@@ -99,7 +99,7 @@ def _survey_split(bench: Workbench, config: RunConfig, store: EmbeddedStore) -> 
 
 def _checks(config: RunConfig, store: EmbeddedStore) -> Iterator[tuple[Drive, int]]:
     start = [load_model(store, store.header.initial_model_sha256)]
-    for rounds in _checkpoints(config.rounds, store.rounds_done()):
+    for rounds in checkpoint_rounds(config.rounds, store.rounds_done()):
         try:
             models = published_models(store, rounds - 1) if rounds else start
         except InputError:

@@ -1,0 +1,59 @@
+"""A value for each arm and client, as a heat map and a table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fleetgate.analysis.diagnostics.summaries import mean_and_sd
+from fleetgate.analysis.report.blocks import Column, Table
+from fleetgate.analysis.seed_table import Floats
+from fleetgate.study.reporting.diagnostics.charts import heat_map, short
+from fleetgate.study.reporting.diagnostics.history import ByArm, History
+from fleetgate.study.reporting.diagnostics.layout import ARM, DIFFICULTY, SCENARIO, table
+
+_MOST_WRITTEN = 16
+
+
+class _Cell(NamedTuple):
+    arm: str
+    client: int
+    scenario: str
+    d: float
+    spread: tuple[float, float]
+
+
+class ClientGrid:
+    """Columns are scenarios, since with another K a client's id stands for another one."""
+
+    def __init__(self, arms: ByArm, label: str, value: Callable[[History], Floats]) -> None:
+        self._arms, self._label, self._cells = list(arms), label, list[_Cell]()
+        for arm, own in arms.items():
+            centre, sd, _ = mean_and_sd([value(run) for run in own])
+            for client, scenario in enumerate(own[0].scenarios):
+                self._cells.append(_Cell(arm, client, scenario.name, scenario.difficulty, (centre[client], sd[client])))
+
+    @property
+    def height(self) -> float:
+        return 1.0 + 0.22 * max(len(self._arms), 3)
+
+    @property
+    def largest(self) -> float:
+        return float(np.nanmax([0, *(abs(cell.spread[0]) for cell in self._cells)]))
+
+    def draw(self, axes: Axes, limits: tuple[float, float]) -> None:
+        scenarios = sorted({(round(cell.d, 9), cell.scenario) for cell in self._cells})
+        places = {scenario: place for place, scenario in enumerate(scenarios)}
+        values = np.full((len(self._arms), len(places)), np.nan)
+        for cell in self._cells:
+            values[self._arms.index(cell.arm), places[round(cell.d, 9), cell.scenario]] = cell.spread[0]
+        roomy = len(places) <= _MOST_WRITTEN
+        names = [f"{name.rpartition('/')[2][-5:]}\n{d:.2f}" for d, name in places]
+        heat_map(axes, values, [*map(short, self._arms)], names, self._label, limits, 2 if roomy else None)
+        axes.tick_params(axis="x", labelsize=7 if roomy else 5)
+        axes.set_xlabel("The client's scenario, and its D")
+
+    def table(self, name: str, title: str) -> Table:
+        columns = [ARM, Column("Client", "int"), SCENARIO, DIFFICULTY, Column(self._label, "spread")]
+        return table(name, title, columns, self._cells, shown=False)
