@@ -70,6 +70,7 @@ def verify(path: Path, on_check: Callable[[str], None] = lambda _: None) -> dict
         packing.unpack(path, folder := Path(temporary))
         try:
             study = Study(folder, read_only=True)
+            study.read(packing.MANIFEST, packing.Manifest)  # a newer format is refused before any check
         except (InputError, StorageError) as error:
             why = _relative(str(error), folder) if (folder / MARKER).exists() else f"it has no {MARKER}"
             raise StorageError(f"the archive {path} cannot be read: {why}") from None

@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib.style
@@ -22,6 +22,7 @@ INK, MUTED = "#1c2430", "#7a8494"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#8c510a", "#555555")
 _MARKERS = "osD^vPX<>ph*d"
 _LINES = ("-", "--", ":", "-.")
+_LEGEND_CHARACTERS = 110  # in a row
 _CORE = ("E6", "E1p", "E5", "E2p", "E1", "E8", "E9p-N", "R1", "R2")
 _STYLE: dict[str, Any] = {
     "font.size": 8.5,
@@ -83,19 +84,21 @@ def panels_height(count: int, columns: int = 3, each: float = 1.9) -> float:
     return 0.6 + each * math.ceil(count / columns)
 
 
-def legend(canvas: Canvas, shown: dict[str, Look]) -> None:
-    """One legend under all the panels."""
-    handles = [Line2D([], [], **look._asdict()) for look in shown.values()]
-    widest = max(map(len, shown), default=0)
-    columns = max(1, min(len(shown), 110 // (widest + 8)))
-    canvas.legend(handles, list(shown), loc="outside lower center", ncols=columns, columnspacing=1.2)
+def legend(canvas: Canvas, shown: dict[str, Look], marks: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+    """One legend under all the panels. `marks` are further entries, as arguments of `plot`."""
+    entries = {**{name: look._asdict() for name, look in shown.items()}, **(marks or {})}
+    handles = [Line2D([], [], **arguments) for arguments in entries.values()]
+    in_one_row = sum(len(name) + 8 for name in entries) <= _LEGEND_CHARACTERS
+    columns = len(entries) if in_one_row else _LEGEND_CHARACTERS // (max(map(len, entries)) + 8)
+    canvas.legend(handles, list(entries), loc="outside lower center", ncols=max(columns, 1), columnspacing=1.2)
 
 
 def render(figure: Figure) -> dict[str, bytes]:
     """By extension: svg and pdf."""
-    undated: dict[str, dict[str, None]] = {
-        "svg": {"Date": None, "Creator": None, "Format": None, "Type": None},
-        "pdf": {"CreationDate": None, "Creator": None, "Producer": None},
+    title = printable(figure.title)
+    undated: dict[str, dict[str, str | None]] = {
+        "svg": {"Title": title, "Date": None, "Creator": None, "Format": None, "Type": None},
+        "pdf": {"Title": title, "CreationDate": None, "Creator": None, "Producer": None},
     }
     # The user's own matplotlibrc must not reach a report.
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():

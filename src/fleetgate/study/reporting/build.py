@@ -17,11 +17,11 @@ from fleetgate.analysis.table_names import is_suite
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import check_writable, read_bytes, write_atomic, writing
 from fleetgate.study import journal
-from fleetgate.study.conditions import ANALYSIS, code_sha256
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.folder import Document, Study, decode, encode
 from fleetgate.study.reporting.contents import contents
 from fleetgate.study.reporting.measures import Measured, Outcomes
+from fleetgate.study.reporting.provenance import Maker, this_code
 
 REPORT, PAGE, LISTING = "report", "report.html", "report.json"
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "statsmodels", "matplotlib")
@@ -31,6 +31,7 @@ _MAX_LISTING_BYTES = 2**24
 
 class Listing(Document):
     analysis_code: str  # the hash of the code that wrote the report
+    changed_code: list[str]  # its files that differ from the lock's
     versions: dict[str, str]
     log_entries: int
     log_sha256: str
@@ -68,7 +69,7 @@ def _per_seed(evaluations: Sequence[Measured]) -> bytes:
     return to_csv(Table("per-seed", "", [Column(title, "any") for title in titles], rows))
 
 
-def draft(evidence: Evidence, made_by: str) -> Draft:
+def draft(evidence: Evidence, made_by: Maker) -> Draft:
     outcomes = Outcomes(evidence)
     analysis = json.dumps(evidence.analysis | {"post_hoc": evidence.post_hoc}, indent=1, allow_nan=False)
     files = {
@@ -85,14 +86,15 @@ def draft(evidence: Evidence, made_by: str) -> Draft:
 
 
 def report_files(evidence: Evidence) -> dict[str, bytes]:
-    made_by = code_sha256(ANALYSIS)
+    made_by = this_code(evidence)
     drafted = draft(evidence, made_by)
     files = dict(drafted.files)
     for figure in only(Figure, drafted.report.blocks):
         files |= {f"{FIGURES}/{figure.name}.{extension}": data for extension, data in render(figure).items()}
     files[PAGE] = drafted.page(files)
     listing = Listing(
-        analysis_code=made_by,
+        analysis_code=made_by.sha256,
+        changed_code=made_by.changed,
         versions=versions(),
         log_entries=len(evidence.log),
         log_sha256=log_sha256(evidence.study, len(evidence.log)),

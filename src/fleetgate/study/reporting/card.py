@@ -13,9 +13,10 @@ from fleetgate.federation.progress import workload
 from fleetgate.study.comparability import inequalities
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.reporting.hyperparameters import hyperparameters
-from fleetgate.study.reporting.provenance import deviations, provenance
+from fleetgate.study.reporting.provenance import Maker, deviations, provenance
 from fleetgate.study.reporting.runs import Runs
 from fleetgate.study.reporting.training import training
+from fleetgate.study.reporting.verdicts import primary_claims
 from fleetgate.study.reporting.words import ARM, SEEDS, config_of, suite_name
 
 _LEARNERS = {"lppo-lag": "LPPO-Lag", "ppo-penalty": "PPO-penalty"}
@@ -52,14 +53,6 @@ def treatment(arm: Arm) -> dict[str, str]:
     }
 
 
-def _primary(evidence: Evidence) -> dict[str, Claim]:
-    """The claims of the first family that has any, which by default is the confirmatory one."""
-    plan, analysis = evidence.design.analysis, evidence.analysis
-    made = {name: claim for name, claim in plan.claims.items() if name in analysis["claims"]}
-    first = next((family for family in plan.families if any(c.family == family for c in made.values())), None)
-    return {name: claim for name, claim in made.items() if claim.family == first}
-
-
 def _metrics(claim: Claim) -> str:
     """The parts that assert a difference; the others only guard against harm."""
     parts = [part for part in claim.parts if part.test != "non_inferior"] or claim.parts
@@ -78,7 +71,8 @@ def _refutation(claim: Claim, plan: AnalysisPlan) -> str:
 
 
 def _design(evidence: Evidence, treatments: Mapping[str, Mapping[str, str]]) -> Table:
-    design, primary = evidence.design, _primary(evidence)
+    design = evidence.design
+    primary = {name: design.analysis.claims[name] for name in primary_claims(evidence)}
     factors = [name.lower() for name in _varied(treatments)]
     factors += ["the keys that arms set for themselves"] * any(arm.set for arm in evidence.plan.arms.values())
     controls = list(dict.fromkeys(a for c in primary.values() for a, weight in c.contrast.items() if weight < 0))
@@ -171,7 +165,7 @@ def _arms(evidence: Evidence, treatments: Mapping[str, Mapping[str, str]]) -> Ta
     return Table("card-arms", "The arms", columns, rows, note)
 
 
-def card(evidence: Evidence, runs: Runs, made_by: str) -> Section:
+def card(evidence: Evidence, runs: Runs, made_by: Maker) -> Section:
     treatments = {arm: treatment(config_of(evidence, arm).find_arm()) for arm in evidence.design.arms}
     blocks: list[Block] = [_design(evidence, treatments), _arms(evidence, treatments), *_budgets(evidence)]
     blocks += [hyperparameters(evidence), training(evidence, runs)]

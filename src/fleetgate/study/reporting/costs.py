@@ -85,7 +85,8 @@ def _steps(accounts: Sequence[_Account]) -> Table:
     columns = [*_LEAD, *(Column(title, "int") for title in (*used.values(), "Other evaluation", "Sealed tests"))]
     note = (
         "Summed over runs. Training and scoring steps are reported by the clients; the server counts the rest. Other "
-        "evaluation is validation, the diagnostics' episodes and the pilots'. theta_0's steps are charged to no arm."
+        "evaluation is validation, the diagnostics' episodes and the pilots'. theta_0's steps are charged to no arm, "
+        "and those of a round that did not finish are not known."
     )
     return Table("cost-ledger-steps", "Simulator steps by purpose", columns, rows, note)
 

@@ -1,6 +1,6 @@
 """Every config key of the final runs, with where its value came from and the grid that it was picked from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fleetgate.analysis.report.blocks import Column, Paragraph, Section, Table
@@ -9,11 +9,13 @@ from fleetgate.federation.config import RunConfig, flattened
 from fleetgate.settings import Settings
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.journal import compact
+from fleetgate.study.pilots.tuning_rules import grids
 from fleetgate.study.reporting.words import config_of, stage_name
 
 # A pilot's table may name a key by its last part.
 _PICKED_FROM = {"lagrangian.d_safe", "acceptance.n_eval", "acceptance.eps_c", "driving.d_prox", "driving.t_ttc"}
-_PER_RUN = ("arm", "seed", "format_version", "initial_model", "operation.")
+_PER_RUN = ("arm", "seed", "format_version", "initial_model")
+_KEY, _VALUE, _MEANING = Column("Key", "code"), Column("Value", "text"), Column("Meaning", "text")
 
 
 def _descriptions(settings: Settings, prefix: str = "") -> Iterator[tuple[str, str | None]]:
@@ -25,7 +27,7 @@ def _descriptions(settings: Settings, prefix: str = "") -> Iterator[tuple[str, s
 
 
 def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else compact(value)
+    return value if isinstance(value, str) else f"{value:.6g}" if isinstance(value, float) else compact(value)
 
 
 def _values(by_arm: Mapping[str, Any]) -> str:
@@ -40,7 +42,36 @@ def _values(by_arm: Mapping[str, Any]) -> str:
 def _grid(key: str, tables: Mapping[str, list[dict[str, Any]]]) -> str | None:
     names = (key, key.rpartition(".")[2]) if key in _PICKED_FROM else (key,)
     tried = {row[name] for rows in tables.values() for row in rows for name in names if name in row}
-    return ", ".join(f"{value:g}" for value in sorted(tried - {None})) or None
+    return _in_order(tried - {None}) or None
+
+
+def _in_order(grid: Iterable[float]) -> str:
+    return ", ".join(f"{value:g}" for value in sorted(set(grid)))
+
+
+def _skipped_grids(evidence: Evidence) -> dict[str, tuple[str, Sequence[float]]]:
+    """By key: the stage that the plan skipped, and what it would have tried."""
+    pilots = evidence.plan.pilots
+    fedprox = any(config_of(evidence, arm).find_arm().proximal for arm in evidence.design.arms)
+    offered: dict[str, tuple[str, Sequence[float]]] = {
+        "driving.d_prox": ("p0", pilots.p0.d_prox),
+        "driving.t_ttc": ("p0", pilots.p0.t_ttc),
+        "acceptance.n_eval": ("p1", [*pilots.p1.ladder, *pilots.p1.amended_ladder]),
+        "acceptance.eps_c": ("p1", pilots.p1.eps_c),
+    }
+    for grid in grids(pilots.tuning, fedprox):
+        offered |= {key: ("tuning", [point[i] for point in grid.points]) for i, key in enumerate(grid.keys)}
+    return {key: found for key, found in offered.items() if found[0] not in evidence.pilots}
+
+
+def _unsearched(evidence: Evidence, values: Mapping[str, Mapping[str, Any]]) -> list[Table]:
+    rows = [
+        (stage_name(stage), key, _values(values[key]), _in_order(grid))
+        for key, (stage, grid) in _skipped_grids(evidence).items()
+        if key in values
+    ]
+    columns = [Column("Skipped stage", "text"), _KEY, _VALUE, Column("Grid, not searched", "text")]
+    return [Table("card-unsearched", "Values that were stated, not tuned", columns, rows, keys=1)] if rows else []
 
 
 def hyperparameters(evidence: Evidence) -> Section:
@@ -59,18 +90,16 @@ def hyperparameters(evidence: Evidence) -> Section:
         else:
             stated = any(value != defaults.get(key) for value in by_arm.values())
             fixed.append((key, _values(by_arm), "plan" if stated else "default", meanings.get(key)))
-    key_column, value_column, meaning = Column("Key", "code"), Column("Value", "text"), Column("Meaning", "text")
     order = [stage_name(stage) for stage in evidence.pilots]
     picked.sort(key=lambda row: order.index(row[0]))
-    columns = [Column("Stage", "text"), key_column, value_column, Column("Grid", "text"), meaning]
+    columns = [Column("Stage", "text"), _KEY, _VALUE, Column("Grid", "text"), _MEANING]
     note = "The grid holds the values that the stage tried. A key without one was measured, or set by a rule."
     first = (
         Table("card-calibrated", "Values that the pilots decided", columns, picked, note, keys=1)
         if picked
-        else Paragraph("No pilot decided a value, so no hyperparameter has a grid.")
+        else Paragraph("No pilot decided a value.")
     )
-    columns = [key_column, value_column, Column("From", "text"), meaning]
+    columns = [_KEY, _VALUE, Column("From", "text"), _MEANING]
     note = "None of these was searched. [chosen] marks a value that the method leaves open."
-    return Section(
-        "card-keys", "Hyperparameters", [first, Table("card-fixed", "Fixed values", columns, fixed, note, True)]
-    )
+    last = Table("card-fixed", "Fixed values", columns, fixed, note, folded=True)
+    return Section("card-keys", "Hyperparameters", [first, *_unsearched(evidence, values), last])

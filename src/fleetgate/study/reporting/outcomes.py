@@ -17,6 +17,7 @@ from fleetgate.study.reporting.words import (
     interval_words,
     rate_columns,
     rate_names,
+    rate_words,
     scale,
     suite_name,
 )
@@ -138,11 +139,7 @@ def _about(evidence: Evidence, outcomes: Outcomes) -> list[Block]:
     engines = listed(
         list(dict.fromkeys(engine_name(m.evaluation.engine) for m in outcomes.all if m.evaluation.suite == "id"))
     )
-    words = f"The final models drove the sealed tests on {engines}. SR is the share of episodes that reach the goal, "
-    words += "CR of those that end in a collision, and C_ind of those with any unsafe event."
-    if "v" in rate_names(evidence):
-        words += " OR is leaving the road, V_prox a proximity event with neither, V = OR + V_prox and C_ind = CR + V."
-    blocks: list[Block] = [Paragraph(words + " A seed's rate gives each scenario the same weight.")]
+    blocks: list[Block] = [Paragraph(f"The final models drove the sealed tests on {engines}. {rate_words(evidence)}")]
     scales: dict[str, list[str]] = {}
     for arm in outcomes.arms("id"):
         scales.setdefault(scale(config_of(evidence, arm)), []).append(arm)

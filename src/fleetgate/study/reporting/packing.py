@@ -24,6 +24,8 @@ _CHUNK = 2**20
 
 
 class Manifest(Document):
+    """Its format_version is the archive's."""
+
     thinned: bool
     files: dict[str, str]  # the SHA-256 of each other file
 

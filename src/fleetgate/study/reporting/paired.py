@@ -1,14 +1,19 @@
 """The figure of paired differences."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from matplotlib.figure import Figure as Canvas
 
 from fleetgate.analysis.estimates import Json
 from fleetgate.analysis.report.blocks import Figure
-from fleetgate.analysis.report.plotting import COLOURS, INK, MUTED
+from fleetgate.analysis.report.plotting import COLOURS, INK, MUTED, legend
 
 _LABEL = 28  # characters
+_SEED: dict[str, Any] = {"marker": "o", "linestyle": "none", "color": MUTED, "alpha": 0.6, "ms": 3, "mew": 0}
+_HOLDS: dict[str, Any] = {"marker": "s", "color": COLOURS[0], "linewidth": 1.8}
+_NOT_SHOWN = _HOLDS | {"markerfacecolor": "white"}
+_MARGIN: dict[str, Any] = {"marker": "|", "linestyle": "none", "color": COLOURS[1], "ms": 12, "mew": 1.8}
 
 
 def paired_differences(name: str, claims: Mapping[str, Json], margin: Callable[[Json], float | None]) -> list[Figure]:
@@ -17,12 +22,9 @@ def paired_differences(name: str, claims: Mapping[str, Json], margin: Callable[[
     for place, family in enumerate(dict.fromkeys(claim["family"] for claim in claims.values()), 1):
         members = {key: claim for key, claim in claims.items() if claim["family"] == family}
         lines = sum(len(claim["tests"]) + 1 for claim in members.values())
-        note = (
-            "Grey dots are seeds; the square and bar are the mean and its interval, filled where the part holds. "
-            "An orange stroke is a non-inferiority margin."
-        )
+        note = "A part holds if its p passes the family's correction. The bar is the mean's uncorrected interval."
         title = f"Paired differences in the {family} family"
-        figures.append(Figure(f"{name}-{place}", title, _drawing(members, margin), 0.6 + 0.21 * lines, note))
+        figures.append(Figure(f"{name}-{place}", title, _drawing(members, margin), 0.9 + 0.21 * lines, note))
     return figures
 
 
@@ -37,12 +39,12 @@ def _drawing(claims: Mapping[str, Json], margin: Callable[[Json], float | None])
                 labels.append((test["label"], False))
                 # Spread out, so that seeds with one value all show.
                 heights = [y + 0.5 * ((place + 0.5) / len(seeds) - 0.5) for place in range(len(seeds))]
-                axes.plot(seeds, heights, "o", color=MUTED, alpha=0.5, markersize=3, markeredgewidth=0)
+                axes.plot(seeds, heights, **_SEED)
                 if test["interval"]:
                     axes.plot(test["interval"], [y, y], color=COLOURS[0], linewidth=1.8)
-                axes.plot(test["mean"], y, "s", color=COLOURS[0], markerfacecolor=None if test["holds"] else "white")
+                axes.plot(test["mean"], y, **_HOLDS if test["holds"] else _NOT_SHOWN)
                 if (line := margin(test)) is not None:
-                    axes.plot([line, line], [y - 0.4, y + 0.4], color=COLOURS[1], linewidth=1.8)
+                    axes.plot(line, y, **_MARGIN)
         axes.axvline(0, color=INK, linewidth=0.8)
         axes.set_yticks(range(len(labels)), [label for label, _ in labels])
         for tick, (_, heads) in zip(axes.get_yticklabels(), labels, strict=True):
@@ -50,5 +52,6 @@ def _drawing(claims: Mapping[str, Json], margin: Callable[[Json], float | None])
         axes.set(ylim=(len(labels) - 0.4, -0.6), xlabel="Method minus control")
         axes.tick_params(axis="y", length=0)
         axes.grid(axis="y", visible=False)
+        legend(canvas, {}, {"a seed": _SEED, "mean: holds": _HOLDS, "mean: not shown": _NOT_SHOWN, "margin": _MARGIN})
 
     return draw

@@ -8,6 +8,20 @@ from fleetgate.study.reporting.power import power
 from fleetgate.study.reporting.words import stage_name
 
 _LONG = 14  # rows
+_FLAGS = {
+    "COST_DEGENERATE": "No thresholds on P0's grid made the cost tell kinds of failure apart",
+    "SHOCK_RAISED": "P0 raised the shock once, since the disturbances moved CR too little",
+    "D_DIST_WEAK": "The disturbances move CR little, so D_dist is a weak component of D",
+    "SATURATED": "The multipliers were widely saturated: LPPO-Lag is an adaptive penalty, and no constraint is claimed",
+    "LOW_POWER_FILTER": "The acceptance test is a low-power filter",
+    "TUNING_FAIL": "No point of a tuning grid qualified, so its defaults stayed",
+    "UNDERPOWERED": "Some claims lack the target power even at the largest N",
+    "PILOT_DIVERGED": "A pilot's run diverged",
+}
+
+
+def flag_words(flag: str) -> str:
+    return f"{_FLAGS.get(flag, 'A pilot raised a flag')} ({flag})."
 
 
 def pilots(evidence: Evidence) -> Section:
@@ -19,7 +33,7 @@ def pilots(evidence: Evidence) -> Section:
         words += "That departs from the protocol" + ", and N rests on no power analysis" * ("p2" in skipped)
         blocks.append(Paragraph(f"{words}.", "warning"))
     for name, outcome in evidence.pilots.items():
-        found: list[Block] = [Paragraph(listed(outcome.flags), "warning", "Flagged:")] if outcome.flags else []
+        found: list[Block] = [Paragraph(flag_words(flag), "warning") for flag in outcome.flags]
         found.append(Bullets(outcome.summary))
         found += [
             table_of(f"pilot-{name}-{place}-{slug(title)}", title, rows, folded=len(rows) > _LONG)

@@ -1,13 +1,26 @@
 """The study's history, its machine and its hashes."""
 
+from typing import NamedTuple
+
 from fleetgate.analysis.report.blocks import Block, Column, Paragraph, Section, Table
+from fleetgate.analysis.report.wording import counted, listed
 from fleetgate.study import journal
-from fleetgate.study.conditions import differences
+from fleetgate.study.conditions import ANALYSIS, code_listing, code_sha256, differences
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.folder import LOCK, RESULTS, UNSEALING
 
 _TIME = Column("Time (UTC)", "text")
 _MILESTONES = {"pilot-plan": "Pilot plan hashed", "lock": "Locked", "unseal": "Unsealed", "test": "Sealed tests done"}
+_CODE = "lock/code.sha256"
+_PRESENTATION = ("analysis/report/", "study/reporting/")
+_FILES_NAMED = 30
+
+
+class Maker(NamedTuple):
+    """The analysis code that wrote a report."""
+
+    sha256: str
+    changed: list[str]  # its files that differ from the lock's
 
 
 def moment(time: str) -> str:
@@ -28,12 +41,28 @@ def deviations(evidence: Evidence) -> Section:
     return Section("card-deviations", "Deviation log", [table if rows else nothing])
 
 
-def code_notice(evidence: Evidence, made_by: str) -> Paragraph:
+def this_code(evidence: Evidence) -> Maker:
+    def by_name(listing: str) -> dict[str, str]:
+        pairs = (line.split("  ", 1) for line in listing.splitlines())
+        return {name: digest for digest, name in pairs if name.partition("/")[0] in ANALYSIS}
+
+    locked, here = by_name(evidence.study.read_bytes(_CODE).decode()), by_name(code_listing(ANALYSIS))
+    return Maker(code_sha256(ANALYSIS), sorted(name for name in locked | here if locked.get(name) != here.get(name)))
+
+
+def _code_notice(evidence: Evidence, made_by: Maker) -> Paragraph:
     """Kept out of the tables, which must be the same whatever release rebuilds them."""
-    if made_by == evidence.lock.analysis_code:
+    if made_by.sha256 == evidence.lock.analysis_code:
         return Paragraph("This report was made by the very analysis code that the lock hashed.", "good")
-    words = f"This report was made by other analysis code than the lock hashed: its SHA-256 is {made_by}."
-    return Paragraph(f"{words} The claims, margins and levels are still read from the lock.", "warning")
+    words = f"This report was made by other analysis code than the lock hashed, with SHA-256 {made_by.sha256}. "
+    words += "The claims, margins and levels are still read from the lock."
+    others = [name for name in made_by.changed if not name.startswith(_PRESENTATION)]
+    if laying_out := len(made_by.changed) - len(others):
+        words += f" Changed since: {counted(laying_out, 'file')} of the report itself, {'and' if others else 'alone.'}"
+    else:
+        words += " Changed since:"
+    more = [f"{len(others) - _FILES_NAMED} more, which report.json lists"] * (len(others) > _FILES_NAMED)
+    return Paragraph(words + f" {listed([*others[:_FILES_NAMED], *more])}." * bool(others), "warning")
 
 
 def _machine(evidence: Evidence) -> Table:
@@ -66,9 +95,9 @@ def _hashes(evidence: Evidence) -> Table:
     return Table("card-hashes", "Hashes", [Column("Of", "text"), Column("SHA-256", "code")], rows, note)
 
 
-def provenance(evidence: Evidence, made_by: str) -> Section:
+def provenance(evidence: Evidence, made_by: Maker) -> Section:
     steps = [(_MILESTONES[entry.event], moment(entry.time)) for entry in evidence.log if entry.event in _MILESTONES]
     note = "By the study's own clock. Only a deposit of the lock's hash with someone else proves its date."
     timeline = Table("card-timeline", "The order of events", [Column("Event", "text"), _TIME], steps, note)
-    blocks: list[Block] = [code_notice(evidence, made_by), timeline, _machine(evidence), _hashes(evidence)]
+    blocks: list[Block] = [_code_notice(evidence, made_by), timeline, _machine(evidence), _hashes(evidence)]
     return Section("card-provenance", "Hardware, versions and hashes", blocks)

@@ -8,6 +8,7 @@ from fleetgate.study.folder import Study
 from fleetgate.study.reporting.build import LISTING, PAGE, REPORT, Listing, draft, log_sha256, read_listing, versions
 from fleetgate.study.reporting.checks import Faults, hashes
 from fleetgate.study.reporting.packing import stays_inside
+from fleetgate.study.reporting.provenance import Maker, this_code
 
 
 def report(study: Study, notes: list[str], last_digits: list[str]) -> Faults:
@@ -17,7 +18,7 @@ def report(study: Study, notes: list[str], last_digits: list[str]) -> Faults:
         if (folder / PAGE).exists():
             yield f"{REPORT}/{LISTING} is missing"
         elif journal.files_of(study, "test"):
-            draft(Evidence(study), "")
+            draft(evidence := Evidence(study), this_code(evidence))
             notes.append("The tables can be rebuilt, but there is no report/ to compare them with.")
         else:
             notes.append("The sealed tests have not run, so there are no tables yet.")
@@ -45,7 +46,7 @@ def _circumstances(listing: Listing, evidence: Evidence) -> list[str]:
         commit = evidence.lock.environment["commit"]
         release = evidence.lock.environment["versions"]["fleetgate"] + f", commit {commit}" * bool(commit)
         notes.append(
-            f"Other analysis code than this made the report, which may explain a difference. Locked: {release}."
+            f"This Fleetgate is not the one that made the report, so tables may differ. The lock names {release}."
         )
     here = versions()
     if moved := [
@@ -56,7 +57,7 @@ def _circumstances(listing: Listing, evidence: Evidence) -> list[str]:
 
 
 def _compare(study: Study, evidence: Evidence, listing: Listing, last_digits: list[str]) -> Faults:
-    drafted = draft(evidence, listing.analysis_code)
+    drafted = draft(evidence, Maker(listing.analysis_code, listing.changed_code))
     names = [name for name in (*listing.files, *drafted.files, PAGE) if stays_inside(name)]
     stored = {name: study.read_bytes(f"{REPORT}/{name}") for name in names if study.has(f"{REPORT}/{name}")}
     # The page and LaTeX round what the CSV files hold, so they may move only once those have.

@@ -1,13 +1,14 @@
 """Success and reward against safety, with the arms that no other beats on both."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
 from fleetgate.analysis.report.blocks import Block, Column, Figure, Table
 from fleetgate.analysis.report.plotting import INK, Look, legend, looks, panels
-from fleetgate.analysis.report.wording import listed
+from fleetgate.analysis.report.wording import counted, listed
 from fleetgate.analysis.sign_flip import TIE
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.reporting.measures import Outcomes
@@ -15,6 +16,7 @@ from fleetgate.study.reporting.words import Estimate, config_of, scale
 
 _PLANES = (("cr", "sr"), ("c_ind", "sr"), ("c_ind", "reward"))  # a cost, and a gain
 _NAMES = {"cr": "CR", "sr": "SR", "c_ind": "C_ind", "reward": "Reward"}
+_RING: dict[str, Any] = {"color": INK, "marker": "o", "ms": 11, "mfc": "none", "mew": 0.8, "linewidth": 0.8}
 Estimates = Mapping[str, Mapping[str, Estimate]]  # by arm and measure
 
 
@@ -33,6 +35,12 @@ def _points(arms: Estimates, cost: str, gain: str) -> dict[str, tuple[float, flo
     return {arm: (found[cost][0] or 0.0, found[gain][0] or 0.0) for arm, found in arms.items()}
 
 
+def _front(points: Mapping[str, tuple[float, float]], seeds: Mapping[str, int]) -> list[str]:
+    """An arm on fewer seeds has driven other episodes, and could win by that alone."""
+    most = max(seeds[arm] for arm in points)
+    return non_dominated({arm: point for arm, point in points.items() if seeds[arm] == most})
+
+
 def tradeoffs(evidence: Evidence, outcomes: Outcomes) -> list[Block]:
     scales: dict[str, dict[str, Mapping[str, Estimate]]] = {}
     for arm in outcomes.arms("id"):
@@ -40,27 +48,33 @@ def tradeoffs(evidence: Evidence, outcomes: Outcomes) -> list[Block]:
     note = (
         "Means over seeds on the ID test, with their intervals. Up and left is better; non-dominated arms are ringed."
     )
-    style = looks(evidence.design.arms)
+    style, seeds = looks(evidence.design.arms), {arm: len(outcomes.of(arm, "id")) for arm in outcomes.arms("id")}
     blocks: list[Block] = [
-        Figure(f"tradeoffs-{place}", f"Trade-offs at {size}", _drawing(arms, style), 3.1, note)
+        Figure(f"tradeoffs-{place}", f"Trade-offs at {size}", _drawing(arms, seeds, style), 3.1, note)
         for place, (size, arms) in enumerate(scales.items(), 1)
         if len(arms) > 1 or len(scales) == 1
     ]
     rows = [
-        (size, f"{_NAMES[gain]} against {_NAMES[cost]}", listed(non_dominated(_points(arms, cost, gain))))
+        (size, f"{_NAMES[gain]} against {_NAMES[cost]}", listed(_front(_points(arms, cost, gain), seeds)))
         for size, arms in scales.items()
         for cost, gain in _PLANES
     ]
     columns = [Column(title, "text") for title in ("Scale", "Trade-off", "Non-dominated arms")]
-    note = "By the means alone, among arms of one scale. Where intervals overlap, other seeds could give other arms."
+    note = "By the means alone, among the arms of one scale that have the most seeds. Where intervals overlap, other "
+    note += "seeds could give other arms."
     return [*blocks, Table("tradeoffs", "Arms that no other beats on both measures", columns, rows, note, keys=1)]
 
 
-def _drawing(arms: Estimates, style: Mapping[str, Look]) -> Callable[[Canvas], None]:
+def _drawing(arms: Estimates, seeds: Mapping[str, int], style: Mapping[str, Look]) -> Callable[[Canvas], None]:
     def draw(canvas: Canvas) -> None:
         for axes, (cost, gain) in zip(panels(canvas, len(_PLANES)), _PLANES, strict=True):
             _plane(axes, arms, cost, gain, style)
-        legend(canvas, {arm: style[arm]._replace(linestyle="none") for arm in arms})
+            points = _points(arms, cost, gain)
+            axes.plot(*zip(*(points[arm] for arm in _front(points, seeds)), strict=True), linestyle=":", **_RING)
+        most = max(seeds[arm] for arm in arms)
+        names = {arm: arm + f" ({counted(seeds[arm], 'seed')})" * (seeds[arm] < most) for arm in arms}
+        shown = {name: style[arm]._replace(linestyle="none") for arm, name in names.items()}
+        legend(canvas, shown, {"non-dominated": _RING | {"linestyle": "none"}})
 
     return draw
 
@@ -74,8 +88,6 @@ def _plane(axes: Axes, arms: Estimates, cost: str, gain: str, style: Mapping[str
                 arms[arm][cost][2:], [y, y], [x, x], arms[arm][gain][2:], color=look.color, linewidth=0.8, alpha=0.5
             )
         axes.plot(x, y, marker=look.marker, color=look.color, markersize=5.5, zorder=3)
-    front = list(zip(*(points[arm] for arm in non_dominated(points)), strict=True))
-    axes.plot(*front, "o:", color=INK, markersize=11, markerfacecolor="none", markeredgewidth=0.8, linewidth=0.8)
     axes.set(xlabel=_NAMES[cost], ylabel=_NAMES[gain])
     axes.margins(0.08)
     axes.locator_params(axis="x", nbins=4)

@@ -90,7 +90,7 @@ def _health(runs: Runs) -> list[Block]:
     note = " ".join(["Shares of rounds, averaged over runs.", *sorted(limits)])
     blocks: list[Block] = [Table("card-health", "Training health", columns, rows, note)] if rows else []
     if uncounted:
-        words = f"The health of {listed(uncounted)} is unknown: their runs end before the first round that counts."
+        words = f"The health of {listed(uncounted)} is unknown: no run of theirs has a round that counts."
         blocks.append(Paragraph(words, "warning"))
     return blocks
 

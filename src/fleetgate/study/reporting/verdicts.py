@@ -5,25 +5,60 @@ from typing import Any
 
 from fleetgate.analysis.conditions import CORRECTION_NAMES
 from fleetgate.analysis.estimates import Json
-from fleetgate.analysis.plan import AnalysisPlan
 from fleetgate.analysis.protocol import SDS_FAMILY
 from fleetgate.analysis.report.blocks import Block, Bullets, Column, Paragraph, Section, Table, Tone, slug
 from fleetgate.analysis.report.wording import counted, listed
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.reporting.paired import paired_differences
-from fleetgate.study.reporting.words import ends
+from fleetgate.study.reporting.words import capitalised, ends, rate_words
 
 CLAIM, PART = Column("Claim", "text"), Column("Part", "text")
-_TONES: dict[str, Tone] = {"Supported": "good", "Not supported": "bad", "Descriptive only": "note"}
+# The flags that change what a verdict means. The claim's own section has each in full.
+_CAUTIONS = {
+    "LOW_ACCEPT_SHARE": "The server accepted too few rounds for any claim about SGDA.",
+    "SATURATED": "It compares two penalties, not a constraint.",
+    "FAILURE_REDISTRIBUTION": "One kind of failure rose.",
+    "OOD_FLOOR": "The control hardly ever succeeds out of distribution.",
+    "NOT_IDENTIFIED": "The scenarios cannot tell this component apart.",
+    "DEMOTED": "The pilot demoted it, as underpowered.",
+}
 
 
 def standing(claim: Json) -> str:
     if claim["standing"] == "descriptive":
         return "Descriptive only"
     if not claim["supported"]:
-        return "Not supported" + ", too few seeds" * ("TOO_FEW_SEEDS" in claim["flags"])
+        return "Not supported"
     limits = {"DEMOTED": ", as demoted", "LOW_ACCEPT_SHARE": ", not credited to SGDA"}
     return "Supported" + "".join(words for flag, words in limits.items() if flag in claim["flags"])
+
+
+def tone_of(claim: Json) -> Tone:
+    tones: dict[str, Tone] = {"Supported": "good", "Not supported": "bad", "Descriptive only": "note"}
+    return tones.get(standing(claim), "warning")
+
+
+def remarks(claim: Json) -> list[str]:
+    """Why it is not supported, and the conditions that a summary must not leave out."""
+    why = []
+    if claim["standing"] == "descriptive":
+        why = [f"{capitalised(claim['why_descriptive'].rstrip('.'))}."]
+    elif "TOO_FEW_SEEDS" in claim["flags"]:
+        why = ["Too few seeds to reach significance."]
+    elif not claim["supported"] and len(claim["tests"]) > 1:
+        why = [f"Not shown: {', '.join(test['label'] for test in claim['tests'].values() if not test['holds'])}."]
+    return why + [words for flag, words in _CAUTIONS.items() if flag in claim["flags"]]
+
+
+def primary_claims(evidence: Evidence) -> list[str]:
+    """Those tested in the first family that tests any, which by default is the confirmatory one."""
+    families = evidence.analysis["families"]
+    return next((rule["tested"] for name, rule in families.items() if rule["tested"] and name != SDS_FAMILY), [])
+
+
+def _in_family_order(analysis: Json) -> dict[str, Json]:
+    claims = analysis["claims"].items()
+    return {name: claim for family in analysis["families"] for name, claim in claims if claim["family"] == family}
 
 
 def family_name(family: str) -> str:
@@ -38,31 +73,15 @@ def correction(analysis: Json, family: str) -> str:
     return f"The {family_name(family)} family has {counted(rule['size'], 'claim')}, corrected by {method}.{held}"
 
 
-def headline(analysis: Json) -> list[str]:
-    """One sentence for each family."""
-    sentences = []
-    for family, rule in analysis["families"].items():
-        supported = [name for name in rule["tested"] if analysis["claims"][name]["supported"]]
-        uncredited = [name for name in supported if "LOW_ACCEPT_SHARE" in analysis["claims"][name]["flags"]]
-        words = (
-            f"{len(supported)} of {len(rule['tested'])} tested claims supported" if rule["tested"] else "none tested"
-        )
-        words += f" ({listed(supported)})" * bool(supported)
-        words += f"; not credited to SGDA: {listed(uncredited)}" * bool(uncredited)
-        words += f"; {len(rule['held'])} descriptive only" * bool(rule["held"])
-        name = family_name(family)
-        sentences.append(f"{name[:1].upper()}{name[1:]} family: {words}.")
-    return sentences
-
-
 def overview(name: str, title: str, claims: Mapping[str, Json], note: str) -> Table:
     columns = [Column("Family", "text"), CLAIM, Column("In words", "text"), Column("Seeds", "int")]
     columns += [Column("p", "p"), Column("Corrected p", "p"), Column("Verdict", "text")]
     rows = [
-        (family_name(c["family"]), claim, c["statement"], c["n"], c["p"], c["p_adjusted"], standing(c))
-        for family in dict.fromkeys(c["family"] for c in claims.values())
+        (
+            *(family_name(c["family"]), claim, c["statement"], c["n"], c["p"], c["p_adjusted"]),
+            "\n".join([f"{standing(c)}.", *remarks(c)]),
+        )
         for claim, c in claims.items()
-        if c["family"] == family
     ]
     return Table(name, title, columns, rows, note, keys=1)
 
@@ -121,8 +140,7 @@ def sensitivity_table(name: str, claims: Mapping[str, Json]) -> Table:
 
 
 def _claim(anchor: str, name: str, claim: Json) -> Section:
-    mark = standing(claim)
-    tone = "warning" if mark.startswith("Supported,") else _TONES[mark.partition(",")[0]]
+    mark, tone = standing(claim), tone_of(claim)
     blocks: list[Block] = [Paragraph(claim["statement"]), Paragraph(claim["verdict"], tone)]
     title = f"{name}: {claim['label']}, over {counted(claim['n'], 'paired seed')}"
     blocks += [parts_table(anchor, title, {name: claim}, "Difference"), Bullets(claim["conditions"])]
@@ -133,22 +151,34 @@ def _families(prefix: str, analysis: Json, claims: Mapping[str, Json]) -> Iterat
     anchors = {name: f"{prefix}-{place}-{slug(name)}" for place, name in enumerate(claims, 1)}
     for place, family in enumerate(analysis["families"], 1):
         if members := [_claim(anchors[name], name, c) for name, c in claims.items() if c["family"] == family]:
-            title = f"{family[:1].upper()}{family[1:]} claims"
+            title = f"{capitalised(family)} claims"
             yield Section(f"{prefix}-family-{place}", title, [Paragraph(correction(analysis, family)), *members])
 
 
-def _not_tested(name: str, analysis: Json, descriptive: Mapping[str, str]) -> list[Table]:
+def _not_tested(name: str, reasons: Mapping[str, str], descriptive: Mapping[str, str]) -> list[Table]:
     rows = [
         (claim, "; ".join(filter(None, [descriptive.get(claim, "").rstrip("."), why])))
-        for claim, why in analysis["not_tested"].items()
+        for claim, why in reasons.items()
     ]
     return [Table(name, "Claims that were not tested", [CLAIM, Column("Why", "text")], rows)] if rows else []
 
 
-def _how_to_read(plan: AnalysisPlan) -> Paragraph:
+def _why_untested(evidence: Evidence) -> dict[str, str]:
+    """The analysis knows only that rows are lacking."""
+    plan, reasons = evidence.design.analysis, dict(evidence.analysis["not_tested"])
+    planned = {slot.arm for slot in evidence.design.slots if not slot.late}
+    for name in reasons:
+        arms = plan.claims[name].contrast if name in plan.claims else [plan.sds_arm]
+        if absent := [arm for arm in arms if arm not in planned]:
+            reasons[name] = f"the planned arms do not include {listed(absent)}"
+    return reasons
+
+
+def _how_to_read(evidence: Evidence) -> Paragraph:
     return Paragraph(
-        "A difference is the method's rate minus the control's, paired by training seed, as mean ± sd, with a "
-        f"percentile interval from {plan.resamples:,} resamples of whole seeds; d_z is mean over sd. Each part has a "
+        f"{rate_words(evidence)} A difference is the method's rate minus the control's, paired by training seed, as "
+        f"mean ± sd, with a percentile interval from {evidence.design.analysis.resamples:,} resamples of whole seeds; "
+        "d_z is mean over sd. Each part has a "
         "sign-flip test, one-sided unless it says “differs”; a non-inferior part must stay on the good side of its "
         "margin. A claim needs all its parts, so its p is the largest of theirs, and is then corrected within its "
         "family. A part holds if its own p would pass that correction."
@@ -156,19 +186,19 @@ def _how_to_read(plan: AnalysisPlan) -> Paragraph:
 
 
 def verdicts(evidence: Evidence) -> Section:
-    analysis, plan = evidence.analysis, evidence.design.analysis
-    claims = {name: c for name, c in analysis["claims"].items() if c["family"] != SDS_FAMILY}
+    analysis = evidence.analysis
+    claims = {name: c for name, c in _in_family_order(analysis).items() if c["family"] != SDS_FAMILY}
     tested = {name: c for name, c in claims.items() if c["standing"] == "inferential"}
     described = {name: c for name, c in claims.items() if name not in tested}
     blocks: list[Block] = []
     if claims:
         note = "“Not supported” is a result: these seeds do not show the claim. It does not show the opposite either."
         note += " The SDS family has a section of its own." * bool(analysis["sds"])
-        blocks += [overview("verdicts", "The claims fixed at the lock", claims, note), _how_to_read(plan)]
+        blocks += [overview("verdicts", "The claims, as fixed before any result", claims, note), _how_to_read(evidence)]
     else:
         blocks.append(Paragraph("This study's arms allow none of the plan's claims about arms.", "note"))
-    blocks += _not_tested("claims-not-tested", analysis, evidence.design.descriptive)
     blocks += paired_differences("paired-differences", claims, margin_line)
+    blocks += _not_tested("claims-not-tested", _why_untested(evidence), evidence.design.descriptive)
     blocks += _families("claim", analysis, tested)
     if described:
         words = "These were planned as tests and are no longer. Their p values are uncorrected and decide nothing."
@@ -185,12 +215,12 @@ def post_hoc(evidence: Evidence) -> list[Section]:
         return []
     words = "These claims were added or changed after results had been seen. They suggest, and confirm nothing."
     blocks: list[Block] = [Paragraph(words, "warning")]
-    if claims := analysis["claims"]:
+    if claims := _in_family_order(analysis):
         blocks.append(overview("post-hoc", "Post hoc claims", claims, "They are corrected among themselves."))
         for place, (name, claim) in enumerate(claims.items(), 1):
             section = _claim(f"post-hoc-{place}-{slug(name)}", name, claim)
             blocks.append(Section(section.name, name, section.blocks, f"post hoc: {section.mark.lower()}", "warning"))
         blocks.append(sensitivity_table("post-hoc-sensitivity", claims))
-    left = {"not_tested": {name: why for name, why in analysis["not_tested"].items() if name != "H3"}}
+    left = {name: why for name, why in analysis["not_tested"].items() if name != "H3"}
     blocks += _not_tested("post-hoc-not-tested", left, {})
     return [Section("post-hoc", "Post hoc analyses", blocks, "post hoc", "warning")]

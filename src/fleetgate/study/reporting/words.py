@@ -22,6 +22,10 @@ _SUITE_ORDER = ("id", OWN_SCENARIOS, "mild", "moderate", "severe", "extreme")
 _ENGINES = {"twin": "the twin", "metadrive": "MetaDrive", "builtin": "the task's own simulator"}
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def suite_name(suite: str) -> str:
     return _SUITES.get(suite, suite.capitalize())
 
@@ -52,6 +56,14 @@ def rate_names(evidence: Evidence) -> dict[Metric, str]:
     if any(config_of(evidence, arm).build_task().has_violations for arm in evidence.design.arms):
         return dict(METRIC_NAMES)
     return {metric: name for metric, name in METRIC_NAMES.items() if metric in ("sr", "cr", "c_ind")}
+
+
+def rate_words(evidence: Evidence) -> str:
+    words = "SR is the share of episodes that reach the goal, CR of those that end in a collision, and C_ind of those "
+    words += "with any unsafe event."
+    if "v" in rate_names(evidence):
+        words += " OR is leaving the road, V_prox a proximity event with neither, V = OR + V_prox and C_ind = CR + V."
+    return f"{words} A seed's rate gives each scenario the same weight."
 
 
 def rate_columns(rates: Mapping[Metric, str], kind: Kind) -> list[Column]:
