@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from fleetgate.analysis.power_settings import PowerSettings
 from fleetgate.settings import Settings, chosen, key
 
 T = TypeVar("T")
@@ -122,7 +123,8 @@ class P2Plan(StagePlan):
     )
     episodes: Episodes = key(200, "For each seed, on each suite that those claims name; rounded up to whole scenarios")
     h3_arm: str = chosen("auto", 'Whose models drive h3-dev; "auto" is analysis.sds_arm, else E1p, else the first arm')
-    h3_episodes: int = chosen(100, "Of each h3-dev scenario; 0 leaves H3's power out", ge=0, le=100_000)
+    h3_episodes: int = chosen(100, "Of each h3-dev scenario; with 0, H3's power rests on a model", ge=0, le=100_000)
+    power: PowerSettings = PowerSettings()
 
 
 class PilotPlan(Settings):

@@ -1,0 +1,185 @@
+"""P1: a resume and an audit, then q_0, c_hard, d_safe and PASS."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fleetgate.audit.report import stored_report
+from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation.config import RunConfig, flattened
+from fleetgate.store.contents import final_models
+from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.study import ledger
+from fleetgate.study.configs import Keys, arm_config, nested
+from fleetgate.study.pilots import p1_pass, saturation
+from fleetgate.study.pilots.rates import exact
+from fleetgate.study.pilots.running import (
+    Pilot,
+    Row,
+    final_config,
+    first_fit_episodes,
+    has_diverged,
+    listed,
+    scale,
+    stage_config,
+)
+from fleetgate.study.pilots.stage import Outcome, Situation, Work
+from fleetgate.study.plan import StudyPlan
+from fleetgate.study.training import Run, model_hashes
+from fleetgate.study.workbench import Workbench
+
+SATURATED = "SATURATED"
+_BEHIND_Q0 = (
+    *("task", "engine", "initial_model", "hidden", "scoring.", "curves.cap_quantile"),
+    *("driving.horizon", "driving.maps_per_stratum", "driving.knobs.", "driving.levels."),
+)
+
+
+def describe(plan: StudyPlan) -> list[str]:
+    p1 = plan.pilots.p1
+    amendment = (
+        f"Amendment, made before any result: if none qualifies, n_eval in {{{listed(p1.amended_ladder)}}} is tried by "
+        f"the same rule, on new updates and episodes (seeds {listed(p1.amended_seeds)})."
+    )
+    return [
+        f"{p1.arm} trains ({scale(plan, p1)}). The first run is paused half way and resumed. It must pass its audit "
+        "and end with the model of the same run played without a pause, or the study stops.",
+        "q_0 and c_hard are computed on the episodes of the final runs' first fit, and locked.",
+        f"d_safe is tried at the nearest-rank quantiles {listed(p1.quantiles)} of the clients' C_ind in each round's "
+        f"{p1.unsafe_rates} episodes, in turn, each in runs of its own, until saturation is not widespread. It is "
+        f"widespread if {p1.widespread_from:g} of the clients or more have their multiplier at its cap in "
+        f"{p1.saturated_from:g} of the iterations or more. If it always is, the last stays and {SATURATED} is flagged.",
+        f"P1's model is updated for one round with each of the seeds {listed(p1.update_seeds)}. Any two updates are an "
+        f"exchangeable pair. Each drives {p1.pool_factor} times the largest n_eval on the accept scenarios, and each "
+        f"pair takes the whole three-part test on {p1.draws} subsets of those episodes.",
+        f"A pair from n_eval in {{{listed(p1.ladder)}}} and eps_c in {{{listed(p1.eps_c)}}} qualifies if at least "
+        f"{p1.harmless_passes:g} of those tests pass, and at most {p1.harmful_passes:g} once the candidate's C_ind is "
+        f"raised by {p1.cost_shift:g}. The least n_eval is taken, then the least eps_c.",
+        *[amendment] * bool(p1.amended_ladder),
+        f"If nothing qualifies, the largest n_eval is kept and {p1_pass.LOW_POWER_FILTER} is flagged.",
+    ]
+
+
+def _configs(situation: Situation, *tried: Keys) -> list[RunConfig]:
+    p1 = situation.plan.pilots.p1
+    return [stage_config(situation, p1, p1.arm, seed, *tried) for seed in p1.seeds]
+
+
+def _check_one_cap(situation: Situation, final: RunConfig) -> None:
+    """Else such an arm would stop with PRELOCK_MISMATCH, after the lock."""
+    plan, shared = situation.plan, dict(flattened(final.every_key()))
+    for label, arm in plan.arms.items():
+        if "curves.locked_q0" in dict(flattened(nested(arm.set))):
+            continue
+        for name, value in flattened(arm_config(plan, label, 0, situation.decided).every_key()):
+            if name.startswith(_BEHIND_Q0) and value != shared.get(name):
+                raise InputError(
+                    f"[arms.{label}] sets {name}, so its q_0 would not be the one that P1 locks; add "
+                    'curves.locked_q0 = "off" and curves.c_hard = "auto" to its keys'
+                )
+
+
+def work(situation: Situation) -> Work:
+    """The first quantile is likely to do, and the whole ladder to be needed."""
+    p1, final, runs = situation.plan.pilots.p1, final_config(situation), _configs(situation)
+    if runs[0].find_arm().learner != "lppo-lag":
+        raise InputError(f"pilots.p1.arm: {p1.arm} has no multiplier to set d_safe by; take an LPPO-Lag arm, as E6")
+    if runs[0].rounds < 2:
+        raise InputError("pilots.p1.rounds must be 2 or more, so that the run can be paused and resumed")
+    _check_one_cap(situation, final)
+    runs = [*runs, runs[0], *runs]
+    episodes = Counter({str(final.engine): first_fit_episodes(final)})
+    for ladder in p1_pass.ladders(p1):
+        runs += p1_pass.update_configs(situation, ladder.seeds)
+        episodes[final.acceptance_engine] += len(ladder.seeds) * p1.pool_factor * ladder.sizes[-1]
+    return Work(runs, dict(episodes))
+
+
+def play(situation: Situation, bench: Workbench) -> Outcome:
+    work(situation)
+    pilot, final = Pilot("P1", bench), final_config(situation)
+    fit = pilot.first_fit(final)
+    cap = Outcome(
+        final_settings={"curves.locked_q0": fit.q_0, "curves.c_hard": fit.c_hard},
+        summary=[f"q_0 is {fit.q_0:.6f} and c_hard {fit.c_hard:.6f}. A final run that finds another q_0 stops."],
+    )
+    stores, resumed = _resume(pilot, _configs(situation))
+    stores, constraint = _pick_d_safe(situation, pilot, stores)
+    model = final_models(stores[0])[0]
+    test = p1_pass.calibrate(situation, pilot, model, constraint.settings, final, fit.r_scale)
+    return pilot.outcome(cap, constraint, test, resumed)
+
+
+def _resume(pilot: Pilot, configs: Sequence[RunConfig]) -> tuple[list[EmbeddedStore], Outcome]:
+    (paused,) = pilot.train("playing to a pause", configs[:1], until=configs[0].rounds // 2)
+    name = paused.folder.name
+    *stores, unbroken = pilot.train("resuming", [*configs, Run(f"{name}-unbroken", configs[0])])
+    verdict = (stored_report(stores[0]) or {}).get("verdict", "missing")
+    if verdict != "passed":
+        raise RunFailedError(f"P1's audit is {verdict}, so the study stops: see `fleetgate audit {paused.folder}`")
+    if model_hashes(stores[0]) != model_hashes(unbroken):
+        raise RunFailedError(f"P1's run {name} ended with another model after its resume than without one")
+    rows: list[Row] = [
+        {"Run": store.folder.name, "Rounds": store.rounds_done(), "State": store.status().state}
+        | {"Started at rounds": listed(a.first_round for a in ledger.attempts(pilot.bench.study, store.folder.name))}
+        | {"Audit": (stored_report(store) or {}).get("verdict"), "Final model": model_hashes(store)[0][:12]}
+        for store in (stores[0], unbroken)
+    ]
+    sentence = f"The run was paused after round {configs[0].rounds // 2} and resumed."
+    if stores[0].rounds_done() < configs[0].rounds // 2:
+        sentence = "The run diverged before its pause, so no resume was tested."
+    sentence += " It passed its audit, and ended with the same model as without a pause."
+    return stores, Outcome(summary=[sentence], tables={"The resume and the audit": rows})
+
+
+def _client_rows(store: EmbeddedStore) -> list[Row]:
+    return [row for record in store.rounds() for row in record.clients]
+
+
+def _pick_d_safe(
+    situation: Situation, pilot: Pilot, stores: list[EmbeddedStore]
+) -> tuple[list[EmbeddedStore], Outcome]:
+    """Also the runs at the value that stays."""
+    p1, rows = situation.plan.pilots.p1, []
+    rates = saturation.unsafe_rates([row for store in stores for row in _client_rows(store)], p1)
+    if not rates:
+        return stores, Outcome(summary=["The runs gave no unsafe rate, so d_safe stays as under [run]."])
+    candidates = saturation.candidates(rates, p1)
+    for quantile, d_safe in candidates.items():
+        configs = _configs(situation, {"lagrangian.d_safe": d_safe})
+        stores = pilot.train(f"d_safe {d_safe:.3g}", configs)
+        clients = [_client_rows(store) for store in stores]
+        shares = [share for run in clients for share in saturation.saturations(run, configs[0].local_iterations)]
+        widespread = saturation.is_widespread(shares, p1)
+        rows.append(
+            {"Quantile": quantile, "d_safe": d_safe, "Clients": len(shares)}
+            | {"Saturated": saturation.saturated(shares, p1), "Greatest saturation": float(max(shares, default=0))}
+            | {"Greatest multiplier": max((row["lambda_local"] for run in clients for row in run), default=None)}
+            | {"Diverged runs": sum(map(has_diverged, stores))}
+            | {"Decision": "saturation is widespread" if widespread else "chosen: saturation is not widespread"}
+        )
+        if not widespread:
+            break
+    untried = list(candidates.items())[len(rows) :]
+    rows += [dict.fromkeys(rows[0]) | {"Quantile": q, "d_safe": d, "Decision": "not needed"} for q, d in untried]
+    summary = [
+        f"d_safe is {d_safe:.3g}, the {quantile:g} quantile of {len(rates)} unsafe rates in {p1.unsafe_rates}, which "
+        f"run from {min(rates):.3g} to {max(rates):.3g}."
+    ]
+    if not d_safe:
+        summary.append("At 0 the multiplier can never fall. More iterations a round would give finer rates.")
+    iterations = configs[0].rounds * configs[0].local_iterations
+    if widespread:
+        summary.append(
+            "Saturation is widespread at every quantile: LPPO-Lag is an adaptive penalty, and no constraint."
+        )
+    elif saturation.greatest_saturation(configs[0].lagrangian, iterations) < exact(p1.saturated_from):
+        summary.append(
+            f"In {iterations} iterations no multiplier can climb to its cap soon enough to be saturated, so this "
+            "check could not fail. It does not show that the constraint is met."
+        )
+    return stores, Outcome(
+        settings={"lagrangian.d_safe": d_safe},
+        flags=[SATURATED] * widespread,
+        summary=summary,
+        tables={"d_safe and saturation": rows},
+    )

@@ -1,0 +1,147 @@
+"""What the stages share: their configs, a record of what they played, and theta_0's first fit."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from fleetgate.errors import InputError
+from fleetgate.federation.config import RunConfig
+from fleetgate.federation.refit import refit, reward_scale
+from fleetgate.scenarios.streams import Namespace, Role
+from fleetgate.sim.episode import EpisodeResult, count
+from fleetgate.sim.model import Model
+from fleetgate.sim.task import Scenario, Suite
+from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.study.configs import Keys, starting_model
+from fleetgate.study.episodes import Drive, Driven
+from fleetgate.study.pilots.rates import Rates
+from fleetgate.study.pilots.settings import StagePlan
+from fleetgate.study.pilots.stage import Outcome, Situation
+from fleetgate.study.plan import StudyPlan
+from fleetgate.study.training import Run
+from fleetgate.study.workbench import Workbench
+
+Row = dict[str, Any]
+DIVERGED = "PILOT_DIVERGED"
+
+
+def _sizes(plan: StudyPlan, stage: StagePlan) -> dict[str, int]:
+    """Part of the factorial design cannot stand in for clients of the user's own."""
+    names = ["clients"] * (not isinstance(plan.run.get("clients"), list)) + ["rounds", "iterations"]
+    return {name: size for name in names if (size := getattr(stage, name)) != "same"}
+
+
+@contextmanager
+def blamed_on(where: str) -> Iterator[None]:
+    """[run] was sound on its own, so the fault of a config lies with what was laid over it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {str(error).removeprefix('bad [run]:').strip()}") from None
+
+
+def stage_config(
+    situation: Situation,
+    stage: StagePlan,
+    arm: str,
+    seed: int,
+    *tried: Keys,
+    namespace: Namespace = "pilot",
+    arm_keys: Keys | None = None,
+) -> RunConfig:
+    """Each beats those before it: [run], earlier stages, the arm's keys, the stage's, and the values on trial."""
+    unlocked = {"curves.locked_q0": "off"}  # a q_0 belongs to the final runs' episodes
+    layers = (arm_keys or {}, _sizes(situation.plan, stage), stage.set, unlocked, *tried)
+    with blamed_on(next(f"[pilots.{name}]" for name, its_plan in situation.plan.pilots if its_plan is stage)):
+        return situation.config(arm, seed, namespace, *layers)
+
+
+def final_config(situation: Situation, *decided: Keys) -> RunConfig:
+    """What the final runs share. Nothing that a stage takes from it depends on the arm or the seed."""
+    return situation.config("E1", situation.plan.seeds[0], "main", *decided)
+
+
+def scale(plan: StudyPlan, stage: StagePlan) -> str:
+    """The size of a stage's runs, in words."""
+    config = stage_config(Situation(plan, {}), stage, "E1", stage.seeds[0])
+    own = f"; these runs alone have {stage.set}" if stage.set else ""
+    size = f"K {config.client_count}, T {config.rounds}, E {config.iterations}"
+    return f"{size}, seeds {listed(stage.seeds)}{own}"
+
+
+def listed(values: Iterable[Any]) -> str:
+    return ", ".join(
+        f"({listed(value)})" if isinstance(value, list | tuple) else format(value, "g" * isinstance(value, float))
+        for value in values
+    )
+
+
+def drive_on(
+    config: RunConfig, model: Model, scenarios: list[Scenario], role: Role, each: int, engine: str | None = None
+) -> Drive:
+    return Drive(config, [model], Suite(role, scenarios).episodes(config.streams, 0, each), engine or config.engine)
+
+
+def pooled(driven: Iterable[Driven]) -> list[EpisodeResult]:
+    return [result for part in driven for result in part.episodes]
+
+
+def rate_cells(results: Sequence[EpisodeResult]) -> Row:
+    return Rates.of(count(results)).cells()
+
+
+class FirstFit(NamedTuple):
+    q_0: float
+    c_hard: float
+    r_scale: float
+
+
+def first_fit_episodes(config: RunConfig) -> int:
+    return len(config.build_task().suites()["fit"].scenarios) * config.scoring.episodes
+
+
+class Pilot:
+    """A workbench that remembers what one stage has played."""
+
+    def __init__(self, name: str, bench: Workbench) -> None:
+        self.name, self.bench = name, bench
+        self._runs: dict[str, EmbeddedStore] = {}
+        self._episodes: list[str] = []
+
+    def train(self, what: str, runs: Sequence[RunConfig | Run], until: int | None = None) -> list[EmbeddedStore]:
+        stores = self.bench.train(f"{self.name}: {what}", runs, until)
+        self._runs |= {store.folder.name: store for store in stores}
+        return stores
+
+    def drive(self, what: str, drives: Sequence[Drive]) -> list[Driven]:
+        driven = self.bench.drive(f"{self.name}: {what}", drives)
+        self._episodes += [part.file for part in driven]
+        return driven
+
+    def first_fit(self, final: RunConfig) -> FirstFit:
+        """As round 0 of every final run will compute it, on the same episodes."""
+        theta_0 = starting_model(self.bench.study, final)
+        (driven,) = self.drive("theta_0 on the fit grid", [Drive.on(final, [theta_0], "fit", final.scoring.episodes)])
+        unlocked = final.model_copy(update={"curves": final.curves.model_copy(update={"locked_q0": "off"})})
+        fit = refit(driven.episodes, None, unlocked, final.build_task())
+        return FirstFit(fit.q, fit.c_hard, reward_scale(driven.episodes, final))
+
+    def outcome(self, *parts: Outcome, **own: Any) -> Outcome:
+        """The parts in one, with all that was played."""
+        flags, summary = [f for part in parts for f in part.flags], [s for part in parts for s in part.summary]
+        if diverged := [name for name, store in self._runs.items() if has_diverged(store)]:
+            flags.append(DIVERGED)
+            summary.append(
+                f"{len(diverged)} of {len(self._runs)} runs diverged, and count with their last published models: "
+                f"{listed(diverged)}."
+            )
+        merged: dict[str, Any] = {
+            field: {name: value for part in parts for name, value in getattr(part, field).items()}
+            for field in ("settings", "final_settings", "tables")
+        }
+        flags, episodes = list(dict.fromkeys(flags)), list(dict.fromkeys(self._episodes))
+        return Outcome(flags=flags, summary=summary, runs=list(self._runs), episodes=episodes, **merged, **own)
+
+
+def has_diverged(store: EmbeddedStore) -> bool:
+    return store.status().state == "diverged"
