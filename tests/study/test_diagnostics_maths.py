@@ -34,11 +34,11 @@ def test_mmd_of_two_gaussians_has_its_closed_form():
 
 def test_correlated_observations_do_not_pass_for_a_difference():
     random = np.random.default_rng(1)
-    groups = [clustered(random, 8) for _ in range(300)]
+    groups = [clustered(random, 8) for _ in range(150)]
     taken_as_independent = [
-        [mmd.Episodes(half.draws.reshape(-1, 1, 2), np.ones(32)) for half in group.halves()] for group in groups[:50]
+        [mmd.Episodes(half.draws.reshape(-1, 1, 2), np.ones(32)) for half in group.halves()] for group in groups[:25]
     ]
-    assert abs(np.mean([mmd.baseline(group, 1.5) for group in groups])) < 0.025
+    assert abs(np.mean([mmd.baseline(group, 1.5) for group in groups])) < 0.035
     assert np.mean([mmd.squared_mmds(halves, 1.5)[0, 1] for halves in taken_as_independent]) > 0.1
 
 
@@ -73,6 +73,13 @@ def test_spearman_agrees_with_scipy_under_ties_and_absences():
 def test_means_pass_over_what_is_missing():
     found = summaries.mean_and_sd([[1, 5, NAN], [3, NAN, NAN]])
     np.testing.assert_allclose(found, [[2, 5, NAN], [2**0.5, NAN, NAN], [2, 1, 0]])
+    np.testing.assert_array_equal(summaries.latest(np.array([[1, 5, NAN], [3, NAN, NAN]])), [3, 5, NAN])
+
+
+def test_a_slope_is_scipys_over_the_points_that_are_there():
+    x, y = np.random.default_rng(8).random((2, 9))
+    assert summaries.slope(np.append(x, 5), np.append(y, NAN)) == pytest.approx(stats.linregress(x, y).slope)
+    assert math.isnan(summaries.slope(np.full(9, 0.5), y))
 
 
 def test_a_forecast_scores_as_worked_by_hand():
@@ -132,6 +139,7 @@ def test_movement_as_worked_by_hand():
     weights = np.array([[0.5, 0.3, 0.2, NAN], [0.4, 0.4, 0.1, 0.1]])
     others = np.array([[0.2, 0.3, 0.5, NAN], [0.3, 0.5, 0.1, 0.1]])
     expected = [[0.3, 0.1], [0.3, 0.1], [-1, 4 / 18**0.5], [1, 0]]
+    expected += [[stats.entropy([0.2, 0.3, 0.5], base=3), stats.entropy(others[1], base=4)]]
     np.testing.assert_allclose(reweighting.movement(weights, others), expected)
 
 

@@ -19,6 +19,7 @@ class Movement(NamedTuple):
     largest: Floats  # change of one client's weight
     spearman: Floats
     new_leader: Floats  # 1 if no client that had the most weight still has
+    evenness: Floats  # of the new weights: H / log K, which the rule keeps above a floor
 
 
 def rescored(weights: Floats, beta: Floats, score_change: Floats) -> Floats:
@@ -32,13 +33,16 @@ def rescored(weights: Floats, beta: Floats, score_change: Floats) -> Floats:
 
 
 def movement(weights: Floats, others: Floats) -> Movement:
-    changes = np.abs(others - weights)
+    from scipy.special import entr
+
+    changes, most = np.abs(others - weights), np.log(np.sum(~np.isnan(others), axis=-1))
     before, after = (values >= np.nanmax(values, axis=-1, keepdims=True) - 1e-12 for values in (weights, others))
     return Movement(
         variation=np.nansum(changes, axis=-1) / 2,
         largest=np.nanmax(changes, axis=-1),
         spearman=spearman(weights, others),
         new_leader=1.0 - (before & after).any(axis=-1),
+        evenness=np.divide(np.nansum(entr(others), axis=-1), most, out=np.ones_like(most), where=most > 0),
     )
 
 

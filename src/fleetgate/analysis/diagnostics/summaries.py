@@ -24,6 +24,12 @@ def mean_and_sd(values: ArrayLike) -> tuple[Floats, Floats, Floats]:
     return centre, np.sqrt(_ratio(np.nansum((values - centre) ** 2, 0), count - 1)), np.asarray(count, float)
 
 
+def latest(values: Floats) -> Floats:
+    """Each column's last value."""
+    rows = len(values) - 1 - np.argmax(~np.isnan(values[::-1]), axis=0)
+    return np.asarray(values[rows, np.arange(values.shape[1])])
+
+
 def gini(values: ArrayLike) -> Floats:
     """sum_ij |x_i - x_j| / (2 n sum x), along the last axis: 0 if all are equal, and 1 - 1/n if one has it all."""
     ordered = np.sort(np.asarray(values, float))  # NaN goes last

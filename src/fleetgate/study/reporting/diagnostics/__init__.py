@@ -48,7 +48,7 @@ def sections(evidence: Evidence) -> list[Section]:
 
 def _unusual_runs(runs: Runs) -> list[Paragraph]:
     notes = []
-    short = (run for run in runs.all if len(run.records) < run.config.rounds)
+    short = (run for run in runs.all if run.diverged)
     if diverged := [f"{run.slot} (after {len(run.records)} of {run.config.rounds} rounds)" for run in short]:
         text = f"{listed(diverged)}. Figures from the records have such a run only in the rounds that it finished."
         notes.append(Paragraph(text, "warning", "Diverged:"))

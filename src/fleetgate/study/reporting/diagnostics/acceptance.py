@@ -24,6 +24,7 @@ _MARKS = (*_LABELS, "FT_ROLLBACK")
 _LOOKS = dict(zip(_LABELS, ((COLOURS[0], "o"), (COLOURS[4], "s"), (COLOURS[1], "v")), strict=True))
 # A round's episodes take over a megabyte at n_eval 768.
 _ROUNDS_READ, _LEAST_OF_AN_ARM = 300, 20
+_NONE = "no round has a label that its tests decided"
 
 
 def _deciding(runs: Runs) -> tuple[ByArm, list[Block]]:
@@ -46,7 +47,7 @@ def _failed(run: History, condition: str) -> float:
 def labels(runs: Runs) -> list[Block]:
     arms, others = _deciding(runs)
     if not arms:
-        return others or [omitted("Labels", "no run finished a round")]
+        return [omitted("Labels", _NONE), *others]
     shares, rows, by_round = {}, [], []
     for arm, own in arms.items():
         series = Series(range(own[0].config.rounds), {mark: [_marked(run, mark) for run in own] for mark in _MARKS})
@@ -106,9 +107,9 @@ def _relabelled(run: History, round_: int) -> Iterator[tuple[int, list[Label]]]:
 
 
 def labels_by_n_eval(runs: Runs) -> list[Block]:
-    arms, others = _deciding(runs)
+    arms, _ = _deciding(runs)
     if not arms:
-        return [omitted("Labels against n_eval", "no run has a label that its tests decided")]
+        return [omitted("Labels against n_eval", _NONE)]
     counts: dict[str, dict[int, Counter[Label]]] = {arm: {} for arm in arms}
     used = []
     for arm, own in arms.items():
@@ -130,7 +131,8 @@ def labels_by_n_eval(runs: Runs) -> list[Block]:
         f"Stored accept episodes of {counted(len(used), 'round')}, spread evenly over each arm's seeds and rounds, "
         f"decided again by PASS on up to {MAX_SUBSETS} disjoint subsets of each size. That holds fixed the candidates, "
         "the previous model, the margins and any collapse: a run with a smaller n_eval would have taken another path. "
-        "Nothing can be said of an n_eval above the run's own. At that one, "
+        "A small subset on which the two models never differ in cost passes both cost conditions, so ACCEPT can rise "
+        "as n_eval falls. Nothing can be said of an n_eval above the run's own. At that one, "
         f"{sum(recorded == again for *_, recorded, again in used)} of the {len(used)} labels are as recorded."
     )
     rows = [
@@ -145,5 +147,4 @@ def labels_by_n_eval(runs: Runs) -> list[Block]:
         by_arm("labels-by-n-eval", title, caption, list(arms), draw, ("n_eval", "Share of decisions")),
         table("labels-by-n-eval", title, columns, rows, folded=True, keys=1),
         table("labels-by-n-eval-rounds", "The rounds that were decided again", read, used, shown=False),
-        *others,
     ]

@@ -136,8 +136,8 @@ def scenario_type(runs: Runs) -> list[Block]:
             for each in check["phi_form"] or []
         ]
     note = (
-        "The audit refits the expectations on D's four components by ridge, rebuilds each round's weights, and compares "
-        "their ranks with the real ones. A run's figure is its median over rounds; mean ± sd over seeds."
+        "The audit refits the expectations on D's four components by ridge, rebuilds each round's weights, and "
+        "compares their ranks with the real ones. A run's figure is its median over rounds; mean ± sd over seeds."
     )
     columns = [ARM, RUNS, Column("Spearman", "spread"), Column("Least"), Column(f"Runs under {SUPPORTED_FROM}", "int")]
     blocks: list[Block] = [table("scenario-type", "Ranks under D and under its components", columns, rows, note=note)]

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
 
 from fleetgate.analysis.diagnostics.summaries import mean_and_sd
-from fleetgate.analysis.report.blocks import Column, Table
+from fleetgate.analysis.report.blocks import Column, Figure, Table
 from fleetgate.analysis.seed_table import Floats
 from fleetgate.study.reporting.diagnostics.charts import heat_map, short
 from fleetgate.study.reporting.diagnostics.history import ByArm, History
@@ -33,18 +34,23 @@ class ClientGrid:
             centre, sd, _ = mean_and_sd([value(run) for run in own])
             for client, scenario in enumerate(own[0].scenarios):
                 self._cells.append(_Cell(arm, client, scenario.name, scenario.difficulty, (centre[client], sd[client])))
+        self._scenarios = sorted({(round(cell.d, 9), cell.scenario) for cell in self._cells})
 
     @property
-    def height(self) -> float:
-        return 1.0 + 0.22 * max(len(self._arms), 3)
+    def extent(self) -> tuple[float, float]:
+        values = [cell.spread[0] for cell in self._cells]
+        return float(np.nanmin(values)), float(np.nanmax(values))
 
-    @property
-    def largest(self) -> float:
-        return float(np.nanmax([0, *(abs(cell.spread[0]) for cell in self._cells)]))
+    def figure(self, name: str, title: str, note: str, limits: tuple[float, float]) -> Figure:
+        def draw(canvas: Canvas) -> None:
+            self._draw(canvas.subplots(), limits)
 
-    def draw(self, axes: Axes, limits: tuple[float, float]) -> None:
-        scenarios = sorted({(round(cell.d, 9), cell.scenario) for cell in self._cells})
-        places = {scenario: place for place, scenario in enumerate(scenarios)}
+        gaps = len(self._cells) < len(self._arms) * len(self._scenarios)
+        height = 1.0 + 0.22 * max(len(self._arms), 3)
+        return Figure(name, title, draw, height, note + " Grey: the arm has no such client." * gaps)
+
+    def _draw(self, axes: Axes, limits: tuple[float, float]) -> None:
+        places = {scenario: place for place, scenario in enumerate(self._scenarios)}
         values = np.full((len(self._arms), len(places)), np.nan)
         for cell in self._cells:
             values[self._arms.index(cell.arm), places[round(cell.d, 9), cell.scenario]] = cell.spread[0]

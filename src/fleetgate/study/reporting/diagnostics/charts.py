@@ -20,6 +20,8 @@ from fleetgate.analysis.seed_table import Floats
 from fleetgate.study.reporting.diagnostics.layout import ARM, RUNS, table
 
 _ARMS_IN_A_ROW = 5
+_REFERENCE = "E6"  # which the rows that lack it repeat, in grey
+_ECHO: dict[str, Any] = {"color": "#c5cad3", "linewidth": 2.5, "zorder": 1}
 _LABEL_LETTERS = 18
 _MAX_TICKS = 32
 
@@ -51,9 +53,9 @@ def curves(
     series: Mapping[str, Series],
     looks: Mapping[str, Look],
     x_label: str = "Round",
-    rule: float | None = None,
+    finish: Callable[[Axes, str], None] = lambda axes, panel: None,
 ) -> list[Block]:
-    """A panel for each measure and a row for each few arms, and the same numbers as a file."""
+    """A panel for each measure, which `finish` may add to, and a row for each few arms. Then the numbers as a file."""
     panels = list(dict.fromkeys(panel for each in series.values() for panel in each.values))
     summaries = {(arm, panel): each.summary(panel) for arm, each in series.items() for panel in each.values}
     xs = {arm: np.array(each.x) for arm, each in series.items()}
@@ -62,15 +64,18 @@ def curves(
     def draw(canvas: Canvas) -> None:
         grid = canvas.subplots(len(groups), len(panels), squeeze=False, sharex=True, sharey="col")
         for row, arms in zip(grid, groups, strict=True):
+            echoed = _REFERENCE in series and _REFERENCE not in arms
             for axes, panel in zip(row, panels, strict=True):
+                if echoed and (_REFERENCE, panel) in summaries:
+                    axes.plot(xs[_REFERENCE], summaries[_REFERENCE, panel][0], **_ECHO, label=_REFERENCE)
                 for place, arm in enumerate(arms):
                     if (arm, panel) in summaries:
                         _band(axes, xs[arm], *summaries[arm, panel], looks[arm], place)
-                if rule is not None:
-                    axes.axhline(rule, color=MUTED, linestyle=":", linewidth=1)
+                finish(axes, panel)
                 axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-            handles = [Line2D([], [], **looks[arm]._asdict()) for arm in arms]
-            row[-1].legend(handles, map(short, arms), loc="center left", bbox_to_anchor=(1, 0.5))
+            handles: list[Any] = [Line2D([], [], **looks[arm]._asdict(), label=short(arm)) for arm in arms]
+            handles += row[-1].get_legend_handles_labels()[0]
+            row[-1].legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5))
         for top, bottom, panel in zip(grid[0], grid[-1], panels, strict=True):
             top.set_title(panel)
             bottom.set_xlabel(x_label)
@@ -85,6 +90,10 @@ def curves(
     note += " Lines are means over seeds, and bands one standard error either side."
     height = 0.8 + 1.6 * len(groups)
     return [Figure(name, title, draw, height, note), table(name, title, columns, rows, shown=False)]
+
+
+def dotted(axes: Axes, level: float, label: str) -> None:
+    axes.axhline(level, color=MUTED, linestyle=":", linewidth=1, label=label)
 
 
 def _band(axes: Axes, x: Floats, centre: Floats, sd: Floats, count: Floats, look: Look, place: int) -> None:
@@ -146,5 +155,5 @@ def heat_map(
     axes.spines[:].set_visible(False)
     if digits is not None:
         for (row, column), value in np.ndenumerate(values):
-            ink = "white" if abs(value) > 0.6 * high else plotting.INK
+            ink = "white" if abs(value - max(low, 0)) > 0.6 * (high - max(low, 0)) else plotting.INK
             axes.text(column, row, number(value, digits), ha="center", va="center", fontsize=6.5, color=ink)

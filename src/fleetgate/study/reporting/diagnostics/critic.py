@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from fleetgate.analysis.diagnostics.forecasts import BINS, Reliability, reliability, skill
+from fleetgate.analysis.diagnostics.summaries import mean
 from fleetgate.analysis.report.blocks import Block, Column, Paragraph
 from fleetgate.analysis.report.plotting import COLOURS, MUTED
-from fleetgate.analysis.report.wording import listed
 from fleetgate.analysis.seed_table import Floats
 from fleetgate.study.reporting.diagnostics.charts import by_arm
 from fleetgate.study.reporting.diagnostics.history import History, Runs
@@ -31,7 +31,6 @@ _CASES = (_Case(False, 0), _Case(True, 0), *(_Case(False, place) for place in ra
 
 def _forecasts(run: History, case: _Case) -> Floats:
     """Two rows: whether each episode turned out unsafe, and the critic's risk."""
-    assert run.survey
     pairs = [
         (unsafe, risks[case.landmark])
         for each in run.survey.forecasts
@@ -44,8 +43,8 @@ def _forecasts(run: History, case: _Case) -> Floats:
 
 def cost_critic(runs: Runs) -> list[Block]:
     bins: dict[str, dict[_Case, Reliability]] = {}
-    first, later, by_seed, one_class = [], [], [], set()
-    for arm, own in runs.where(lambda run: run.survey).items():
+    first, later, by_seed, unranked = [], [], [], False
+    for arm, own in runs.where().items():
         for case in _CASES:
             if not (made := {run.slot.seed: pairs for run in own if (pairs := _forecasts(run, case)).size}):
                 continue
@@ -53,14 +52,15 @@ def cost_critic(runs: Runs) -> list[Block]:
             pooled = np.concatenate(list(made.values()), axis=1)
             bins.setdefault(arm, {})[case] = reliability(*pooled)
             by_seed += [(arm, str(case), seed, made[seed].shape[1], *found) for seed, found in skills.items()]
-            one_class |= {(arm, seed) for seed, found in skills.items() if np.isnan(found.auc)}
-            cells = pooled.shape[1], *map(spread, np.transpose(list(skills.values())))
+            unranked |= any(np.isnan(found.auc) for found in skills.values())
+            better = sum(found.brier < found.base_brier for found in skills.values())
+            useful, measures = f"{better} of {len(made)}", np.transpose(list(skills.values()))
             if case == _CASES[0]:
-                first.append((arm, *cells))
+                first.append((arm, pooled.shape[1], *map(spread, measures), useful))
             else:
-                later.append((arm, str(case), *cells))
+                later.append((arm, str(case), pooled.shape[1], *mean(measures, 1), useful))
     if not bins:
-        return [omitted("The cost critic", "no survey has a finite forecast of it")]
+        return [omitted("The cost critic", "it made no finite forecast")]
     explanation = (
         "The critic estimates the chance that an episode turns unsafe from here on. It was trained under sampled "
         "actions, on the clients' models, while the tests use mean actions and the aggregate, so it need not be "
@@ -68,30 +68,29 @@ def cost_critic(runs: Runs) -> list[Block]:
         "scenarios on validation episodes. A forecast at a later step is for the episodes that were still safe then."
     )
     note = (
-        "Mean ± sd over seeds. A useful forecast has a lower Brier score than the base rate, which is that of the "
-        f"same episodes. ECE has {BINS} equal bins, and in a small sample is above 0 even if calibration is perfect."
+        "Mean ± sd over seeds. A run's forecast is useful if its Brier score is lower than that of the base rate, "
+        f"the share of its episodes that were unsafe. ECE has {BINS} equal bins, and in a small sample is above 0 "
+        "even if calibration is perfect. ROC-AUC is 0.5 by chance; telling the scenarios apart is enough to raise it."
     )
+    note += " A run whose episodes were all safe, or all unsafe, has no ROC-AUC." * unranked
     titles = "Unsafe", "Mean forecast", "Brier", "Brier of the base rate", "ECE", "ROC-AUC"
-    case_column, count = Column("Forecast", "text"), Column("Episodes", "int")
-    columns = [count, *(Column(title, "spread") for title in titles)]
+    case_column, count, runs_column = Column("Forecast", "text"), Column("Episodes", "int"), Column("Useful in", "text")
+    columns = [ARM, count, *(Column(title, "spread") for title in titles), runs_column]
+    later_columns = [ARM, case_column, count, *map(Column, titles), runs_column]
     seed_columns = [ARM, case_column, SEED, count, *map(Column, titles)]
     blocks: list[Block] = [
         Paragraph(explanation),
-        table("critic", f"The critic's forecast with {_CASES[0]}", [ARM, *columns], first, note=note),
-        table("critic-other", "Its other forecasts", [ARM, case_column, *columns], later, folded=True, keys=1),
+        table("critic", f"The critic's forecast with {_CASES[0]}", columns, first, note=note),
+        table("critic-other", "Its other forecasts, as means over seeds", later_columns, later, folded=True, keys=1),
         *_diagram(bins),
         table("critic-by-seed", "The critic of each run", seed_columns, by_seed, shown=False),
     ]
-    if one_class:
-        arms = listed([arm for arm in bins if any(arm == named for named, _ in one_class)])
-        why = "all the episodes of a forecast were safe, or all unsafe, so there is nothing to rank"
-        blocks.append(omitted(f"A ROC-AUC of {len(one_class)} of the runs of {arms}", why))
-    return [*blocks, *without((arm for arm in runs.looks if arm not in bins), "no survey has a finite forecast")]
+    return [*blocks, *without((arm for arm in runs.looks if arm not in bins), "the critic made no finite forecast")]
 
 
 def _diagram(bins: dict[str, dict[_Case, Reliability]]) -> list[Block]:
     def draw(axes: Axes, arm: str) -> None:
-        axes.plot((0, 1), (0, 1), ":", color=MUTED, linewidth=1)
+        axes.plot((0, 1), (0, 1), ":", color=MUTED, linewidth=1, label="calibrated")
         for case, colour, marker in zip(_CASES, COLOURS, "os^", strict=False):
             if found := bins[arm].get(case):
                 full = found.sizes >= min(_LEAST_DRAWN, found.sizes.max())

@@ -34,9 +34,9 @@ class _Split(NamedTuple):
 
 
 def heterogeneity(runs: Runs) -> list[Block]:
-    sharing: dict[object, list[History]] = {}
+    sharing: dict[str, list[History]] = {}
     for run in runs.all:
-        sharing.setdefault(run.survey.split if run.survey else tuple(run.scenarios), []).append(run)
+        sharing.setdefault(run.survey.split, []).append(run)
     groups = dict(enumerate(sharing.values(), 1))
     synthetic = (
         "Each client was given a designed scenario in one simulator. Nothing was measured on a real fleet, whose "
@@ -63,10 +63,10 @@ def _measure(number: int, run: History, survey: SplitSurvey) -> _Split:
     bandwidth = mmd.median_bandwidth(groups)
     distances = mmd.squared_mmds(groups, bandwidth) + np.diag([mmd.baseline(group, bandwidth) for group in groups])
     episodes, draws, _ = groups[0].draws.shape
+    whose = "each client" if len(seen) == len(run.scenarios) else f"{len(seen)} of the {len(run.scenarios)} clients"
     about = (
-        f"The server drove θ₀ with mean actions for {counted(episodes, 'validation episode')} of each of "
-        f"{len(seen)} of the {len(run.scenarios)} clients' scenarios (engine: {run.task.engine}), and drew {draws} "
-        "observations from each episode."
+        f"For {whose}, the server drove θ₀ with mean actions through {counted(episodes, 'validation episode')} of its "
+        f"scenario (engine: {run.task.engine}), and drew {draws} observations from each. No client sent any."
     )
     clients = [each.client for each in seen]
     return _Split(
@@ -77,9 +77,8 @@ def _measure(number: int, run: History, survey: SplitSurvey) -> _Split:
 def _observations(runs: Runs, groups: dict[int, list[History]]) -> list[Block]:
     splits, blocks = [], list[Block]()
     for number, (run, *_) in groups.items():
-        if run.survey is None or len(run.scenarios) < 2:
-            why = "it has one client" if run.survey else "its runs were not surveyed"
-            blocks.append(omitted(f"The MMD of split {number}", why))
+        if len(run.scenarios) < 2:
+            blocks.append(omitted(f"The MMD of split {number}", "it has one client"))
         else:
             splits.append(_measure(number, run, runs.evidence.study.read(run.survey.split, SplitSurvey)))
     if not splits:
@@ -117,8 +116,8 @@ def _figure(split: _Split) -> Figure:
     def draw(canvas: Canvas) -> None:
         left, right = canvas.subplots(1, 2, width_ratios=(1.1, 1))
         names, noise = list(map(str, split.clients)), split.distances.diagonal()
-        heat_map(left, split.distances, names, names, "MMD²", (0, split.distances.max()))
-        left.set(xlabel="Client, by rising D", ylabel="Client, by rising D")
+        heat_map(left, split.distances, names, names, "", (0, split.distances.max()))
+        left.set(title="MMD²", xlabel="Client, by rising D", ylabel="Client, by rising D")
         left.tick_params(labelsize=7 if len(names) <= 16 else 4.5)
         right.axhspan(noise.min(), noise.max(), color=MUTED, alpha=0.25, linewidth=0, label="Range of the baselines")
         right.plot(*split.pairs(), "o", color=COLOURS[0], markersize=3, alpha=0.7, label="Two clients")

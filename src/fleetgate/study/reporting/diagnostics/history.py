@@ -24,11 +24,13 @@ from fleetgate.study.evidence import Evidence
 from fleetgate.study.survey_files import RunSurvey, survey_file
 
 _CLIENT_COLUMNS = (
-    *("weight", "beta_work", "e_c", "lambda_local", "lambda_saturation", "train_steps", "train_episodes"),
+    *("weight", "beta_work", "e_c", "lambda_local", "lambda_saturation"),
+    *("train_steps", "train_episodes", "train_c_ind"),
     *(f"ema_{name}" for channel in CHANNELS for name in (channel.letter, channel.bound)),
 )
 _ROUND_COLUMNS = (
-    *("refit", "label", "flags", "k_eff", "r_scale", "reward", "prev_reward", "agg_failed", "avg_failed"),
+    *("refit", "label", "flags", "k_eff", "beta_sched", "beta_work"),
+    *("r_scale", "reward", "prev_reward", "agg_failed", "avg_failed"),
     *(name for channel in CHANNELS for name in (f"r2_{channel.letter}", f"clients_{channel.rate}")),
 )
 
@@ -41,7 +43,7 @@ class History:
     records: list[RoundRecord]  # with a thin summary, and no clients or state
     clients: dict[str, Floats]  # each is rounds x K, with NaN where a client did not take part
     expected_cr: Curve | None  # as last fitted
-    survey: RunSurvey | None
+    survey: RunSurvey
     audit: Row | None
 
     @property
@@ -55,6 +57,10 @@ class History:
     @cached_property
     def scenarios(self) -> list[Scenario]:
         return self.task.clients()
+
+    @property
+    def diverged(self) -> bool:
+        return len(self.records) < self.config.rounds
 
     def column(self, name: str) -> list[Any]:
         return [record.summary[name] for record in self.records]
@@ -86,7 +92,7 @@ def read_history(evidence: Evidence, slot: Slot) -> History:
         replace(r, summary={name: r.summary.get(name) for name in _ROUND_COLUMNS}, clients=[], models={}, state={})
         for r in records
     ]
-    file, audit = survey_file(slot.run), read_report(store)
+    audit = read_report(store)
     return History(
         slot=slot,
         config=config,
@@ -94,7 +100,7 @@ def read_history(evidence: Evidence, slot: Slot) -> History:
         records=thin,
         clients=dict(zip(_CLIENT_COLUMNS, np.moveaxis(values, -1, 0), strict=True)),
         expected_cr=Curve(**records[-1].state["fit"]["curves"]["c"]) if records else None,
-        survey=evidence.study.read(file, RunSurvey) if evidence.study.has(file) else None,
+        survey=evidence.study.read(survey_file(slot.run), RunSurvey),
         audit=audit and {part: audit[part] for part in ("counterfactuals", "scenario_type")},
     )
 
@@ -107,7 +113,7 @@ class Runs:
         self.evidence, self.looks = evidence, looks(evidence.design.arms)
         self.all = [read_history(evidence, slot) for slot in evidence.design.slots]
 
-    def where(self, wanted: Callable[[History], object]) -> ByArm:
+    def where(self, wanted: Callable[[History], object] = lambda run: True) -> ByArm:
         """By label, in the plan's order. An arm without such a run is left out."""
         found: ByArm = {label: [] for label in self.looks}
         for run in filter(wanted, self.all):

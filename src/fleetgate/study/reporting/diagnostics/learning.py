@@ -20,7 +20,6 @@ def _validation(runs: list[History]) -> Series:
     planned = checkpoint_rounds(runs[0].config.rounds, runs[0].config.rounds)
     points = []
     for run in runs:
-        assert run.survey
         found = {each.rounds: each.rates | {"reward": each.reward} for each in run.survey.checkpoints}
         # A run that diverged keeps its last model, as in the tests, so that its failure cannot lift the mean.
         points.append([found.get(min(rounds, len(run.records)), {}) for rounds in planned])
@@ -38,21 +37,20 @@ def _scoring(runs: list[History]) -> Series:
 
 
 def learning_curves(runs: Runs) -> list[Block]:
-    blocks: list[Block] = []
-    if surveyed := runs.where(lambda run: run.survey):
-        episodes = sorted({each.episodes for run in runs.all if run.survey for each in run.survey.checkpoints})
-        note = (
-            f"The published model on the same {listed(episodes)} validation episodes each time, with mean actions; "
-            "at 0 rounds it is θ₀. The reward is the PPO-penalty return. A diverged run keeps its last model."
-        )
-        if apart := list(runs.where(lambda run: run.arm.merge == "none")):
-            note += f" The learners of {listed(apart)} take turns."
-        if len({run.config.penalty for run in runs.all}) > 1:
-            note += " Arms differ in their penalties, and each one's reward has its own."
-        series = {arm: _validation(own) for arm, own in surveyed.items()}
-        title = "The published model on the validation suite"
-        blocks += curves("learning-validation", title, note, series, runs.looks, "Rounds done")
-    blocks += without((arm for arm in runs.looks if arm not in surveyed), "no survey drove the published models")
+    episodes = sorted({each.episodes for run in runs.all for each in run.survey.checkpoints})
+    note = (
+        f"Each seed has {' or '.join(map(str, episodes))} validation episodes, the same for every arm and round, "
+        "driven with mean actions. At 0 rounds the model is θ₀. The reward is the PPO-penalty return."
+    )
+    if any(run.diverged for run in runs.all):
+        note += " A diverged run keeps its last model."
+    if apart := list(runs.where(lambda run: run.arm.merge == "none")):
+        note += f" The learners of {listed(apart)} take turns."
+    if len({run.config.penalty for run in runs.all}) > 1:
+        note += " Arms differ in their penalties, and each one's reward has its own."
+    series = {arm: _validation(own) for arm, own in runs.where().items()}
+    title = "The published model on the validation suite"
+    blocks = curves("learning-validation", title, note, series, runs.looks, "Rounds done")
     if played := runs.played():
         note = (
             "From the records: each client's own model after its local training and before aggregation, on its own "
@@ -68,8 +66,7 @@ def _plateau(run: History) -> Plateau | None:
         rewards = np.array([run.numbers("prev_reward")[0], *run.numbers("reward")])
         rounds = np.arange(len(rewards), dtype=float)
     else:
-        checkpoints = run.survey.checkpoints if run.survey else []
-        rounds, rewards = np.array([(each.rounds, each.reward) for each in checkpoints], float).reshape(-1, 2).T
+        rounds, rewards = np.array([(each.rounds, each.reward) for each in run.survey.checkpoints], float).T
     return plateau(rounds, rewards / (run.numbers("r_scale")[0] or 1.0), _FLAT)
 
 
@@ -93,9 +90,10 @@ def reward_plateau(runs: Runs) -> list[Block]:
     note = (
         f"A plateau is the first {WINDOW} rounds over which the least-squares line through the published model's "
         f"reward moves by {_FLAT:g} R_scale at most; changes are in R_scale. It stops nothing: no run ends early for "
-        "it. A model that the server keeps reverting to is flat too. Arms without ServerOps have only the "
-        "validation checkpoints, which are fewer and noisier."
+        "it. A model that the server keeps reverting to is flat too, and noise can make one window flat by chance."
     )
+    if any(source == "validation" for _, source, *_ in rows):
+        note += " Arms without ServerOps have only the validation checkpoints, which are fewer and noisier."
     seed_columns = [ARM, SEED, Column("Plateau at round", "int"), Column(change, "signed")]
     return [
         table("plateau", "When the reward stopped moving", columns, rows, note=note),

@@ -14,7 +14,7 @@ from fleetgate.analysis.report.wording import listed
 from fleetgate.analysis.seed_table import Floats
 from fleetgate.sim.episode import by_scenario, count
 from fleetgate.study.episodes import find_suite
-from fleetgate.study.reporting.diagnostics.charts import Series, by_arm, curves
+from fleetgate.study.reporting.diagnostics.charts import Series, by_arm, curves, dotted
 from fleetgate.study.reporting.diagnostics.history import History, Runs
 from fleetgate.study.reporting.diagnostics.layout import ARM, DIFFICULTY, SCENARIO, omitted, spread, table, without
 
@@ -54,7 +54,7 @@ def _trained(own: list[History]) -> Iterator[_Point]:
 
 
 def against_difficulty(runs: Runs) -> list[Block]:
-    points = {arm: [*_trained(own), *_tested(runs, arm, own)] for arm, own in runs.where(lambda run: True).items()}
+    points = {arm: [*_trained(own), *_tested(runs, arm, own)] for arm, own in runs.where().items()}
     tested = [arm for arm, own in points.items() if any(point.source == _ID for point in own)]
 
     def scatter(axes: Axes, arm: str, measure: str) -> None:
@@ -128,6 +128,13 @@ def fits(runs: Runs) -> list[Block]:
     columns = [ARM, Column("Curve", "text"), Column("Refits", "int"), Column("Mean R²"), Column("Least R²")]
     columns += [Column("Weak", "int"), Column("Fell back to a line", "int")]
     return [
-        *curves("r2-by-refit", "R² at each refit", caption, series, runs.looks, rule=weak),
+        *curves(
+            "r2-by-refit",
+            "R² at each refit",
+            caption,
+            series,
+            runs.looks,
+            finish=lambda axes, _: dotted(axes, weak, "Weak below"),
+        ),
         table("curve-fits", "The refits of all seeds", columns, rows, folded=True, keys=1),
     ]

@@ -33,17 +33,19 @@ _SDS_PARTS = {"equal, as run": (1, 1, 1, 1)} | {
     for name in Phi._fields
 }
 # Refitting reads a large blob each time.
-_SEEDS_REFITTED, _REFITS = 5, 10
+_SEEDS_REFITTED, _REFITS = 10, 10
 _MOVEMENT = (
     Column("Total variation", "spread"),
     Column("Largest change"),
     Column("Spearman", "spread"),
     Column("New leader", digits=2),
+    Column("Under the floor", digits=2),
 )
 _NOTE = (
     "Against the real weights. Total variation is the share of the weight that changes hands, and Spearman compares "
     "the clients' ranks: each is a run's mean over rounds, as mean ± sd over seeds. The largest change is of one "
-    "client's weight in any round. New leader is the share of rounds in which another client gets the most."
+    "client's weight in any round. New leader is the share of rounds in which another client gets the most. "
+    "Under the floor is the share whose entropy is too low: there the rule would lower β or collapse."
 )
 # By arm and setting, the movement in each run.
 Movements = dict[str, dict[str, list[Movement]]]
@@ -72,9 +74,11 @@ def _shown(arms: ByArm) -> list[str]:
     return [arm for first in firsts for arm in first] or list(arms)[:1]
 
 
-def _cells(moved: Sequence[Movement]) -> tuple[object, ...]:
+def _cells(moved: Sequence[Movement], settings: SgdaSettings) -> tuple[object, ...]:
     variation, rho = (spread([mean(getattr(each, name)) for each in moved]) for name in ("variation", "spearman"))
-    return variation, max(each.largest.max() for each in moved), rho, mean([mean(each.new_leader) for each in moved])
+    leaders = mean([mean(each.new_leader) for each in moved])
+    under = mean([mean(each.evenness < settings.entropy_floor) for each in moved])
+    return variation, max(each.largest.max() for each in moved), rho, leaders, under
 
 
 def _under(run: History, other: SgdaSettings) -> Movement:
@@ -88,7 +92,7 @@ def _under(run: History, other: SgdaSettings) -> Movement:
 def _lambda_and_mu(runs: Runs) -> list[Block]:
     arms = runs.played(lambda run: _kind(run) in ("relative", "absolute"))
     if not arms:
-        return [omitted("λ and μ", "no run weighed its clients by SGDA's score")]
+        return [omitted("λ and μ", "no finished round weighed its clients by SGDA's score")]
     moved: Movements = {arm: {} for arm in arms}
     for arm, own in arms.items():
         for symbol, (name, grid) in _GRIDS.items():
@@ -98,14 +102,18 @@ def _lambda_and_mu(runs: Runs) -> list[Block]:
             for value in sorted({*grid, real}):
                 other = own[0].config.sgda.model_copy(update={name: value})
                 moved[arm][f"{symbol} = {value:g}{', as run' * (value == real)}"] = [_under(run, other) for run in own]
-    rows = [(arm, setting, *_cells(each)) for arm, settings in moved.items() for setting, each in settings.items()]
+    rows = [
+        (arm, setting, *_cells(each, arms[arm][0].config.sgda))
+        for arm, settings in moved.items()
+        for setting, each in settings.items()
+    ]
     shown, title = _shown(arms), "Weights under another λ or μ"
     caption = "From every round of every seed, one constant at a time. The table has each arm whose score holds them."
     columns = [ARM, Column("Setting", "text"), *_MOVEMENT]
     blocks: list[Block] = [
         _figure("sensitivity-lambda-mu", title, caption, {arm: moved[arm] for arm in shown}, runs),
-        table("sensitivity-lambda-mu", title, columns, rows, note=_NOTE, folded=True, keys=1),
-        *without((arm for arm in runs.looks if arm not in arms), "no weights came from a score with λ and μ in it"),
+        table("sensitivity-lambda-mu", title, columns, rows, note=_NOTE, folded=len(arms) > 2, keys=1),
+        *without((arm for arm in runs.looks if arm not in arms), "no round was weighed by SGDA's λ and μ"),
     ]
     return blocks + [omitted("μ", "this task has no violations")] * (not runs.all[0].task.has_violations)
 
@@ -128,14 +136,14 @@ def _refitted(run: History, client_phi: Floats, fit_phi: Floats) -> Iterator[Mov
 
 def _validation_c_ind(own: list[History]) -> Floats:
     """Of the final models on each client's scenario, as a mean over seeds."""
-    forecasts = [each for run in own if run.survey for each in run.survey.forecasts if not each.sampled]
+    forecasts = [each for run in own for each in run.survey.forecasts if not each.sampled]
     by_scenario = ([mean(each.unsafe) for each in forecasts if each.scenario == s.name] for s in own[0].scenarios)
     return np.array([mean(rates) for rates in by_scenario])
 
 
 def _sds_weights(runs: Runs) -> list[Block]:
     if not (arms := runs.played(lambda run: _kind(run) == "relative")):
-        return [omitted("The weights of the SDS", "no run weighed its clients relative to their difficulty")]
+        return [omitted("The weights of the SDS", "no finished round weighed its clients relative to their difficulty")]
     moved: Movements = {}
     rows, used = [], []
     for arm in _shown(arms):
@@ -144,15 +152,16 @@ def _sds_weights(runs: Runs) -> list[Block]:
             return [omitted("The weights of the SDS", "this task's difficulty has no components")]
         by_run = [list(_refitted(run, plan.clients.phi, plan.fit.phi)) for run in own]
         moved[arm] = {setting: [each[place] for each in by_run] for place, setting in enumerate(_SDS_PARTS)}
-        used.append(f"{arm} with seeds {listed([run.slot.seed for run in own])}")
+        used.append(f"{'every seed' if own == arms[arm] else f'the first {len(own)} seeds'} of {arm}")
         unsafe = _validation_c_ind(arms[arm])
         for setting, parts in _SDS_PARTS.items():
             d = weighted_difficulty(plan.clients.phi, parts)
-            rows.append((arm, setting, *_cells(moved[arm][setting]), spearman(d, plan.clients.d), spearman(d, unsafe)))
+            ranks = spearman(d, plan.clients.d), spearman(d, unsafe)
+            rows.append((arm, setting, *_cells(moved[arm][setting], own[0].config.sgda), *ranks))
     caption = (
         "D is the plain mean of four components. Here one of them counts twice or not at all, for the clients and the "
         f"fit grid alike, and the curves are fitted again to the stored episodes of up to {_REFITS} evenly spaced "
-        f"refits a run. From {'; and '.join(used)}."
+        f"refits a run. From {listed(used)}."
     )
     note = (
         f"{_NOTE} The last two columns rank the clients' scenarios: the new D against the real one, and against the "

@@ -4,7 +4,7 @@ import numpy as np
 
 from fleetgate.aggregate.weights import FedAvg
 from fleetgate.analysis.diagnostics.summaries import gini, mean
-from fleetgate.analysis.report.blocks import Block, Column, Figure
+from fleetgate.analysis.report.blocks import Block, Column
 from fleetgate.study.reporting.diagnostics.by_client import ClientGrid
 from fleetgate.study.reporting.diagnostics.charts import Series, curves
 from fleetgate.study.reporting.diagnostics.history import Runs
@@ -24,15 +24,23 @@ def concentration(runs: Runs) -> list[Block]:
         values = {_K_EFF: [run.numbers("k_eff") for run in own], _GINI: [gini(run.clients["weight"]) for run in own]}
         series[arm] = Series(range(own[0].config.rounds), values)
         means = (spread([each.mean() for each in measure]) for measure in values.values())
+        least, rounds = min(each.min() for each in values[_K_EFF]), sum(len(run.records) for run in own)
+        lowered = sum(np.sum(run.numbers("beta_work") < run.numbers("beta_sched")) for run in own)
         collapsed = sum(sum(run.flagged("WEIGHT_COLLAPSE")) for run in own)
-        rows.append((arm, own[0].config.client_count, *means, min(each.min() for each in values[_K_EFF]), collapsed))
+        rows.append((arm, own[0].config.client_count, *means, least, rounds, lowered, collapsed))
     caption = (
         "From the records, over the clients that took part. exp(H) is the effective number of clients: with equal "
         "weights it is their number, and the Gini is 0."
     )
     columns = [ARM, Column("K", "int"), Column(_K_EFF, "spread", 2), Column(_GINI, "spread")]
-    columns += [Column("Least exp(H)", digits=2), Column("Rounds with a collapse", "int")]
-    note = "Each run's mean over its rounds, as mean ± sd over seeds. The last two columns are over all runs."
+    columns += [
+        Column("Least exp(H)", digits=2),
+        *(Column(title, "int") for title in ("Rounds", "β lowered", "Collapsed")),
+    ]
+    note = (
+        "Each run's mean over its rounds, as mean ± sd over seeds; the last four columns are over all runs. β is "
+        "lowered while the entropy is under its floor, and the weights have collapsed if it stays under."
+    )
     return [
         *curves("weights-by-round", "exp(H) and the weights' Gini by round", caption, series, runs.looks),
         table("weight-concentration", "How uneven the weights were", columns, rows, note=note),
@@ -53,11 +61,11 @@ def credit(runs: Runs) -> list[Block]:
     note = (
         "The smoothed collision residual with its sign turned, from the records, as a mean over seeds and the rounds "
         "in which the client took part. Blue clients collided less than is expected at their D, and red ones more. "
-        "Every arm records it, whether or not its weights use it. Grey: no such client."
+        "Every arm records it, whether or not its weights use it."
     )
-    limits = -grid.largest, grid.largest
+    reach = max(*map(abs, grid.extent), 0.01)
     return [
-        Figure("ema-c", f"{title} by client", lambda canvas: grid.draw(canvas.subplots(), limits), grid.height, note),
+        grid.figure("ema-c", f"{title} by client", note, (-reach, reach)),
         grid.table("ema-c", f"{title} by client"),
         *others,
     ]
