@@ -58,7 +58,8 @@ def snapshot(folder):
 
 
 def replace(path, old, new):
-    assert old in (data := path.read_bytes())
+    data = path.read_bytes()
+    assert old in data
     path.write_bytes(data.replace(old, new, 1))
 
 
@@ -115,8 +116,8 @@ def test_archive_refuses_a_sealed_study_an_edited_report_and_another_file(study_
     assert not (tmp_path / "a.zip").exists()
 
 
-def a_run(folder):
-    return next(item for item in logged_models(journal.entries(Study(folder))).items() if item[0].startswith("E6"))
+def a_run(folder, arm="E6"):
+    return next(item for item in logged_models(journal.entries(Study(folder))).items() if item[0].startswith(arm))
 
 
 def edit_the_log(folder):
@@ -173,7 +174,7 @@ def edit_a_record(folder):
 
 
 def delete_a_run(folder):
-    run, _ = a_run(folder)
+    run, _ = a_run(folder, "E5")
     shutil.rmtree(folder / "runs" / run)
     return "runs", f"runs/{run}: it is missing"
 
@@ -196,17 +197,21 @@ def edit_a_figure(folder):
 
 
 @pytest.mark.parametrize(
-    "tamper",
+    "edits",
     [
-        *(edit_the_log, edit_the_logs_last_line, cut_the_log, edit_the_lock, edit_the_analysis_plan, edit_the_plan),
-        *(edit_an_episode, edit_a_model, edit_a_record, delete_a_run, edit_a_table, edit_a_verdict, edit_a_figure),
+        *([edit] for edit in (edit_the_log, edit_the_logs_last_line, cut_the_log, edit_the_plan, edit_a_record)),
+        [edit_the_lock, edit_the_analysis_plan, edit_an_episode],
+        [edit_a_model, delete_a_run],
+        [edit_a_table, edit_a_verdict, edit_a_figure],
     ],
+    ids=lambda edits: edits[0].__name__,
 )
-def test_tampering_is_named_and_verify_changes_nothing(folder, tamper):
-    check, words = tamper(folder)
+def test_tampering_is_named_and_verify_changes_nothing(folder, edits):
+    expected = [edit(folder) for edit in edits]
     before, result = snapshot(folder), verify(folder)
     assert not result["ok"]
-    assert words in "\n".join(next(each["problems"] for each in result["checks"] if each["name"] == check))
+    problems = {check["name"]: "\n".join(check["problems"]) for check in result["checks"]}
+    assert [words for check, words in expected if words not in problems[check]] == [], problems
     assert snapshot(folder) == before
 
 

@@ -6,8 +6,6 @@ import io
 import json
 import os
 import re
-import subprocess
-import sys
 from collections import Counter
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -17,7 +15,7 @@ import pytest
 from matplotlib.figure import Figure as Canvas
 from scipy.stats import ttest_rel
 
-from fleetgate.analysis.report.blocks import Figure, Table, only
+from fleetgate.analysis.report.blocks import Table, only
 from fleetgate.analysis.report.plotting import render
 from fleetgate.cli.analyzing import analyze_table, claims_for_a_table
 from fleetgate.errors import InputError
@@ -25,10 +23,11 @@ from fleetgate.sim.episode import EpisodeResult
 from fleetgate.study.archive import archive
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.reporting import build
-from fleetgate.study.reporting.cross_check import cross_check
+from fleetgate.study.reporting.cross_check import cross_check, gap_in_words
 from fleetgate.study.reporting.measures import cvar, measures
-from fleetgate.study.reporting.provenance import Maker, provenance, this_code
+from fleetgate.study.reporting.provenance import Maker, provenance
 from fleetgate.study.reporting.tradeoffs import non_dominated
+from process_support import fleetgate
 from study_support import JUMP_PLAN, amend, edit_plan, lock, new_study, run, unseal
 
 HOSTILE = "=1+1 </td><script>alert(1)</script> \\input{x} $a^$ 5% &"
@@ -50,16 +49,18 @@ OWN_CLAIM = {"family": "own", "statement": HOSTILE, "contrast": {"Mine": 1, "E1p
 OWN_CLAIM |= {"parts": [{"metric": "sr", "test": "non_inferior"}], "margins": {"sr": 0.9}}
 
 
-def blank(_):
-    return {"svg": b"<svg/>", "pdf": b"%PDF"}
-
-
 @pytest.fixture(scope="module", autouse=True)
 def undrawn():
     """Drawing is most of a report's cost, so only the tests of figures do it."""
+    first_seen = {}
+
+    def blank(figure):
+        first_seen.setdefault(figure.title, figure)
+        return {"svg": b"<svg/>", "pdf": b"%PDF"}
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(build, "render", blank)
-        yield
+        yield first_seen
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +83,9 @@ def evidence(study):
 
 
 @pytest.fixture(scope="module")
-def drafted(evidence):
-    return build.draft(evidence, this_code(evidence))
+def figures(study, undrawn):
+    """By title."""
+    return undrawn
 
 
 class Page(HTMLParser):
@@ -122,9 +124,8 @@ def shares(study, arm, suite, outcome):
     return np.array([np.mean([e["outcome"] == outcome for e in seed]) for seed in stored_episodes(study, arm, suite)])
 
 
-def drawn(drafted, name):
-    (figure,) = (figure for figure in only(Figure, drafted.report.blocks) if figure.name == name)
-    figure.draw(canvas := Canvas())
+def drawn(figures, title):
+    figures[title].draw(canvas := Canvas())
     return canvas.axes
 
 
@@ -138,9 +139,8 @@ def test_outcomes_are_those_of_the_episode_files(study):
         counts = row(study, "outcomes-id-counts", Arm=arm)
         assert (int(counts["Episodes"]), int(counts["Collisions"])) == (180, round(cr.sum() * 60))
         worst = [max(Counter(e["scenario"] for e in s if e["outcome"] == "collision").values()) / 20 for s in seeds]
-        assert float(row(study, "outcomes-id-tails", Arm=arm)["Worst client's CR mean"]) == pytest.approx(
-            np.mean(worst)
-        )
+        tails = row(study, "outcomes-id-tails", Arm=arm)
+        assert float(tails["Worst client's CR mean"]) == pytest.approx(np.mean(worst))
         by_level = [shares(study, arm, suite, "success").mean() for suite in ("id", "mild", "moderate", "severe")]
         slope = float(row(study, "ood-slopes", Arm=arm)["SR slope mean"])
         assert slope == pytest.approx(np.polyfit(range(4), by_level, 1)[0])
@@ -160,7 +160,7 @@ def test_the_ledger_counts_what_the_plan_and_the_episodes_say(study):
     )
 
 
-def test_figures_show_the_episode_files_numbers(study, drafted):
+def test_figures_show_the_episode_files_numbers(study, figures):
     def has_line(axes, xs, ys=None):
         def same(data, wanted):
             return wanted is None or (len(data) == len(wanted) and np.allclose(data, wanted))
@@ -168,14 +168,15 @@ def test_figures_show_the_episode_files_numbers(study, drafted):
         return any(same(line.get_xdata(), xs) and same(line.get_ydata(), ys) for line in axes.lines)
 
     cr, sr = ({arm: shares(study, arm, "id", o) for arm in ("E1p", "E6")} for o in ("collision", "success"))
-    assert has_line(drawn(drafted, "paired-differences-1")[0], cr["E6"] - cr["E1p"])
-    assert has_line(drawn(drafted, "tradeoffs-1")[0], [cr["E6"].mean()], [sr["E6"].mean()])
+    assert has_line(drawn(figures, "Paired differences in the confirmatory family")[0], cr["E6"] - cr["E1p"])
+    assert has_line(drawn(figures, "Trade-offs at K 3, T 1, E 1")[0], [cr["E6"].mean()], [sr["E6"].mean()])
     by_level = [shares(study, "E6", suite, "success").mean() for suite in ("id", "mild", "moderate", "severe")]
-    assert has_line(drawn(drafted, "ood-levels")[0], range(4), by_level)
+    assert has_line(drawn(figures, "SR and C_ind against the OOD level")[0], range(4), by_level)
     seeds = stored_episodes(study, "E1p", "id")
     crashes = Counter(e["scenario"] for seed in seeds for e in seed if e["outcome"] == "collision")
-    assert has_line(drawn(drafted, "against-d")[0], [0, 0.5, 1], [crashes[name] / 60 for name in sorted(crashes)])
-    cell = drawn(drafted, "ablation-matrix")[1].texts[0].get_text().replace("\N{MINUS SIGN}", "-")
+    e1p = drawn(figures, "CR and C_ind against the difficulty D")[0]
+    assert has_line(e1p, [0, 0.5, 1], [crashes[name] / 60 for name in sorted(crashes)])
+    cell = drawn(figures, "The ablation matrix")[1].texts[0].get_text().replace("\N{MINUS SIGN}", "-")
     assert float(cell) == pytest.approx((sr["E1p"] - sr["E6"]).mean(), abs=5e-4)
 
 
@@ -219,24 +220,25 @@ def test_the_page_loads_nothing_and_every_link_leads_somewhere(study):
     assert [a for a in links if a[1:] not in page.ids and not (study.folder / "report" / a).is_file()] == []
 
 
-def test_a_users_words_stay_words_in_every_format(study, drafted):
+def test_a_users_words_stay_words_in_every_format(study, figures):
     assert Page(study).texts.count(HOSTILE) >= 5
     assert row(study, "verdicts", Family="own")["In words"] == f"'{HOSTILE}"
     assert row(study, "card-deviations", Kind="amendment")["What, and why"].startswith(f"'{HOSTILE}\n")
     fragments = {path.stem: path.read_text() for path in (study.folder / "report/tables").glob("*.tex")}
     assert not [name for name, text in fragments.items() if r"\input" in text or "$a^" in text or "5% " in text]
     assert all(r"\textbackslash{}input\{x\}" in fragments[name] for name in ("verdicts", "card", "card-deviations"))
-    (figure,) = (f for f in only(Figure, drafted.report.blocks) if f.title.endswith("the own family"))
+    figure = figures["Paired differences in the own family"]
     texts = [element.text or "" for element in ElementTree.fromstring(render(figure)["svg"]).iter()]
     assert any(text.startswith("=1+1 </td><script>") for text in texts)
 
 
 def test_the_per_seed_table_gives_the_studys_p_values(study, evidence, capsys):
-    analyze_table(study.folder / "report/per-seed.csv", claims_for_a_table(study.folder, None), as_json=True)
-    claims = json.loads(capsys.readouterr().out)["claims"]
-    assert {name: c["parts"] for name, c in claims.items()} == {
-        name: c["parts"] for name, c in evidence.analysis["claims"].items()
-    }
+    tested = {name: c["parts"] for name, c in evidence.analysis["claims"].items() if c["standing"] == "inferential"}
+    plan = claims_for_a_table(study.folder, None)
+    plan = plan.model_copy(update={"claims": {name: plan.claims[name] for name in tested}})
+    analyze_table(study.folder / "report/per-seed.csv", plan, as_json=True)
+    assert {name: c["parts"] for name, c in json.loads(capsys.readouterr().out)["claims"].items()} == tested
+    assert len({p for parts in tested.values() for p in parts.values()}) > 2
 
 
 def test_a_second_report_is_the_same_bytes_and_replaces_only_its_own_files(study, tmp_path):
@@ -264,9 +266,8 @@ def test_a_users_file_is_never_overwritten(study, tmp_path, name, monkeypatch):
 
 def test_another_process_rebuilds_every_table_from_the_archive_and_runs_no_rule(study, tmp_path):
     archive(study, tmp_path / "study.zip")
-    command = [sys.executable, "-m", "fleetgate", "study", "verify", "study.zip", "--json"]
     variables = os.environ | {"MUST_NOT_RUN": str(tmp_path / "ran"), "PYTHONHASHSEED": "1"}
-    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, check=False)
+    done = fleetgate("study", "verify", "study.zip", "--json", cwd=tmp_path, env=variables)
     result = json.loads(done.stdout)
     assert (done.returncode, result["problems"], result["last_digits"]) == (0, [], [])
     assert result["checks"][-1]["checked"] == len(build.read_listing(study.folder / "report").files)
@@ -298,6 +299,7 @@ def test_the_cross_check_pairs_episodes(study):
     assert head == pytest.approx(["E6", 3, 180, "SR", twin.mean(), other.mean(), (twin - other).mean()])
     assert interval == pytest.approx(tuple(ttest_rel(twin, other).confidence_interval()))
     assert differing == pytest.approx((twin != other).mean())
+    assert f"3 final models of E6 had SR {other.mean():.3f} (twin {twin.mean():.3f})" in gap_in_words(evidence)[0]
 
 
 def test_code_that_changed_since_the_lock_is_named(evidence):

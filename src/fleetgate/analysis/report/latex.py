@@ -74,22 +74,21 @@ def to_latex(table: Table) -> bytes:
     widths = [max((len(line) for row in rows for line in row[i].split("\n")), default=0) for i in places]
     wrapped = [width >= _WRAP_FROM and not flush for width, flush in zip(widths, numeric, strict=True)]
     fixed = sum(width + 2 for width, wraps in zip(widths, wrapped, strict=True) if not wraps)
-    room = max(_WRAP_FROM * 0.75, (_LINE_CHARACTERS - fixed) / max(sum(wrapped), 1))
-    layout = "".join(f"p{{{room / 2:.0f}em}}" if wrapped[i] else "r" if numeric[i] else "l" for i in places)
+    room = max(_WRAP_FROM, (_LINE_CHARACTERS - fixed) / max(sum(wrapped), 1))
+    width = fixed + room * sum(wrapped)
+    layout = "".join("r" if flush else "l" for flush in numeric)
 
     def line(texts: list[str]) -> str:
-        return " & ".join(_stacked(t, "r") if numeric[i] else escaped(t) for i, t in enumerate(texts)) + r" \\"
+        cells = (_paragraph(t, room) if wrapped[i] else _stacked(t, layout[i]) for i, t in enumerate(texts))
+        return " & ".join(cells) + r" \\"
 
-    titles = [
-        _stacked(_folded(c.title, widths[i]), "r" if numeric[i] else "l", "b") for i, c in enumerate(table.columns)
-    ]
+    titles = [_stacked(_folded(c.title, widths[i]), layout[i], "b") for i, c in enumerate(table.columns)]
     head = [r"\toprule", " & ".join(titles) + r" \\", r"\midrule"]
     body = [*map(line, rows), r"\bottomrule"]
     caption = rf"\caption{{{escaped(table.title)}}}\label{{tab:{table.name}}}"
     note = [rf"\par\smallskip\noindent\parbox{{\linewidth}}{{\footnotesize {escaped(table.note)}}}"] * bool(table.note)
     height = sum(max(1 + text.count("\n") + len(text) // room * wrapped[i] for i, text in enumerate(r)) for r in rows)
-    if height > _PAGE_LINES:
-        width = fixed + room * sum(wrapped)
+    if height > _PAGE_LINES * max(1, width / _LINE_CHARACTERS):
         size = r"\small" if width < _LINE_CHARACTERS else r"\scriptsize" if width < 100 else r"\tiny"
         opening = [rf"\begingroup{size}\setlength{{\tabcolsep}}{{3pt}}", rf"\begin{{longtable}}{{{layout}}}"]
         lines = [*opening, caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead", *body, r"\end{longtable}"]
@@ -99,6 +98,11 @@ def to_latex(table: Table) -> bytes:
         opening = [r"\begin{table}[htbp]", r"\centering\small", caption, shrink, rf"\begin{{tabular}}{{{layout}}}"]
         lines = [*opening, *head, *body, r"\end{tabular}}", *note, r"\end{table}"]
     return "\n".join([r"% Needs \usepackage{booktabs,graphicx,longtable}", *lines, ""]).encode("ascii")
+
+
+def _paragraph(text: str, characters: float) -> str:
+    lines = r"\par ".join(map(escaped, text.split("\n")))
+    return rf"\parbox[t]{{{characters / 2:.0f}em}}{{\raggedright {lines}\strut}}"
 
 
 def _folded(title: str, width: int) -> str:

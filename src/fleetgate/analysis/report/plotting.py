@@ -1,6 +1,7 @@
 """One style for every figure, a stable look for each arm, and files whose bytes depend on the data alone."""
 
 import io
+import itertools
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -61,8 +62,8 @@ class Look(NamedTuple):
 
 def looks(arms: Sequence[str]) -> dict[str, Look]:
     """Give it all of a study's arms, so that each looks the same in every figure. Core arms do in every study."""
-    order = [*_CORE, *(arm for arm in arms if arm not in _CORE)]
-    places = {arm: order.index(arm) for arm in arms}
+    free = (place for place in itertools.count() if place >= len(_CORE) or _CORE[place] not in arms)
+    places = {arm: _CORE.index(arm) if arm in _CORE else next(free) for arm in arms}
     return {
         arm: Look(COLOURS[i % len(COLOURS)], _MARKERS[i % len(_MARKERS)], _LINES[i // len(COLOURS) % len(_LINES)])
         for arm, i in places.items()

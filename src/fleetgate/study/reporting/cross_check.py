@@ -9,7 +9,8 @@ from scipy.special import stdtrit
 
 from fleetgate.analysis.estimates import effects
 from fleetgate.analysis.report.blocks import Block, Column, Paragraph, Section, Table
-from fleetgate.analysis.seed_table import SeedTable
+from fleetgate.analysis.report.wording import counted, listed, number
+from fleetgate.analysis.seed_table import METRIC_NAMES, Metric, SeedTable
 from fleetgate.errors import StorageError
 from fleetgate.sim.episode import EpisodeResult, count
 from fleetgate.study.evidence import Evidence
@@ -19,6 +20,7 @@ from fleetgate.study.results import CROSS_CHECK, seed_row
 Pairs = list[tuple[EpisodeResult, EpisodeResult]]  # on the twin, and in MetaDrive
 _ENGINES = ("Twin", "MetaDrive")
 _GAP = "Twin minus MetaDrive"
+_SUMMED_UP: tuple[Metric, ...] = ("sr", "cr", "c_ind")
 
 
 def _pairs(evidence: Evidence, arm: str) -> dict[int, Pairs]:
@@ -84,8 +86,23 @@ def _at_lock(evidence: Evidence) -> list[Table]:
     return [Table("cross-check-at-lock", title, columns, rows)] if rows else []
 
 
+def _checked(evidence: Evidence) -> dict[str, dict[int, Pairs]]:
+    return {arm: pairs for arm in evidence.design.arms if (pairs := _pairs(evidence, arm))}
+
+
+def gap_in_words(evidence: Evidence) -> list[str]:
+    """A sentence, if any final model was checked."""
+    if not (arms := _checked(evidence)):
+        return []
+    pairs = [pair for seeds in arms.values() for pairs in seeds.values() for pair in pairs]
+    twin, real = (count([pair[side] for pair in pairs]).rates() for side in (0, 1))
+    rates = [f"{METRIC_NAMES[m]} {number(real[m])} (twin {number(twin[m])})" for m in _SUMMED_UP]
+    models = counted(sum(map(len, arms.values())), "final model")
+    return [f"In MetaDrive, {models} of {listed(list(arms))} had {listed(rates)}, over {len(pairs):,} ID episodes."]
+
+
 def cross_check(evidence: Evidence) -> list[Section]:
-    arms = {arm: pairs for arm in evidence.design.arms if (pairs := _pairs(evidence, arm))}
+    arms = _checked(evidence)
     blocks: list[Block]
     if arms:
         words = "Some final models also drove the first episodes of the ID test in MetaDrive. No verdict rests on them."

@@ -8,6 +8,7 @@ from fleetgate.analysis.report.wording import counted, listed, number, p_value
 from fleetgate.analysis.seed_table import METRIC_NAMES
 from fleetgate.study.departures import departures_of_scale
 from fleetgate.study.evidence import Evidence
+from fleetgate.study.reporting.cross_check import gap_in_words
 from fleetgate.study.reporting.measures import Outcomes
 from fleetgate.study.reporting.pilots import flag_words
 from fleetgate.study.reporting.runs import Runs
@@ -66,7 +67,7 @@ def opening(evidence: Evidence, runs: Runs, outcomes: Outcomes) -> list[Block]:
     claims = evidence.analysis["claims"]
     blocks += [_verdict(name, claims[name], outcomes) for name in primary_claims(evidence)]
     blocks.append(Bullets(_families(evidence.analysis)))
-    cautions = [*troubles(runs), *map(flag_words, design.flags)]
+    cautions = [*troubles(runs), *map(flag_words, design.flags), *gap_in_words(evidence)]
     if amended := len([amendment for amendment in evidence.amendments if amendment.design]):
         cautions.append(f"The deviation log has {counted(amended, 'amendment')} after the lock.")
     return blocks + [Paragraph(" ".join(cautions), "note", "Bear in mind:")] * bool(cautions)

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure as Canvas
 
 from fleetgate.analysis.report.blocks import Block, Column, Figure, Table
 from fleetgate.analysis.report.plotting import INK, Look, legend, looks, panels
-from fleetgate.analysis.report.wording import counted, listed
+from fleetgate.analysis.report.wording import listed
 from fleetgate.analysis.sign_flip import TIE
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.reporting.measures import Outcomes
-from fleetgate.study.reporting.words import Estimate, config_of, scale
+from fleetgate.study.reporting.words import Estimate, config_of, legend_names, scale
 
 _PLANES = (("cr", "sr"), ("c_ind", "sr"), ("c_ind", "reward"))  # a cost, and a gain
 _NAMES = {"cr": "CR", "sr": "SR", "c_ind": "C_ind", "reward": "Reward"}
@@ -71,8 +71,7 @@ def _drawing(arms: Estimates, seeds: Mapping[str, int], style: Mapping[str, Look
             _plane(axes, arms, cost, gain, style)
             points = _points(arms, cost, gain)
             axes.plot(*zip(*(points[arm] for arm in _front(points, seeds)), strict=True), linestyle=":", **_RING)
-        most = max(seeds[arm] for arm in arms)
-        names = {arm: arm + f" ({counted(seeds[arm], 'seed')})" * (seeds[arm] < most) for arm in arms}
+        names = legend_names({arm: seeds[arm] for arm in arms})
         shown = {name: style[arm]._replace(linestyle="none") for arm, name in names.items()}
         legend(canvas, shown, {"non-dominated": _RING | {"linestyle": "none"}})
 

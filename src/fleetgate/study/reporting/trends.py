@@ -12,10 +12,19 @@ from fleetgate.analysis.seed_table import METRIC_NAMES, Metric
 from fleetgate.study.episodes import find_suite
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.reporting.measures import Outcomes
-from fleetgate.study.reporting.words import ARM, SEEDS, Estimate, config_of, interval_words, over_seeds, suite_name
+from fleetgate.study.reporting.words import (
+    ARM,
+    SEEDS,
+    Estimate,
+    config_of,
+    interval_words,
+    legend_names,
+    over_seeds,
+    suite_name,
+)
 
 _LEVELS = ("id", "mild", "moderate", "severe", "extreme")
-_UNSAFE: dict[Metric, Look] = {"cr": Look(COLOURS[1], "o", "-"), "c_ind": Look(COLOURS[0], "s", "-")}
+_UNSAFE: dict[Metric, Look] = {"cr": Look(COLOURS[1], "o", "-"), "c_ind": Look(COLOURS[0], "s", "--")}
 _SHIFTED: tuple[Metric, ...] = ("sr", "c_ind")
 
 
@@ -39,7 +48,8 @@ def against_difficulty(evidence: Evidence, outcomes: Outcomes) -> list[Block]:
                 means = [fmean(scenario) for scenario in zip(*rates[metric], strict=True)]
                 slope, intercept = linear_regression(d, means)
                 axes.plot(d, means, look.marker, color=look.color, markersize=3, alpha=0.7, markeredgewidth=0)
-                axes.plot([min(d), max(d)], [intercept + slope * x for x in (min(d), max(d))], color=look.color)
+                ends = [min(d), max(d)]
+                axes.plot(ends, [intercept + slope * x for x in ends], look.linestyle, color=look.color)
             axes.set(title=arm, xlabel="D" if place >= len(curves) - columns else "")
             axes.set_ylabel("" if place % columns else "Rate")
         legend(canvas, {METRIC_NAMES[metric]: look for metric, look in _UNSAFE.items()})
@@ -90,7 +100,8 @@ def against_shift(evidence: Evidence, outcomes: Outcomes) -> list[Block]:
             if slopes:
                 _forest(grid[1, place], {arm: found[place] for arm, found in slopes.items()}, style)
                 grid[1, place].set_xlabel(f"Change in {METRIC_NAMES[metric]} per level, {span}")
-        legend(canvas, {arm: style[arm] for arm in arms})
+        names = legend_names({arm: len(outcomes.of(arm, "id")) for arm in arms})
+        legend(canvas, {name: style[arm] for arm, name in names.items()})
 
     note = "Means over seeds." + " Below: the least-squares slope over the levels, with its interval." * bool(slopes)
     height = 1.0 + sum(heights[: 1 + bool(slopes)])

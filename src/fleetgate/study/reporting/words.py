@@ -8,6 +8,7 @@ import numpy as np
 from fleetgate.analysis.estimates import Json, estimates
 from fleetgate.analysis.plan import AnalysisPlan
 from fleetgate.analysis.report.blocks import Column, Kind
+from fleetgate.analysis.report.wording import counted
 from fleetgate.analysis.seed_table import METRIC_NAMES, Metric
 from fleetgate.federation.config import RunConfig
 from fleetgate.study.episodes import OWN_SCENARIOS
@@ -49,6 +50,11 @@ def config_of(evidence: Evidence, arm: str) -> RunConfig:
 
 def scale(config: RunConfig) -> str:
     return f"K {config.client_count}, T {config.rounds}, E {config.iterations}"
+
+
+def legend_names(seeds: Mapping[str, int]) -> dict[str, str]:
+    """An arm with fewer seeds than the others says so."""
+    return {arm: arm + f" ({counted(n, 'seed')})" * (n < max(seeds.values())) for arm, n in seeds.items()}
 
 
 def rate_names(evidence: Evidence) -> dict[Metric, str]:
