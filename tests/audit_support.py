@@ -14,7 +14,9 @@ from fleetgate.federation.config_file import load_config
 from fleetgate.federation.definition import define_run
 from fleetgate.federation.interfaces import Contribution
 from fleetgate.federation.runner import run_to_end
+from fleetgate.federation.schedule import schedule, seats
 from fleetgate.federation.uploads import Update
+from fleetgate.learn.teachers import Distilled
 from fleetgate.sim.episode import EpisodeResult
 from fleetgate.sim.model import random_model
 from fleetgate.store.embedded import EmbeddedStore
@@ -32,17 +34,19 @@ class Drawn:
 
     def __init__(self, config, absent=(), own=(), diverging=False):
         self.config, self.task, self.absent, self.own = config, config.build_task(), absent, own
+        self.seats = seats(config, self.task)
         self.random, self.diverging = np.random.default_rng(config.seed), diverging
         self.difficulty = {s.name: s.difficulty for suite in self.task.suites().values() for s in suite.scenarios}
 
     def train(self, round_, model, on_steps, absent_since):
         contributions, channels = [], CHANNELS[: 2 + self.task.has_violations]
-        for client, scenario in enumerate(self.task.clients()):
+        for client in schedule(self.config).called[round_]:
+            scenario, start = self.seats[client], model[client] if isinstance(model, tuple) else model
             d = 0.77 if (own := (round_, client) in self.own) else scenario.difficulty
             hit = 0.05 + 0.6 * d * self.random.random()
             counts = self.random.multinomial(self.config.scoring.episodes, [0.8 * (1 - hit), hit, 0.2 * (1 - hit)])
             update = Update(
-                self._moved(model, self.random.normal()), dict(zip(channels, counts.tolist(), strict=False)), d
+                self._moved(start, self.random.normal()), dict(zip(channels, counts.tolist(), strict=False)), d
             )
             if (round_, client) not in self.absent:
                 contributions.append(Contribution(client, update, {}, 1, own_scenario=own))
@@ -64,6 +68,9 @@ class Drawn:
         return model.with_parameters(self._moved(model, np.nan if self.diverging else 0.5)), self.evaluate(
             model, episodes
         )
+
+    def distill(self, model, teachers, episodes):
+        return Distilled(model.with_parameters(self._moved(model, 0.25)), 0.2, 0.1), self.evaluate(model, episodes)
 
     def _moved(self, model, shift):
         return {name: array + np.float32(shift) for name, array in model.parameters.items()}

@@ -153,6 +153,6 @@ def test_a_run_that_cannot_work_is_refused_before_it_starts(tmp_path, text, mess
 
 def test_the_docs_give_every_key_with_its_default():
     text = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    for name, value in flattened(RunConfig().as_dict()):
+    for name, value in flattened(RunConfig().every_key()):
         shown = str(value).lower() if isinstance(value, bool) else f"{value:g}" if isinstance(value, float) else value
         assert f"| `{name}` | {shown} |" in text

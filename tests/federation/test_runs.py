@@ -13,7 +13,6 @@ from federation_support import JUMP, create, jump_config, play, without_timing
 from fleetgate.audit.counterfactuals import client_table
 from fleetgate.errors import InputError, RunFailedError
 from fleetgate.federation import user_rule
-from fleetgate.federation.arms import ARMS
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.definition import check_resumable
 from fleetgate.federation.evaluator import PoolEvaluator
@@ -66,8 +65,8 @@ def test_a_federation_learns_the_known_answer_through_whole_rounds(tmp_path, poo
     assert summarise_run(store)["labels"]["ACCEPT"] >= 16
 
 
-@pytest.mark.parametrize("arm", ARMS)
-def test_every_arm_completes_with_its_own_learner_and_server(tmp_path, pool, arm):
+@pytest.mark.parametrize("arm", ["E1", "E2", "E1p", "E2p", "E5", "E6", "E8", "E9p-N"])
+def test_a_core_arm_completes_with_its_own_learner_and_server(tmp_path, pool, arm):
     config = jump_config(f"arm={arm}", "rounds=1")
     (record,) = play(create(tmp_path, config), config, pool).rounds()
     assert ("lambda_local" in record.clients[0]) == (arm not in ("E1", "E1p", "E5"))

@@ -45,6 +45,21 @@ def test_the_evaluators_reason_reaches_the_aggregator(remote):
         remote.evaluate(MODEL, [EpisodeKey("nowhere", 0)], "twin", ignore)
 
 
+@pytest.mark.parametrize(
+    ("teachers", "message"),
+    [
+        ([], "sum to 1"),
+        ([(0.5, MODEL.parameters)], "sum to 1"),
+        ([(0.2, MODEL.parameters)] * 5, "may hold 4 teachers"),
+        ([(1.0, TASK.initial_model(200).parameters)], "may hold 4 teachers"),
+        ([(1.0, TASK.initial_model(4).parameters)], "has shape"),
+    ],
+)
+def test_teachers_that_do_not_fit_are_refused(remote, teachers, message):
+    with pytest.raises(InputError, match=message):
+        remote.distill(MODEL, teachers, EPISODES[:1])
+
+
 def test_a_replica_stands_in_for_one_that_is_away_and_with_none_left_the_call_fails_in_bounded_time(pool):
     gone, episodes = Peer(f"127.0.0.1:{free_port()}"), EPISODES[:9]
     with serving("127.0.0.1:0", EvaluatorServicer(pool, Guard()).register, 2) as address:
