@@ -9,6 +9,7 @@ import typer
 
 from fleetgate import __version__
 from fleetgate.cli import (
+    archiving,
     auditing,
     certs,
     dashboard,
@@ -33,6 +34,8 @@ for _command in (
     *(replaying.replay, training.config, records.prune, models.warmstart, measuring.bench),
 ):
     app.command()(_command)
+for _step in (archiving.archive, archiving.verify):
+    studying.study.command()(_step)
 app.add_typer(studying.study, name="study")
 app.add_typer(measuring.twin, name="twin")
 

@@ -37,18 +37,27 @@ def claims_for_a_table(folder: Path | None, plan: Path | None) -> "AnalysisPlan"
     return validated(AnalysisPlan, analysis, f"[analysis] in plan {plan}")
 
 
-def analyze_table(table: Path, plan: "AnalysisPlan", as_json: bool) -> None:
+def _descriptive(folder: Path | None) -> dict[str, str]:
+    from fleetgate.study.design import current_design
+    from fleetgate.study.folder import Study
+
+    return design.descriptive if folder and (design := current_design(Study(folder, read_only=True))) else {}
+
+
+def analyze_table(table: Path, plan: "AnalysisPlan", as_json: bool, study: Path | None = None) -> None:
+    """What a study has made descriptive stays so."""
     from fleetgate.analysis.table_coverage import left_out, no_claim, plan_arms, strangers
     from fleetgate.analysis.table_reader import read_seed_table
-    from fleetgate.analysis.verdicts import analyze
+    from fleetgate.analysis.verdicts import Context, analyze
 
     def note(words: str) -> None:
         print(f"note: {words}", file=sys.stderr)
 
     suites = [suite for claim in plan.claims.values() for suite in claim.suites]
     rows = read_seed_table(table, plan_arms(plan), suites=suites, note=note)
+    context = Context(descriptive=_descriptive(study))
     try:
-        result = analyze(rows, plan)
+        result = analyze(rows, plan, context)
     except InputError as error:
         raise InputError(f"table {table}: {error}{strangers(rows, plan)}") from None
     if not result["claims"] and not result["contrasts"]:

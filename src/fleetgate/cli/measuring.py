@@ -45,7 +45,7 @@ def check(
 ) -> None:
     """Compare observations, dynamics and outcomes in the two engines. A policy takes about ten CPU-minutes."""
     from fleetgate.cli.display import Tally
-    from fleetgate.cli.models import subject
+    from fleetgate.cli.models import check_unsealed, subject
     from fleetgate.federation.config_file import with_overrides
     from fleetgate.federation.definition import check_model_fits, initial_model
     from fleetgate.federation.pool import WorkerPool
@@ -59,6 +59,8 @@ def check(
     for name, model in models.items():
         check_model_fits(model, config.build_task(), name)
     scenarios = fidelity.held_out(config, suite)
+    for name in sources or []:
+        check_unsealed(name, suite, config.build_task().suites()[suite])
     report: dict[str, Any] = {"suite": suite}
     with WorkerPool(worker_count(workers), config.operation) as pool:
         comparison = fidelity.Check(config, pool, scenarios, episodes, twin_episodes)

@@ -72,7 +72,7 @@ class Session:
 
     def _introduce(self, config: RunConfig, display: Display) -> None:
         task, arm, done = config.build_task(), config.find_arm(), self.store.rounds_done()
-        seconds = work_from(done, config) / min(self.workers, available_cores())
+        seconds = work_from(done, config) / (1 if arm.pooled else min(self.workers, available_cores()))
         engines = text.engines(task.engine, config.build_task(config.acceptance_engine).engine)
         display.say(f"Run {self.store.header.run_id}, in {self.store.place}")
         display.say(

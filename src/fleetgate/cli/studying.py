@@ -158,7 +158,7 @@ def analyze(
     if plan and (folder or not table):
         raise InputError("--plan goes with --table, in place of a study")
     if table:
-        analyzing.analyze_table(table, analyzing.claims_for_a_table(folder, plan), as_json)
+        analyzing.analyze_table(table, analyzing.claims_for_a_table(folder, plan), as_json, folder)
         return
     from fleetgate.study.evidence import Evidence
     from fleetgate.study.folder import Study

@@ -29,13 +29,18 @@ class _Display(Watcher):
 
     def __init__(self, stream: TextIO) -> None:
         self._meter, self._shown = Meter(stream), False
+        self._seen = ("", "", 0.0)
         self._job = ("", 0.0, 0.0)  # its name, and the clock and the share when it was first seen
 
     def say(self, line: str) -> None:
         self._meter.say(line)
 
     def progress(self, job: str, where: str, share_done: float) -> None:
+        if (job, where, share_done) == self._seen:
+            return
+        self._seen = (job, where, share_done)
         if not self._shown:
+            self.say("Working. A machine's first run also compiles and builds maps, for a few minutes.")
             self._shown = bool(self._meter.__enter__())
         if job != self._job[0] or share_done < self._job[2]:
             self._job = (job, time.monotonic(), share_done)
@@ -51,11 +56,12 @@ class _Display(Watcher):
 
 
 def _executor(study: Study, workers: int | None, ray: str | None) -> Executor:
+    limits = run_config(stated_plan(study), "E1", 0, "main").operation
     if ray:
         from fleetgate.study.ray_executor import RayExecutor
 
-        return RayExecutor(ray, study.folder, workers)
-    return LocalExecutor(worker_count(workers), run_config(stated_plan(study), "E1", 0, "main").operation)
+        return RayExecutor(ray, study.folder, workers, limits)
+    return LocalExecutor(worker_count(workers), limits)
 
 
 @contextmanager

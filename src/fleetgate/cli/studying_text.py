@@ -37,6 +37,11 @@ def _cost(stages: list[Data]) -> list[str]:
     return [f"{hours:,.2f}", text.duration(days * 86400), _size(disk)] if hours else ["", "", ""]
 
 
+def _speed(speed: Data) -> str:
+    training = f"{1 / step:,.0f} training steps/s, " if (step := speed["seconds_per_train_step"]) else ""
+    return f"{training}{1 / speed['seconds_per_episode']:,.1f} episodes/s"
+
+
 def status(found: Data, folder: Path) -> str:
     stages = found["stages"]
     rows = [[stage["stage"], stage["state"], *_cost([stage])] for stage in stages]
@@ -54,11 +59,7 @@ def status(found: Data, folder: Path) -> str:
             "",
             f"Times are for {text.counted(found['workers'], 'worker')}, and leave out building maps. A core here:",
         ]
-        lines += [
-            f"  {engine}: {1 / speed['seconds_per_train_step']:,.0f} training steps/s, "
-            f"{1 / speed['seconds_per_episode']:,.1f} episodes/s"
-            for engine, speed in found["throughput"].items()
-        ]
+        lines += [f"  {engine}: {_speed(speed)}" for engine, speed in found["throughput"].items()]
         lines += [f"  Finished runs took {found['pace']:.2f} times that estimate, which is allowed for."] * (
             found["pace"] != 1
         )
@@ -89,6 +90,7 @@ def lock_proposal(proposal: "Proposal") -> str:
         rows = [[g.margin, f"{g.size:g}", f"{g.gap:+.3f}", "{:+.3f} to {:+.3f}".format(*g.interval)] for g in gaps]
         lines += ["", f"The twin less MetaDrive, on {gaps[0].episodes} episodes that {gaps[0].model} drove in both:"]
         lines.append(text.table(["margin", "size", "gap in that rate", "95% interval"], rows))
+    lines += _listed("Changed since the pilots, so a run may find another q_0 and stop", proposal.since_pilots)
     lines += _listed("Flags of the pilots", design.flags)
     lines += _listed("Demoted by P2", [name for name, claim in design.analysis.claims.items() if claim.demoted])
     lines += _listed("Descriptive", [f"{name}, since {why}" for name, why in design.descriptive.items()])

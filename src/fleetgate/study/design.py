@@ -20,6 +20,7 @@ class Slot(Document):
     config: dict[str, Any]
     theta_0: str
     conditions: Conditions
+    kept_for: str = ""  # the id of the run that the plan now calls for, if an amendment kept this one instead
     late: bool = False  # added after results were seen, so claims on it are post hoc
     exploratory: bool = False  # added after the unsealing, so it has validation results only
 

@@ -1,5 +1,6 @@
 """Playing runs on this machine. They share one pool of workers, so that no core waits for a round's stragglers."""
 
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, InvalidStateError
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.definition import note_environment
 from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.inbox import Inbox
 from fleetgate.federation.inprocess import hosting_clients
@@ -19,6 +21,7 @@ from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.study.conditions import Conditions, conditions
 from fleetgate.study.executor import CLIENT_STATE, Metered, Usage, metered
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 _WORKERS_PER_RUN = 4
 
@@ -86,7 +89,10 @@ class LocalExecutor:
                 raise HaltedError
             self._inboxes.add(inbox)
         try:
-            memory = memory or ClientMemory(store.folder / CLIENT_STATE)
+            if memory is None:  # on Ray the driver keeps the multipliers, and records the node's environment
+                memory = ClientMemory(store.folder / CLIENT_STATE)
+                if warning := note_environment(store):
+                    log.warning("%s: %s", store.header.run_id, warning)
             with suppress(_PausedError), store.lease() as lease, hosting_clients(inbox, share, memory):
                 play_leased(store, lease, config, inbox, PoolEvaluator(config, share), on_progress)
         finally:

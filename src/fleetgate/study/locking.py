@@ -15,7 +15,7 @@ from fleetgate.store.contents import final_models
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.verdicts import MANIFEST
 from fleetgate.study import journal
-from fleetgate.study.conditions import ALGORITHM, ANALYSIS, code_listing, code_sha256
+from fleetgate.study.conditions import ALGORITHM, ANALYSIS, code_listing, code_sha256, differences
 from fleetgate.study.configs import define, starting_model
 from fleetgate.study.design import Design, Gap, Lock
 from fleetgate.study.drafting import decided_keys, draft
@@ -40,11 +40,12 @@ class Proposal(NamedTuple):
     plan_file: bytes
     accept_share: dict[str, float]  # in P2
     gaps: list[Gap]
+    since_pilots: list[str]  # how the code or the machine has changed
 
 
 def propose(bench: Workbench) -> Proposal:
     study = bench.study
-    check_record(study)
+    log = check_record(study)
     if journal.files_of(study, "lock"):
         raise journal.refusal(study, "the study is already locked; `fleetgate study amend` records a change")
     if study.has(LOCK) and any(find_store(study, slot.run) for slot in study.read(LOCK, Lock).design.slots):
@@ -55,7 +56,9 @@ def propose(bench: Workbench) -> Proposal:
         raise journal.refusal(study, f"the lock follows the pilots; `fleetgate study run` plays {', '.join(due)}")
     design = draft(study, plan, pilots, decided_keys(pilots), bench.executor.conditions())
     p2 = pilots.get("p2", Outcome())
-    return Proposal(design, plan_file, p2.accept_share, _gaps(bench, design, p2))
+    played = {e.details["stage"]: e.details["conditions"] for e in log if e.event == "pilot"}
+    since = dict.fromkeys(change for name in pilots for change in differences(played[name], design.conditions))
+    return Proposal(design, plan_file, p2.accept_share, _gaps(bench, design, p2), list(since))
 
 
 def _stand_in(study: Study, config: RunConfig, p2: Outcome) -> tuple[str, list[Model]]:
@@ -127,6 +130,7 @@ def lock(study: Study, proposal: Proposal) -> str:
     study.write(LOCK, document)
     digest = journal.sha256(study.read_bytes(LOCK))
     text = f"Locked {len(design.slots)} runs with N = {len(design.seeds)}; {LOCK} has SHA-256 {digest}"
+    text += "".join(f". Since the pilots: {change}" for change in proposal.since_pilots)
     journal.record(study, "lock", text, LOCK, *written)
     for name, why in design.descriptive.items():
         journal.record(study, "demotion", f"{name} is descriptive, since {why}", claim=name)

@@ -77,8 +77,9 @@ class StudyPlan(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        for where, keys in {"run": self.run, **{f"arms.{label}.set": a.set for label, a in self.arms.items()}}.items():
-            _check_keys(where, keys)
+        tables = {"run": self.run} | {f"arms.{label}.set": arm.set for label, arm in self.arms.items()}
+        for where, keys in (tables | {f"pilots.{name}.set": stage.set for name, stage in self.pilots}).items():
+            _check_keys(where, dict(flattened(keys)))
         if absent := [label for label in self.cross_check.arms if label not in self.arms]:
             raise ValueError(f"cross_check.arms names {absent[0]!r}, which is not under [arms]")
         if self.cross_check.arms and self.cross_check.episodes > self.test.id_episodes:
@@ -115,9 +116,7 @@ def _check_keys(where: str, keys: Mapping[str, Any]) -> None:
     for name in ("arm", "seed", "namespace"):
         if name in keys:
             raise ValueError(f"{where}.{name} cannot be set: the study sets it for each run")
-    operation = keys.get("operation")
-    if isinstance(operation, Mapping):
-        if operation.get("min_clients", "all") != "all":
-            raise ValueError(f"{where}.operation.min_clients cannot be set: a study's rounds wait for every client")
-        if operation.get("telemetry", True) is not True:
-            raise ValueError(f"{where}.operation.telemetry cannot be off: a study counts steps and multipliers by it")
+    if keys.get("operation.min_clients", "all") != "all":
+        raise ValueError(f"{where}.operation.min_clients cannot be set: a study's rounds wait for every client")
+    if keys.get("operation.telemetry", True) is not True:
+        raise ValueError(f"{where}.operation.telemetry cannot be off: a study counts steps and multipliers by it")

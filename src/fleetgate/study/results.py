@@ -5,11 +5,11 @@ from statistics import fmean
 
 import numpy as np
 
-from fleetgate.aggregate.health import health
 from fleetgate.analysis.sds_data import SdsData
 from fleetgate.analysis.seed_table import SeedRow
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.summary import training_health
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult, by_scenario, count
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.study.episodes import Drive
@@ -43,12 +43,9 @@ def seed_row(arm: str, seed: int, suite: str, episodes: Sequence[EpisodeResult])
 
 
 def accept_share(stores: Iterable[EmbeddedStore]) -> float | None:
-    """The mean of the runs' shares, over the rounds that count for health. None if no such round has a label."""
-    shares = []
-    for store in stores:
-        marks = [[row["label"]] for row in store.summaries() if row["label"]]
-        if measured := health(marks, stored_config(store.header).health):
-            shares.append(measured.shares["ACCEPT"])
+    """The mean of the runs' shares, over the rounds that count for health. None if no test decided one."""
+    measured = (training_health(store.summaries(), stored_config(store.header)) for store in stores)
+    shares = [health.shares["ACCEPT"] for health in measured if health]
     return fmean(shares) if shares else None
 
 

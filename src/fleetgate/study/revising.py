@@ -30,6 +30,10 @@ def _run_id(slot: Slot) -> str:
     return slot.run.partition(".")[0]
 
 
+def _serves(was: Slot, wanted: Slot) -> bool:
+    return wanted.run in (_run_id(was), was.kept_for)
+
+
 class Revision:
     def __init__(
         self, study: Study, history: Sequence[Design], plan: StudyPlan, here: Conditions, *, keep_runs: bool
@@ -77,7 +81,7 @@ class Revision:
         old = {(slot.arm, slot.seed): slot for slot in self._old.slots}
         # With nothing left to train, other code or hardware meets only the test, which is alike for all.
         pairs = [(old.pop((slot.arm, slot.seed), None), slot) for slot in new.slots]
-        training = any(not was or was.run not in self._finished or _run_id(was) != slot.run for was, slot in pairs)
+        training = any(not was or was.run not in self._finished or not _serves(was, slot) for was, slot in pairs)
         slots = [self._slot(was, slot, training) for was, slot in pairs]
         self._marked |= {arm: f"runs of {arm} were dropped after results were seen" for arm, _ in old}
         analysis = self._old.analysis
@@ -98,16 +102,17 @@ class Revision:
         if was is None:
             return self._fresh(slot).model_copy(update={"late": True, "exploratory": self._unsealed})
         standing = {"late": was.late, "exploratory": was.exploratory}
-        same_run = _run_id(was) == slot.run
+        same_run = _serves(was, slot)
         if was.run not in self._begun or (was.exploratory and not same_run):
             return self._fresh(slot).model_copy(update=standing)
         if same_run and (self._old.conditions == self._here or not training):
-            return was.model_copy(update={"config": slot.config})  # which may differ in how it is operated
+            return was.model_copy(update={"config": was.config | {"operation": slot.config["operation"]}})
         if not self._keep:
             self._replayed.append(was)
             return self._fresh(slot).model_copy(update=standing)
         if not same_run:
             self._marked[was.arm] = f"the design of {was.arm} changed after its runs began, and they were kept"
+            was = was.model_copy(update={"kept_for": slot.run})
         torn = was.run not in self._finished and self._old.conditions != self._here
         return was.model_copy(update={"conditions": was.conditions | _MIXED}) if torn else was
 

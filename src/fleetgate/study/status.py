@@ -85,7 +85,9 @@ def _stages(study: Study, plan: StudyPlan, design: Design | None) -> list[_Stage
             work = stage.work(Situation(plan, pilots))
             runs_begun = [(config, _rounds_done(study, config)) for config in work.runs]
             left = [(config, done) for config, done in runs_begun if done < config.rounds]
-            stages.append(_Stage(name, "to do", left, Counter(work.episodes), f"{len(left)} run" + "s" * (len(left) != 1)))
+            stages.append(
+                _Stage(name, "to do", left, Counter(work.episodes), f"{len(left)} run" + "s" * (len(left) != 1))
+            )
     stages.append(_Stage("lock", "done" if design else "to do"))
     if design:
         runs = [(slot.arm, slot.run_config) for slot in design.slots]
@@ -114,7 +116,9 @@ def _pace(study: Study, design: Design | None, speeds: Throughput) -> float:
     whole = [
         (slot, own)
         for slot, own in tried
-        if own and own[-1].ending == "finished" and slot.config["engine"] in speeds.engines
+        if own
+        and own[-1].ending == "finished"
+        and {slot.run_config.engine, slot.run_config.acceptance_engine} <= speeds.engines.keys()
     ]
     spent = sum(sum(attempt.cpu_seconds.values()) for _, own in whole for attempt in own)
     foretold = sum(run_cost(speeds, slot.run_config).cpu_seconds for slot, _ in whole)
@@ -127,9 +131,9 @@ def status(bench: Workbench, *, measure_again: bool = False) -> dict[str, Any]:
     plan = design.plan if design else read_plan(study)
     stages = _stages(study, plan, design)
     configs = [config for stage in stages for config, _ in stage.runs]
-    engines = {engine for config in configs for engine in (config.engine, config.acceptance_engine)}
-    engines |= {engine for stage in stages for engine, count in stage.episodes.items() if count}
-    speeds = throughput(bench, plan, engines, again=measure_again)
+    evaluating = {engine for stage in stages for engine, count in stage.episodes.items() if count}
+    evaluating |= {config.acceptance_engine for config in configs}
+    speeds = throughput(bench, plan, {config.engine for config in configs}, evaluating, again=measure_again)
     pace = _pace(study, design, speeds) if configs else 1.0
     rows = []
     for stage in stages:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from fleetgate.federation import jobs
@@ -27,7 +27,7 @@ _GZIP_RATIO = 0.25
 class Speed(Document):
     """Of one core."""
 
-    seconds_per_train_step: float
+    seconds_per_train_step: float | None  # None for an engine that only evaluates
     seconds_per_episode: float
     bytes_per_episode: float
 
@@ -46,7 +46,7 @@ class Cost(NamedTuple):
         return Cost(*map(sum, zip(self, *others, strict=True)))
 
 
-def probe(config: RunConfig, model: Model) -> Speed:
+def probe(config: RunConfig, model: Model, trains: bool) -> Speed:
     """Runs in a worker, on development seeds. Maps are loaded and code is compiled before the clock starts."""
     from fleetgate.learn.local import train_locally
 
@@ -64,20 +64,25 @@ def probe(config: RunConfig, model: Model) -> Speed:
         return trained.telemetry["train_steps"]
 
     jobs.evaluate(config, model, keys[:1], config.engine)
-    train(0)
     started = time.process_time()
     results = jobs.evaluate(config, model, keys, config.engine)
-    driven = time.process_time()
-    steps = sum(map(train, range(len(scenarios)) if fast else range(len(scenarios) // 4, len(scenarios), 8)))
+    per_episode, per_step = (time.process_time() - started) / len(keys), None
+    if trains:
+        train(0)
+        started = time.process_time()
+        steps = sum(map(train, range(len(scenarios)) if fast else range(len(scenarios) // 4, len(scenarios), 8)))
+        per_step = (time.process_time() - started) / steps
     return Speed(
-        seconds_per_train_step=(time.process_time() - driven) / steps,
-        seconds_per_episode=(driven - started) / len(keys),
+        seconds_per_train_step=per_step,
+        seconds_per_episode=per_episode,
         bytes_per_episode=len(json.dumps([vars(result) for result in results])) / len(keys),
     )
 
 
-def throughput(bench: Workbench, plan: StudyPlan, engines: set[str], *, again: bool = False) -> Throughput:
-    """Measured once for each engine, and kept."""
+def throughput(
+    bench: Workbench, plan: StudyPlan, training: Set[str], evaluating: Set[str], *, again: bool = False
+) -> Throughput:
+    """Measured once for each of those engines, and kept."""
     study = bench.study
     small = {"driving.maps_per_stratum": 2, "clients": _SCENARIOS}
     config = run_config(plan, "E1", 0, "development", small)
@@ -86,11 +91,12 @@ def throughput(bench: Workbench, plan: StudyPlan, engines: set[str], *, again: b
     digest, model = journal.sha256(json.dumps(about, sort_keys=True).encode()), starting_model(study, config)
     kept = study.read(THROUGHPUT, Throughput) if study.has(THROUGHPUT) else None
     speeds = dict(kept.engines) if kept and kept.about == digest and not again else {}
-    if not (due := sorted(engines - speeds.keys())):
+    trained = {engine for engine, speed in speeds.items() if speed.seconds_per_train_step}
+    if not (due := sorted((training - trained) | (evaluating - speeds.keys()))):
         return Throughput(about=digest, engines=speeds, model_bytes=len(model.blob))
     bench.watcher.say(f"Measuring this machine's speed, once: {', '.join(config.build_task(e).engine for e in due)}")
     for engine in due:  # one at a time, so that neither slows the other
-        calls = [(config.model_copy(update={"engine": engine}), model)]
+        calls = [(config.model_copy(update={"engine": engine}), model, engine in training)]
         speeds[engine] = bench.call("measuring", probe, calls)[0].result
     study.write(THROUGHPUT, measured := Throughput(about=digest, engines=speeds, model_bytes=len(model.blob)))
     return measured
@@ -102,8 +108,8 @@ def episodes_cost(speeds: Throughput, episodes: Mapping[str, int], stored_share:
 
 
 def run_cost(speeds: Throughput, config: RunConfig, first_round: int = 0) -> Cost:
-    work, rounds = workload(first_round, config), config.rounds - first_round
-    models = config.client_count if config.arm == "R1" else _MODELS_PER_ROUND[config.find_arm().server_ops]
+    work, rounds, arm = workload(first_round, config), config.rounds - first_round, config.find_arm()
+    models = config.client_count if arm.merge == "none" else _MODELS_PER_ROUND[arm.server_ops]
     kept = rounds * (models * speeds.model_bytes + config.client_count * _BYTES_PER_CLIENT_ROW)
-    training = work.train_steps * speeds.engines[config.engine].seconds_per_train_step
+    training = work.train_steps * (speeds.engines[config.engine].seconds_per_train_step or 0.0)
     return Cost(training, kept).plus(episodes_cost(speeds, work.episodes, 1.0))

@@ -1,0 +1,28 @@
+import shutil
+
+import pytest
+
+from fleetgate.study.folder import Study
+from fleetgate.study.local import LocalExecutor
+from study_support import lock, new_study, run, unseal
+
+
+@pytest.fixture(scope="session")
+def executor():
+    yield (local := LocalExecutor(2))
+    local.halt()
+
+
+@pytest.fixture(scope="session")
+def stages(tmp_path_factory, executor):
+    """One study's folder as it stood after each step."""
+    root = tmp_path_factory.mktemp("stages")
+    study = new_study(root / "study")
+    for name, step in (("locked", lock), ("trained", run), ("unsealed", unseal)):
+        shutil.copytree(step(study, executor).folder, root / name)
+    return root
+
+
+@pytest.fixture
+def study_at(stages, tmp_path):
+    return lambda stage: Study(shutil.copytree(stages / stage, tmp_path / stage))

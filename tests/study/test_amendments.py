@@ -1,0 +1,188 @@
+"""What a change does to runs and claims, by when it is made."""
+
+import pytest
+
+from fleetgate.errors import InputError
+from fleetgate.study import ledger
+from fleetgate.study.design import current_design
+from fleetgate.study.evidence import Evidence
+from fleetgate.study.piloting import outcomes
+from fleetgate.study.status import next_step
+from fleetgate.study.training import Run
+from fleetgate.study.workbench import Workbench
+from study_support import amend, edit_plan, lock, logged, new_study, run, unseal
+
+TUNING = {"skip": False, "seeds": [50], "episodes": 3, "lambda2": [3.0], "lambda3": [0.5], "eta": [0.01]}
+TUNING |= {"lambda_max": [10.0], "score_weights": [[1.0, 0.5]], "betas": [[1.0, 5.0]]}
+
+
+def runs(study):
+    return {(slot.arm, slot.seed): slot.run for slot in current_design(study).slots}
+
+
+def standings(study):
+    return {name: claim["standing"] for name, claim in Evidence(study).analysis["claims"].items()}
+
+
+def on_another_cpu(executor, monkeypatch):
+    there = executor.conditions() | {"CPU": "another"}
+    monkeypatch.setattr(executor, "conditions", lambda: there)
+
+
+def test_before_any_result_anything_may_change_at_no_cost(study_at, executor):
+    study = study_at("locked")
+    edit_plan(study, {"seeds": [0, 1, 2], "run.rounds": 1, "analysis.margins.sr": 0.04})
+    amendment = amend(study, executor, "a *typo* in T")
+    assert "run.rounds was 2 and is 1" in amendment.changes
+    design = current_design(study)
+    assert (len(design.slots), design.analysis.margins["sr"], design.descriptive, design.post_hoc) == (
+        9,
+        0.04,
+        {},
+        None,
+    )
+    written = (study.folder / "DEVIATIONS.md").read_text()
+    assert f"## {amendment.time[:10]}" in written
+    assert "\n    a *typo* in T\n" in written
+
+
+def test_a_changed_t_reruns_all_compared_arms_and_keeps_the_old_runs(study_at, executor):
+    study = study_at("trained")
+    before = runs(study)
+    edit_plan(study, {"run.rounds": 1})
+    assert [effect.split(";")[0] for effect in amend(study, executor).effects] == [
+        f"{arm} is run again for seeds [0, 1]" for arm in ("E1p", "E5", "E6")
+    ]
+    assert next_step(study) == "run"
+    unseal(run(study, executor), executor)
+    assert all("-T1-" in name and study.run_folder(before[place]).exists() for place, name in runs(study).items())
+    assert set(standings(study).values()) == {"inferential"}
+
+
+def test_kept_runs_make_their_contrasts_descriptive_for_good(study_at, executor):
+    study = study_at("trained")
+    before = runs(study)
+    edit_plan(study, {"arms.E5.set.acceptance.n_eval": 24})
+    amend(study, executor, keep_runs=True)
+    assert sorted(text.split()[0] for text in logged(study, "demotion")) == ["H1b", "H5", "interaction"]
+    edit_plan(study, {"arms.E5.set.acceptance.n_eval": 12})
+    amend(study, executor)
+    assert runs(unseal(run(study, executor), executor)) == before
+    assert standings(study) == {"H1": "inferential", "H1b": "descriptive", "H2": "inferential", "H5": "descriptive"}
+
+
+def test_kept_runs_are_not_replayed_by_a_later_note(study_at, executor):
+    study = study_at("trained")
+    before = runs(study)
+    edit_plan(study, {"run.rounds": 1})
+    amend(study, executor, keep_runs=True)
+    assert amend(study, executor, "only a note").effects == ["no run is repeated, and no claim is demoted"]
+    assert runs(study) == before
+
+
+@pytest.mark.parametrize("seeds", [[0, 1, 2], [0, 2]])
+def test_n_never_rises_after_results_and_no_seed_is_swapped(study_at, executor, seeds):
+    study = study_at("trained")
+    edit_plan(study, {"seeds": seeds})
+    with pytest.raises(InputError, match="N never rises"):
+        amend(study, executor)
+    assert (len(logged(study, "refusal")), logged(study, "amendment")) == (1, [])
+
+
+def test_dropping_a_seed_or_an_arm_after_results_demotes(study_at, executor):
+    study = study_at("trained")
+    edit_plan(study, drop_arm="E5")
+    amend(study, executor)
+    assert (
+        {"H1b", "H5"} <= current_design(study).descriptive.keys() - {"H1"} == current_design(study).descriptive.keys()
+    )
+    edit_plan(study, {"seeds": [0]})
+    amend(study, executor)
+    assert set(standings(unseal(run(study, executor), executor)).values()) == {"descriptive"}
+
+
+@pytest.mark.parametrize("keep_runs", [False, True])
+def test_new_hardware_in_mid_study_reruns_or_demotes(study_at, executor, monkeypatch, keep_runs):
+    study = study_at("locked")
+    first = current_design(study).of("E5")[0]
+    Workbench(study, executor).train("one run", [Run(first.run, first.run_config)])
+    on_another_cpu(executor, monkeypatch)
+    amend(study, executor, keep_runs=keep_runs)
+    unseal(run(study, executor), executor)
+    assert runs(study)["E5", 0] == first.run + ".2" * (not keep_runs)
+    assert (standings(study)["H1"], standings(study)["H1b"]) == (
+        "inferential",
+        "descriptive" if keep_runs else "inferential",
+    )
+
+
+def test_new_hardware_once_all_is_trained_touches_no_run(study_at, executor, monkeypatch):
+    study = study_at("trained")
+    before = runs(study)
+    on_another_cpu(executor, monkeypatch)
+    with pytest.raises(InputError, match="CPU was"):
+        unseal(study, executor)
+    amend(study, executor)
+    assert runs(unseal(study, executor)) == before
+    assert set(standings(study).values()) == {"inferential"}
+
+
+def test_an_analysis_added_after_results_is_post_hoc_and_the_locked_one_stands(study_at, executor):
+    study = study_at("unsealed")
+    locked = Evidence(study).analysis
+    claim = {"family": "confirmatory", "contrast": {"E5": 1, "E1p": -1}, "parts": [{"metric": "sr", "test": "higher"}]}
+    edit_plan(study, {"analysis.claims.found": claim})
+    amend(study, executor)
+    evidence = Evidence(run(study, executor))
+    assert evidence.analysis == locked
+    assert list(evidence.post_hoc["claims"]) == ["found"]
+
+
+def test_an_arm_added_after_results_is_post_hoc_and_after_the_unsealing_exploratory(study_at, executor):
+    study = study_at("trained")
+    edit_plan(study, {"arms.E8": {}})
+    amend(study, executor)
+    unseal(run(study, executor), executor)
+    edit_plan(study, {"arms.E9p-N": {}})
+    assert "exploratory" in " ".join(amend(study, executor).effects)
+    evidence = Evidence(run(study, executor))
+    assert evidence.suites("E9p-N") == ["validation"]
+    assert {"gate", "difficulty"}.isdisjoint(evidence.analysis["claims"])
+    assert list(evidence.post_hoc["claims"]) == ["gate"]
+    assert {len(ledger.attempts(study, name)) for name in runs(study).values()} == {1}
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"test.id_episodes": 50}, "unsealed only once"),
+        ({"seeds": [0]}, "cannot be dropped"),
+        ({"pilots.p1.eps_c": [0.1]}, "closed by the lock"),
+    ],
+)
+def test_what_the_unsealing_closes(study_at, executor, keys, words):
+    edit_plan(study := study_at("unsealed"), keys)
+    with pytest.raises(InputError, match=words):
+        amend(study, executor)
+
+
+def test_a_pilots_rule_changes_only_by_amendment_and_with_new_seeds(tmp_path, executor, monkeypatch):
+    study = new_study(tmp_path, {"pilots.tuning": TUNING})
+    with pytest.raises(InputError, match="the lock follows the pilots"):
+        lock(study, executor)
+    first = outcomes(run(study, executor))["tuning"]
+    assert logged(study, "pilot-plan")
+    edit_plan(study, {"title": "Open until the lock", "pilots.tuning.sr_margin": 0.1})
+    for step in (run, lock):
+        with pytest.raises(InputError, match=r"hashed:\n  pilots.tuning.sr_margin was 0.03 and is 0.1\nUndo"):
+            step(study, executor)
+    with pytest.raises(InputError, match="only with new seeds"):
+        amend(study, executor)
+    edit_plan(study, {"pilots.tuning.seeds": [51]})
+    amend(study, executor)
+    assert (outcomes(study), next_step(study)) == ({}, "run")
+    assert set(outcomes(run(study, executor))["tuning"].runs).isdisjoint(first.runs)
+    on_another_cpu(executor, monkeypatch)
+    bundle = {path.name for path in (lock(study, executor).folder / "lock").iterdir()}
+    assert {"PILOT_PLAN.md", "PILOT_PLAN-2.md"} <= bundle
+    assert "Since the pilots: CPU was" in logged(study, "lock")[0]
