@@ -73,7 +73,7 @@ def expectation(fit_d, bounds, rising, client_d):
     return np.polyval(np.polyfit(fit_d, bounds, 1), client_d.clip(fit_d.min(), fit_d.max())).clip(0, 1)
 
 
-@pytest.mark.parametrize(("setting", "parts"), [("d_traf doubled", (1, 2, 1, 1)), ("d_sem left out", (1, 1, 1, 0))])
+@pytest.mark.parametrize(("setting", "parts"), [("D_traf doubled", (1, 2, 1, 1)), ("D_sem left out", (1, 1, 1, 0))])
 def test_another_weighting_of_the_sds_refits_the_curves(found, setting, parts):
     (store,) = found.stores("E6")
     manifest, records = json.loads(store.get_document("scenario_manifest.json")), store.rounds()

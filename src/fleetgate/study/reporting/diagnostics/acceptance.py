@@ -6,7 +6,6 @@ from typing import get_args
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from fleetgate.aggregate.acceptance import CONDITIONS, Label, Rollouts
 from fleetgate.analysis.diagnostics.relabelling import MAX_SUBSETS, relabel, sizes, subsets
@@ -15,7 +14,7 @@ from fleetgate.analysis.report.blocks import Block, Column
 from fleetgate.analysis.report.plotting import COLOURS, INK
 from fleetgate.analysis.report.wording import counted
 from fleetgate.analysis.seed_table import Floats
-from fleetgate.study.reporting.diagnostics.charts import Series, by_arm
+from fleetgate.study.reporting.diagnostics.charts import Series, by_arm, whole_rounds
 from fleetgate.study.reporting.diagnostics.history import ByArm, History, Runs
 from fleetgate.study.reporting.diagnostics.layout import ARM, RUNS, SEED, omitted, table, without
 
@@ -65,7 +64,7 @@ def labels(runs: Runs) -> list[Block]:
         axes.stairs(shares[arm][-1], edges, baseline=None, color=INK, linewidth=0.8, label=_MARKS[-1])
         axes.set_ylim(-0.02, 1.02)
         axes.grid(visible=False)
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+        whole_rounds(axes)
 
     caption = (
         "The share of an arm's seeds with each label, from the records. The line is the share whose fine-tuning was "

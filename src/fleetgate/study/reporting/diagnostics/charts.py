@@ -61,21 +61,31 @@ def curves(
     xs = {arm: np.array(each.x) for arm, each in series.items()}
     groups = [group.tolist() for group in np.array_split(list(series), math.ceil(len(series) / _ARMS_IN_A_ROW))]
 
+    folded = len(groups) == 1 and len(panels) == 4  # into two rows, since there is room
+
+    def draw_panel(axes: Axes, panel: str, arms: list[str]) -> None:
+        if _REFERENCE not in arms and (_REFERENCE, panel) in summaries:
+            axes.plot(xs[_REFERENCE], summaries[_REFERENCE, panel][0], **_ECHO, label=_REFERENCE)
+        for place, arm in enumerate(arms):
+            if (arm, panel) in summaries:
+                _band(axes, xs[arm], *summaries[arm, panel], looks[arm], place)
+        finish(axes, panel)
+        whole_rounds(axes)
+
     def draw(canvas: Canvas) -> None:
-        grid = canvas.subplots(len(groups), len(panels), squeeze=False, sharex=True, sharey="col")
+        if folded:
+            grid = canvas.subplots(2, 2).reshape(1, -1)
+        else:
+            grid = canvas.subplots(len(groups), len(panels), squeeze=False, sharex=True, sharey="col")
         for row, arms in zip(grid, groups, strict=True):
-            echoed = _REFERENCE in series and _REFERENCE not in arms
             for axes, panel in zip(row, panels, strict=True):
-                if echoed and (_REFERENCE, panel) in summaries:
-                    axes.plot(xs[_REFERENCE], summaries[_REFERENCE, panel][0], **_ECHO, label=_REFERENCE)
-                for place, arm in enumerate(arms):
-                    if (arm, panel) in summaries:
-                        _band(axes, xs[arm], *summaries[arm, panel], looks[arm], place)
-                finish(axes, panel)
-                axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+                draw_panel(axes, panel, arms)
             handles: list[Any] = [Line2D([], [], **looks[arm]._asdict(), label=short(arm)) for arm in arms]
             handles += row[-1].get_legend_handles_labels()[0]
-            row[-1].legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5))
+            if len(groups) == 1:
+                canvas.legend(handles=handles, loc="outside lower center", ncols=len(handles), columnspacing=1)
+            else:
+                row[-1].legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5))
         for top, bottom, panel in zip(grid[0], grid[-1], panels, strict=True):
             top.set_title(panel)
             bottom.set_xlabel(x_label)
@@ -88,8 +98,12 @@ def curves(
     )
     columns = [ARM, Column("Measure", "text"), Column(x_label, "int"), Column("Mean"), Column("SD"), RUNS]
     note += " Lines are means over seeds, and bands one standard error either side."
-    height = 0.8 + 1.6 * len(groups)
+    height = 4.6 if folded else max(0.8 + 1.6 * len(groups), 2.7)
     return [Figure(name, title, draw, height, note), table(name, title, columns, rows, shown=False)]
+
+
+def whole_rounds(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def dotted(axes: Axes, level: float, label: str) -> None:

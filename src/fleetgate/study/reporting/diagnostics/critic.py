@@ -65,7 +65,8 @@ def cost_critic(runs: Runs) -> list[Block]:
         "The critic estimates the chance that an episode turns unsafe from here on. It was trained under sampled "
         "actions, on the clients' models, while the tests use mean actions and the aggregate, so it need not be "
         "calibrated for them. Every arm trains it, but only LPPO-Lag acts on it. Each final model drove the clients' "
-        "scenarios on validation episodes. A forecast at a later step is for the episodes that were still safe then."
+        "scenarios on validation episodes. At step 0 no disturbance has shown yet. A forecast at a later step is for "
+        "the episodes that were still safe then."
     )
     note = (
         "Mean ± sd over seeds. A run's forecast is useful if its Brier score is lower than that of the base rate, "

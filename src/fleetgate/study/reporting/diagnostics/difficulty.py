@@ -73,7 +73,7 @@ def _calibration(found: Json, source: str) -> list[Block]:
 
     caption = (
         f"{source} A point is a scenario's mean over seeds, against what least squares on the other scenarios predicts "
-        "for it. A perfect prediction lies on the dotted line."
+        "for it, unclipped. A perfect prediction lies on the dotted line."
     )
     parts = {"observed": "observed", **_PREDICTORS}
     values = [found["calibration"][outcome][part] for outcome in _OUTCOMES for part in parts]
@@ -86,15 +86,16 @@ def _calibration(found: Json, source: str) -> list[Block]:
 
 
 def _correlations(found: Json) -> list[Block]:
-    names, matrix = found["components"], np.array(found["matrix"], float)
+    names, matrix = [name.capitalize() for name in found["components"]], np.array(found["matrix"], float)
 
     def draw(canvas: Canvas) -> None:
         heat_map(canvas.subplots(), matrix, names, names, "Pearson's r", (-1, 1), 2)
 
     caption = (
         "Over the h3 scenarios, from their definitions and maps alone. The effects of two components that go together "
-        "are hard to tell apart. Grey: a component that does not vary."
+        "are hard to tell apart."
     )
+    caption += " Grey: a component that does not vary." * bool(np.isnan(matrix).any())
     title, columns = "Correlations of the six components", [Column(name, "signed", 2) for name in names]
     rows = [(name, *row) for name, row in zip(names, matrix, strict=True)]
     return [

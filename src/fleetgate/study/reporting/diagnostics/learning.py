@@ -90,7 +90,8 @@ def reward_plateau(runs: Runs) -> list[Block]:
     note = (
         f"A plateau is the first {WINDOW} rounds over which the least-squares line through the published model's "
         f"reward moves by {_FLAT:g} R_scale at most; changes are in R_scale. It stops nothing: no run ends early for "
-        "it. A model that the server keeps reverting to is flat too, and noise can make one window flat by chance."
+        "it. A model that the server keeps reverting to is flat too. The accept episodes change every round, and "
+        "their noise can flatten a window, or tilt it."
     )
     if any(source == "validation" for _, source, *_ in rows):
         note += " Arms without ServerOps have only the validation checkpoints, which are fewer and noisier."

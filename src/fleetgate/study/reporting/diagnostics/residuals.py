@@ -1,6 +1,7 @@
 """Does the expectation at a difficulty describe what happened there?"""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,8 @@ def against_difficulty(runs: Runs) -> list[Block]:
     caption = (
         "CR's upper bound less the curve's expectation at D, as a mean over seeds; above 0 is worse than expected. "
         "Training is a client's e_C over all rounds. A test is of the final model, against the last curve that its run "
-        "fitted, with the bound taken at scoring's number of episodes. The curve is flat beyond the fit grid."
+        "fitted, with the bound taken at scoring's number of episodes. The curve is flat beyond the fit grid. "
+        "Fitting, scoring and testing each have their own maps, which moves a residual too."
     )
     if apart := list(runs.where(lambda run: run.arm.merge == "none")):
         caption += f" The only curve of {listed(apart)} is θ₀'s."
@@ -90,17 +92,15 @@ def against_difficulty(runs: Runs) -> list[Block]:
     each_columns += [Column("CR", "spread"), Column("Residual", "spread")]
     each = [(arm, *point[:3], spread(point.cr), spread(point.residual)) for arm, own in points.items() for point in own]
     of_cr = "The final models on each scenario of the sealed ID and OOD tests, as means over seeds."
-    return [
-        by_arm("cr-id-ood", "CR against D", of_cr, tested, lambda a, arm: scatter(a, arm, "cr"), ("D", "CR")),
+    blocks: list[Block] = [
+        by_arm("cr-id-ood", "CR against D", of_cr, tested, partial(scatter, measure="cr"), ("D", "CR")),
         *without((arm for arm in points if arm not in tested), "an exploratory arm has no test results"),
-        by_arm(
-            "residual-id-ood",
-            "The mean collision residual against D",
-            caption,
-            list(points),
-            lambda axes, arm: scatter(axes, arm, "residual"),
-            ("D", "Residual"),
-        ),
+    ]
+    if fitted := list(runs.played()):
+        title, draw = "The mean collision residual against D", partial(scatter, measure="residual")
+        blocks.append(by_arm("residual-id-ood", title, caption, fitted, draw, ("D", "Residual")))
+    return [
+        *blocks,
         table("residuals", "Collision residuals", [ARM, *columns], rows, note=note),
         table("residuals-by-scenario", "CR and the residual of each scenario", each_columns, each, shown=False),
     ]

@@ -28,7 +28,7 @@ from fleetgate.study.reporting.diagnostics.layout import ARM, evenly, omitted, s
 
 _GRIDS = {"λ": ("lambda_", (0.0, 0.5, 1.0, 2.0, 4.0)), "μ": ("mu", (0.0, 0.25, 0.5, 1.0, 2.0))}
 _SDS_PARTS = {"equal, as run": (1, 1, 1, 1)} | {
-    f"{name} {change}": tuple(part if other == name else 1 for other in Phi._fields)
+    f"{name.capitalize()} {change}": tuple(part if other == name else 1 for other in Phi._fields)
     for change, part in (("doubled", 2), ("left out", 0))
     for name in Phi._fields
 }

@@ -30,7 +30,8 @@ def concentration(runs: Runs) -> list[Block]:
         rows.append((arm, own[0].config.client_count, *means, least, rounds, lowered, collapsed))
     caption = (
         "From the records, over the clients that took part. exp(H) is the effective number of clients: with equal "
-        "weights it is their number, and the Gini is 0."
+        "weights it is their number, and the Gini is 0. The moving averages restart at each refit, which can show as "
+        "a jump."
     )
     columns = [ARM, Column("K", "int"), Column(_K_EFF, "spread", 2), Column(_GINI, "spread")]
     columns += [
