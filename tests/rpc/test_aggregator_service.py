@@ -24,14 +24,14 @@ from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import aggregator_pb2 as pb
 from fleetgate.rpc.v1.aggregator_pb2_grpc import AggregatorServiceStub
 
-CONFIG = jump_config("clients=2")
+CONFIG = jump_config("clients=2", "rounds=4")
 MODEL = CONFIG.build_task().initial_model(8)
 HONEST = [honest_upload(CONFIG, MODEL, client, round_=3, shift=client + 1.0) for client in range(2)]
 
 
 @contextmanager
 def open_round(*overrides, deadline=60, model=MODEL):
-    inbox = Inbox("run", jump_config("clients=2", f"operation.round_deadline={deadline}", *overrides))
+    inbox = Inbox("run", jump_config("clients=2", "rounds=4", f"operation.round_deadline={deadline}", *overrides))
     with (
         serving("127.0.0.1:0", AggregatorServicer(lambda: inbox, Guard()).register, 4) as address,
         ThreadPoolExecutor(1) as thread,
