@@ -123,27 +123,31 @@ def machines(store):
     return {name: json.loads(store.get_document(name))["ray_node"] for name in store.documents() if "environ" in name}
 
 
+@pytest.fixture(scope="class")
+def trap(tmp_path_factory):
+    return tmp_path_factory.mktemp("doomed") / "stall"
+
+
+@pytest.fixture(scope="class")
+def doomed(cluster, trap):
+    yield (node := cluster.add(STALL=str(trap), OPENBLAS_NUM_THREADS="7"))
+    node.kill()
+
+
+@pytest.fixture(scope="class")
+def bench(cluster, doomed, tmp_path_factory):
+    with on_ray(cluster, new_study(tmp_path_factory.mktemp("ray"))) as made:
+        assert eventually(lambda: len(made.executor._seats.ready()) == 2)
+        yield made
+
+
+@pytest.fixture
+def here(executor, tmp_path):
+    return Workbench(new_study(tmp_path / "local"), executor)
+
+
 class TestTwoNodes:
     """These share their seats, which are slow to start."""
-
-    @pytest.fixture(scope="class")
-    def trap(self, tmp_path_factory):
-        return tmp_path_factory.mktemp("doomed") / "stall"
-
-    @pytest.fixture(scope="class")
-    def doomed(self, cluster, trap):
-        yield (node := cluster.add(STALL=str(trap), OPENBLAS_NUM_THREADS="7"))
-        node.kill()
-
-    @pytest.fixture(scope="class")
-    def bench(self, cluster, doomed, tmp_path_factory):
-        with on_ray(cluster, new_study(tmp_path_factory.mktemp("ray"))) as made:
-            assert eventually(lambda: len(made.executor._seats.ready()) == 2)
-            yield made
-
-    @pytest.fixture
-    def here(self, executor, tmp_path):
-        return Workbench(new_study(tmp_path / "local"), executor)
 
     def test_one_dies_in_mid_run_and_every_result_is_as_on_local_processes(self, cluster, doomed, trap, bench, here):
         head, study, job_began = cluster.nodes[0], bench.study, trap.with_name("job")
@@ -213,7 +217,9 @@ def test_ctrl_c_leaves_nothing_on_the_node_and_the_study_goes_on(cluster, execut
     unbroken = study_support.run(Study(shutil.copytree(study.folder, tmp_path / "local")), executor)
 
     stall.touch()
-    with started("study", "run", study.folder, "--ray", cluster.address, env=ray_support.environment()) as command:
+    # A test session in the background ignores SIGINT, and would pass that on.
+    options = {"env": ray_support.environment(), "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with started("study", "run", study.folder, "--ray", cluster.address, **options) as command:
         eventually(lambda: stall.with_suffix(".reached").exists() or command.poll() is not None)
         assert command.poll() is None, command.stderr.read()
         working = head.working()
@@ -242,13 +248,14 @@ def test_ctrl_c_leaves_nothing_on_the_node_and_the_study_goes_on(cluster, execut
     assert not study_support.logged(study, "rerun")
 
 
-def test_a_node_with_other_libraries_or_code_is_refused_by_name(cluster, tmp_path, caplog):
+def test_a_node_with_other_libraries_or_code_is_refused_by_name(cluster, tmp_path, caplog, request):
     (older := tmp_path / "path/safetensors-0.0.1.dist-info").mkdir(parents=True)
     (older / "METADATA").write_text("Name: safetensors\nVersion: 0.0.1\n")
     study, path = new_study(tmp_path / "ray"), os.pathsep.join([str(older.parent), *sys.path])
 
     with on_ray(cluster, study) as bench:
         late = cluster.add(PYTHONPATH=path, LATE="1")
+        request.addfinalizer(late.kill)
         assert eventually(lambda: "It gets no work" in caplog.text)
         first = cluster.nodes[0].id[:8]
         assert re.search(rf"{late.id[:8]}\) differs from the node .*{first}\): safetensors .* is 0\.0\.1", caplog.text)
@@ -260,8 +267,7 @@ def test_a_node_with_other_libraries_or_code_is_refused_by_name(cluster, tmp_pat
     with (copy / "aggregate/weights.py").open("a") as source:
         source.write("# edited\n")
     with pytest.raises(InputError, match=rf"{late.id[:8]}\) differs from the driver: algorithm code was \w+ and is"):
-        RayExecutor(cluster.address, study.folder, None)
-    late.kill()
+        RayExecutor(cluster.address, study.folder, None).halt()
 
 
 def test_work_that_no_node_can_take_is_an_error_and_no_wait(cluster, tmp_path):
