@@ -16,13 +16,16 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG PIP_INDEX_URL
 ARG PIP_FIND_LINKS
 ARG PIP_NO_CACHE_DIR=1
+# Of pyproject.toml's, with spaces between. A Ray cluster needs "parquet ray".
+ARG EXTRAS=parquet
 
 # As a constraint, the lock fixes every version and brings in no development tool.
 COPY requirements.lock pyproject.toml /usr/src/fleetgate/
 RUN cd /usr/src/fleetgate \
     && pip install --constraint requirements.lock --no-deps ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch \
-    && python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-print(*project["dependencies"], *project["optional-dependencies"]["parquet"], sep="\n")' > needed.txt \
+    && python -c 'import sys, tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+print(*sum((project["optional-dependencies"][name] for name in sys.argv[1:]), project["dependencies"]), sep="\n")' \
+        $EXTRAS > needed.txt \
     && pip install --constraint requirements.lock --requirement needed.txt
 
 COPY README.md /usr/src/fleetgate/
