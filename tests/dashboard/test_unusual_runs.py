@@ -13,6 +13,15 @@ from server_support import ROOT
 
 SHARP = ("sgda.beta_min=6", "sgda.beta_max=90", "sgda.entropy_floor=0.7", "curves.c_hard=0.3", "acceptance.eps_c=1")
 OWN_RULE = ("arm=mine", "arms.mine.rule=inverse_risk:inverse_risk")
+SHORT = ("rounds=2", "participation.full_rounds=1", "health.from_round=0")
+# What the pages of the run, of round 1 and of its client 0 say.
+ARM_WORDS = {
+    "E11": ("tests decide nothing", "whatever its tests showed", "no test decides"),
+    "E12": ("distilled", "were distilled into the weighted aggregate", "distilled average"),
+    "E13": ("does not call on every client", "Not on this round's schedule", "Client 0 in round 1"),
+    "R1": ("Nothing is averaged", "each client keeps a model of its own", "never averages"),
+    "R2": ("pooled", "one learner, at client 0", "one learner"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +32,7 @@ def runs(tmp_path_factory):
         "patchy": drawn_run(folder / "patchy", "rounds=14", absent={(2, 1), (13, 1)}, own={(3, 4)}),
         "sharp": drawn_run(folder / "sharp", *SHARP, diverging=True),
         "own": drawn_run(folder / "own", *OWN_RULE, rule_folders=[ROOT / "examples"]),
-    }
+    } | {arm: drawn_run(folder / arm, f"arm={arm}", *SHORT) for arm in ARM_WORDS}
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +89,12 @@ def test_a_users_rule_gets_no_split_and_an_old_run_opens(page):
     assert "A rule of your own has no such split" in read(page, "/runs/own/rounds/1/clients/0")
     for path in ("", "/rounds/0", "/rounds/0/clients/0"):
         assert "Weight" in read(page, f"/runs/old{path}")
+
+
+@pytest.mark.parametrize("arm", ARM_WORDS)
+def test_an_arm_that_departs_from_the_usual_round_says_how(page, arm):
+    for path, words in zip(("", "/rounds/1", "/rounds/1/clients/0"), ARM_WORDS[arm], strict=True):
+        assert words in read(page, f"/runs/{arm}{path}")
 
 
 def test_the_audits_verdict_is_shown_and_a_finding_leads_to_its_client(page, runs):

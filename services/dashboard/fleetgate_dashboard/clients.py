@@ -115,13 +115,15 @@ def list_clients(run: TheRun) -> list[Row]:
     silences, awaited = live.get("client_silence"), set(live.get("clients_awaited", ()))
     series = np.array(run.client_series()).reshape(-1, run.config.client_count, len(CLIENT_SERIES))
     latest = finished_round(run.store, len(series) - 1).clients if len(series) else []
-    own, rows = {row["client_id"] for row in latest if row.get("own_scenario")}, []
+    # The manifest has neither a site's own scenario nor that of a pooled learner.
+    pooled, rows = run.config.find_arm().pooled, []
+    own = {row["client_id"]: row["scenario"] for row in latest if pooled or row.get("own_scenario")}
     for client, scenario in enumerate(read_manifest(run.store)["clients"]):
         weights = series[:, client, CLIENT_SERIES.index("weight")]
         present = np.flatnonzero(np.isfinite(weights))
         last = dict(zip(CLIENT_SERIES, _nulled(series[-1, client]), strict=True)) if len(series) else {}
         rows.append(
-            {"client_id": client, "scenario": None if client in own else scenario["name"]}
+            {"client_id": client, "scenario": own.get(client, scenario["name"])}
             | {"d": last["d"] if client in own else scenario["d"]}
             | {"state": _state(silences[client], client in awaited) if silences else None}
             | {"silent_seconds": silences[client] if silences else None}

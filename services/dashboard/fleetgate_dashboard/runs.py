@@ -129,7 +129,8 @@ def _row(run: Run) -> Row:
     rounds, live = run.summaries(), run.live(status)
     labels, last = Counter(row["label"] for row in rounds), rounds[-1] if rounds else {}
     tested, health = config.find_arm().server_ops, training_health(rounds, config)
-    verdict = ("unhealthy" if health.breached else "healthy") if health else ("too early" if tested else "untested")
+    without = "too early" if config.find_arm().earns_labels else "untested"
+    verdict = ("unhealthy" if health.breached else "healthy") if health else without
     return (
         {"key": run.key, "name": run.name, "status": status.state, "reason": status.reason and printable(status.reason)}
         | {"run_id": header.run_id, "created": header.created, "arm": config.arm, "seed": config.seed}

@@ -30,6 +30,10 @@ class Arm(NamedTuple):
     participation: Participation = "everyone"
 
     @property
+    def earns_labels(self) -> bool:
+        return self.server_ops and self.tests_decide
+
+    @property
     def pooled(self) -> bool:
         """Client 0 alone trains, on every client's scenario and with all their steps."""
         return self.participation == "pooled"

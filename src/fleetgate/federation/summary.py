@@ -23,7 +23,7 @@ _ROUND_FIELDS = (
 def pass_power(rounds: Sequence[Row], config: RunConfig) -> dict[str, Any] | None:
     """From the standard errors of the latest rounds' candidates. None if no test has decided anything."""
     tested = [(row, name) for row in rounds[-_POWER_ROUNDS:] for name in ("agg", "avg") if f"{name}_passed" in row]
-    if not (tested and config.find_arm().tests_decide):
+    if not (tested and config.find_arm().earns_labels):
         return None
     settings, conditions, weak = config.acceptance, {}, False
     for test in CONDITIONS:
@@ -39,8 +39,9 @@ def pass_power(rounds: Sequence[Row], config: RunConfig) -> dict[str, Any] | Non
 
 
 def training_health(rounds: Sequence[Row], config: RunConfig) -> Health | None:
-    tested = config.find_arm().server_ops
-    return health([[row["label"], *row["flags"]] for row in rounds], config.health) if tested else None
+    """None where no test decides: an ACCEPT that is certain says nothing about the training."""
+    marks = [[row["label"], *row["flags"]] for row in rounds]
+    return health(marks, config.health) if config.find_arm().earns_labels else None
 
 
 def summarise_run(store: RunStore) -> dict[str, Any]:

@@ -48,7 +48,7 @@ function healthTile(run) {
     healthy: ["✓ healthy", `${run.accepts} ACCEPT, ${run.fallbacks} FALLBACK, ${run.reverts} REVERT`],
     unhealthy: ["! unhealthy", `Outside the limit on ${listed(run.health_breached)}`],
     "too early": [healthWords(run), `Rounds count from round ${run.health_from_round}`],
-    untested: [NONE, "This arm tests no candidates"],
+    untested: [NONE, run.server_ops ? "This arm's tests decide nothing" : "This arm tests no candidates"],
   }[run.health];
   return tile("Training health", figure, more);
 }
@@ -86,7 +86,8 @@ export function heading(view) {
 function fleet(run, clients) {
   if (!clients[0].state) {
     const absent = clients.filter((client) => run.rounds_done && client.weight == null).map((client) => `${client.client_id}`);
-    const last = absent.length ? `Absent from the last round: client ${listed(absent)}.` : "All took part in the last round.";
+    const away = run.participation === "everyone" ? "Absent from" : "This arm does not call on every client. Not in";
+    const last = absent.length ? `${away} the last round: client ${listed(absent)}.` : "All took part in the last round.";
     return note(run.status === "running" ? "There is no word of the clients." : "Clients are watched only while the run is running.", run.rounds_done > 0 && ` ${last}`);
   }
   const groups = Map.groupBy(clients, (client) => client.state);
@@ -132,6 +133,7 @@ export function healthPanel(view) {
     version: () => view.run.health_marks,
     draw() {
       const { health, health_marks: marks, health_breached: breached, creditable } = view.run;
+      if (health === "untested" && view.run.server_ops) return state("This arm accepts whatever its tests show, so its labels are not counted.");
       if (health === "untested") return state("This arm has no ServerOps, so it has no labels to count.");
       if (health === "too early") return state(view.run.status === "completed" ? "The run ended before that round." : "No round counts yet.");
       const verdict = ({ share, limit, limit_is: side, breached }) => [
