@@ -233,10 +233,8 @@ def test_a_users_words_stay_words_in_every_format(study, figures):
 
 
 def test_the_per_seed_table_gives_the_studys_p_values(study, evidence, capsys):
-    tested = {name: c["parts"] for name, c in evidence.analysis["claims"].items() if c["standing"] == "inferential"}
-    plan = claims_for_a_table(study.folder, None)
-    plan = plan.model_copy(update={"claims": {name: plan.claims[name] for name in tested}})
-    analyze_table(study.folder / "report/per-seed.csv", plan, as_json=True)
+    tested = {name: claim["parts"] for name, claim in evidence.analysis["claims"].items()}
+    analyze_table(study.folder / "report/per-seed.csv", claims_for_a_table(study.folder, None), True, study.folder)
     assert {name: c["parts"] for name, c in json.loads(capsys.readouterr().out)["claims"].items()} == tested
     assert len({p for parts in tested.values() for p in parts.values()}) > 2
 

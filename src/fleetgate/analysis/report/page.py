@@ -11,6 +11,7 @@ from fleetgate.analysis.report.wording import counted, is_numeric, printable, sh
 TABLES, FIGURES = "tables", "figures"
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _PROSE_FROM = 40  # characters
+_WIDE_FROM = 9  # columns
 
 
 def _text(text: str) -> str:
@@ -114,7 +115,7 @@ def _grid(table: Table) -> str:
         + "</tr>"
         for row in rows
     ]
-    label = f'aria-label="{_text(table.title)}"'
+    label = f'aria-label="{_text(table.title)}"' + ' class="wide"' * (len(table.columns) >= _WIDE_FROM)
     return f"<table {label}>\n<thead><tr>{head}</tr></thead>\n<tbody>\n" + "\n".join(body) + "\n</tbody></table>"
 
 

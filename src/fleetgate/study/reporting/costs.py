@@ -106,7 +106,7 @@ def _time(accounts: Sequence[_Account]) -> Table:
     columns.append(Column("Peak memory of a worker (MiB)", "int"))
     note = (
         "CPU time is that of the workers' jobs, failed attempts included; the coordinating process and the audit are "
-        "not metered, nor is a GPU, which shows as a dash. Runs that share a machine overlap in wall time, and a "
+        "not metered; GPU-hours are a dash if a GPU was used. Runs that share a machine overlap in wall time, and a "
         "worker's peak may stem from an earlier run."
     )
     return Table("cost-ledger-time", "Time and memory", columns, [row(account) for account in accounts], note)

@@ -79,8 +79,8 @@ def _contrasts(evidence: Evidence, arms: dict[str, dict[int, Pairs]]) -> list[Ta
 
 
 def _at_lock(evidence: Evidence) -> list[Table]:
-    rows = [(g.margin, g.size, g.metric, g.gap, g.interval, g.episodes, g.model) for g in evidence.lock.gaps]
-    columns = [Column("Margin", "text"), Column("Its size"), Column("Rate", "text"), Column(_GAP, "signed")]
+    rows = [(g.margin, g.size, g.gap, g.interval, g.episodes, g.model) for g in evidence.lock.gaps]
+    columns = [Column("Margin", "text"), Column("Its size"), Column(_GAP, "signed")]
     columns += [Column("95% interval", "interval"), Column("Episodes", "int"), Column("Model", "text")]
     title = "The gap beside each margin, as it was shown before the lock"
     return [Table("cross-check-at-lock", title, columns, rows)] if rows else []

@@ -12,7 +12,7 @@ from fleetgate.study.reporting.cross_check import gap_in_words
 from fleetgate.study.reporting.measures import Outcomes
 from fleetgate.study.reporting.pilots import flag_words
 from fleetgate.study.reporting.runs import Runs
-from fleetgate.study.reporting.training import troubles
+from fleetgate.study.reporting.training import troubles, unhealthy
 from fleetgate.study.reporting.verdicts import family_name, primary_claims, remarks, standing, tone_of
 from fleetgate.study.reporting.words import capitalised, suite_name
 
@@ -48,7 +48,9 @@ def _families(analysis: Json) -> list[str]:
             supported = [name for name in rule["tested"] if analysis["claims"][name]["supported"]]
             uncredited = [name for name in supported if "LOW_ACCEPT_SHARE" in analysis["claims"][name]["flags"]]
             words = f"{len(supported)} of {counted(len(rule['tested']), 'tested claim')} supported"
-            words += f" ({listed(supported)})" * bool(supported)
+            failed = [name for name in rule["tested"] if name not in supported]
+            if supported and failed:
+                words += f" (all but {listed(failed)})" if len(failed) < len(supported) else f" ({listed(supported)})"
             words += f"; not credited to SGDA: {listed(uncredited)}" * bool(uncredited)
             sentences.append(f"{capitalised(family_name(family))} family: {words}.")
     if described := [name for name, claim in analysis["claims"].items() if claim["standing"] == "descriptive"]:
@@ -67,7 +69,7 @@ def opening(evidence: Evidence, runs: Runs, outcomes: Outcomes) -> list[Block]:
     claims = evidence.analysis["claims"]
     blocks += [_verdict(name, claims[name], outcomes) for name in primary_claims(evidence)]
     blocks.append(Bullets(_families(evidence.analysis)))
-    cautions = [*troubles(runs), *map(flag_words, design.flags), *gap_in_words(evidence)]
+    cautions = [*troubles(runs), *unhealthy(runs), *map(flag_words, design.flags), *gap_in_words(evidence)]
     if amended := len([amendment for amendment in evidence.amendments if amendment.design]):
         cautions.append(f"The deviation log has {counted(amended, 'amendment')} after the lock.")
     return blocks + [Paragraph(" ".join(cautions), "note", "Bear in mind:")] * bool(cautions)

@@ -22,7 +22,8 @@ def paired_differences(name: str, claims: Mapping[str, Json], margin: Callable[[
     for place, family in enumerate(dict.fromkeys(claim["family"] for claim in claims.values()), 1):
         members = {key: claim for key, claim in claims.items() if claim["family"] == family}
         lines = sum(len(claim["tests"]) + 1 for claim in members.values())
-        note = "A part holds if its p passes the family's correction. The bar is the mean's uncorrected interval."
+        note = "A part holds if its p passes the family's correction. The bar is the mean's uncorrected interval, "
+        note += "at the level that the claim's table gives."
         title = f"Paired differences in the {family} family"
         figures.append(Figure(f"{name}-{place}", title, _drawing(members, margin), 0.9 + 0.21 * lines, note))
     return figures

@@ -59,7 +59,7 @@ def traffic(runs: Runs) -> list[Block]:
 
 
 def _times() -> list[Column]:
-    compute = [Column(f"Compute, {who} (CPU s)", "number", 1) for who in ("clients", "server")]
+    compute = [Column(f"CPU seconds, {who}", "number", 1) for who in ("clients", "server")]
     return [*compute, *(Column(f"Transfer at {speed} Mbit/s (s)", "number", 2) for speed in _MEGABITS)]
 
 

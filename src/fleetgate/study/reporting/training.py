@@ -35,6 +35,14 @@ def troubles(runs: Runs) -> list[str]:
     return found
 
 
+def unhealthy(runs: Runs) -> list[str]:
+    """A sentence, if any run broke the limits on its rounds' labels."""
+    known = [run.health for pairs in runs.values() for _, run in pairs if run.health]
+    breached = sum(bool(health.breached) for health in known)
+    words = f"Training was unhealthy, by the limits in the experiment card, in {breached} of the {len(known)} runs "
+    return [f"{words}that have such limits."] * bool(breached)
+
+
 def _endings(evidence: Evidence, runs: Runs) -> list[Table]:
     again, models = reruns(evidence), logged_models(evidence.log)
     by_arm = [
