@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from typing import NamedTuple
 
-from fleetgate.aggregate.health import Health, health
+from fleetgate.aggregate.health import Health
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.jobs import train_and_score
+from fleetgate.federation.summary import training_health
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.records import Row, Status
 from fleetgate.store.verdicts import read_report
@@ -47,7 +48,7 @@ def run_facts(study: Study, run: str, store: EmbeddedStore) -> RunFacts:
         uploads=len(clients),
         steps=Counter(total(clients, _CLIENT_PURPOSES) | total(rounds, _SERVER_PURPOSES)),
         flags=Counter(flag for row in rounds for flag in row["flags"]),
-        health=health([[row["label"], *row["flags"]] for row in rounds if row["label"]], config.health),
+        health=training_health(rounds, config),
         audit=read_report(store),
         attempts=ledger.attempts(study, run),
     )
