@@ -25,6 +25,10 @@ def test_each_family_holds_its_error_rate(family, world):
         assert level / 5 < checks.error_rate(family, world, noise, 2000, 10) < level + slack(level, 2000)
 
 
+def test_skewed_differences_raise_the_error_rate_as_the_docs_warn():
+    assert 0.05 + slack(0.05, 4000) < checks.error_rate("confirmatory", "at_margin", "one_skewed", 4000, 10) < 0.09
+
+
 @pytest.mark.parametrize("family", checks.STEPS)
 def test_simulated_studies_are_decided_as_analyze_decides_them(family):
     truth = {arm: checks.BASE + 0.15 * steps * checks.BETTER for arm, steps in checks.STEPS[family].items()}

@@ -84,6 +84,19 @@ def test_a_claim_that_leaves_the_family_no_longer_sets_n():
     assert power(rows[::-1]) == found
 
 
+def test_a_claim_that_leaves_the_family_empty_still_sets_n():
+    found = power(pilot(E5=(0, 0.01)), AnalysisPlan(use=["H1b"]))
+    assert (found["demoted"], found["n"], set(found["least_n"].values())) == (["H1b"], 20, {None})
+
+
+def test_a_held_claim_gives_its_siblings_no_help():
+    rows, plan = pilot(E6=(BETTER * 0.3, 0.03), E5=(BETTER * 3, 0)), AnalysisPlan(use=["H1b", "H2"])
+    settings = PowerSettings(repeats=500, curve_repeats=10, sizes=[8], target=0.01)
+    helped, alone = (power_analysis(rows, plan, settings, held=held) for held in ({}, {"H1b": "a reason"}))
+    assert (alone["not_estimated"], list(alone["power"]["raw"]["8"])) == ({"H1b": "a reason"}, ["H2"])
+    assert alone["power"]["raw"]["8"]["H2"] < helped["power"]["raw"]["8"]["H2"] - 0.05
+
+
 def test_a_claim_without_pilot_data_keeps_its_place():
     found = power(pilot(E6=(BETTER, 0)), sizes=[5, 6])
     assert found["not_estimated"] == {"H1b": "no rows for E5"}

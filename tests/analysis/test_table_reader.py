@@ -8,6 +8,7 @@ import pytest
 
 from fleetgate.analysis.seed_table import SeedRow
 from fleetgate.analysis.table_files import MAX_BYTES, MAX_ROWS
+from fleetgate.analysis.table_names import Names
 from fleetgate.analysis.table_reader import read_seed_table
 from fleetgate.errors import InputError
 
@@ -186,3 +187,8 @@ def test_parquet_without_pyarrow_says_how_to_get_it(read, monkeypatch):
     with pytest.raises(InputError, match="`parquet` extra"):
         read(data)
     assert read(START) == [ROW]
+
+
+@pytest.mark.parametrize(("text", "arm"), [("E9'-R", "E6"), ("E9p-N-K4", "E9p-N-K4"), ("E6 small", "E6 small")])
+def test_another_id_is_its_arm_and_a_variant_is_its_own(text, arm):
+    assert Names([], []).arm(text) == arm

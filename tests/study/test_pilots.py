@@ -20,7 +20,7 @@ from fleetgate.study.design import current_design
 from fleetgate.study.folder import Study
 from fleetgate.study.piloting import outcomes
 from fleetgate.study.pilots import p1, p2, p2_findings
-from fleetgate.study.pilots.stage import Situation
+from fleetgate.study.pilots.stage import Outcome, Situation
 from fleetgate.study.plan import StudyPlan
 from fleetgate.study.planning import read_plan
 from fleetgate.study.training import Run, find_store
@@ -230,7 +230,8 @@ def test_p2_powers_the_claims_of_its_arms_from_what_they_drove(whole):
     assert [result.seed for part in parts[:6] for result in part] == [r.seed for part in parts[6:] for r in part]
     crashes = [sum(result.unsafe for result in part) for part in parts]
     rows = [SeedRow(*cell, (21 - n) / 21, n / 21, 0.0, 0.0) for cell, n in zip(cells, crashes, strict=True)]
-    assert whole.p2.power == power_analysis(rows, plan.analysis, plan.pilots.p2.power)
+    tested, _ = p2.as_tested(whole.study, Situation(plan, {}))
+    assert whole.p2.power == power_analysis(rows, tested, plan.pilots.p2.power)
     assert list(whole.p2.power["not_estimated"]) == ["H1b"]
     accepted = [row["label"] == "ACCEPT" for store in stores(whole.study, whole.p2) for row in store.summaries()]
     assert whole.p2.accept_share == {"E1p": np.mean(accepted[:2]), "E6": np.mean(accepted[2:])}
@@ -281,6 +282,22 @@ def test_p2_says_what_it_locked_and_what_it_gave_up(gain, spread, flags, words):
     summary = " ".join(found.summary)
     assert (found.flags, [part for part in words if part not in summary]) == (flags, [])
     assert ("Demoted" in summary, "every pilot seed" in summary) == (not gain, not spread)
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags", "family", "held"),
+    [
+        ({}, [], ["H1", "H1b", "H2"], []),
+        ({}, ["COST_DEGENERATE"], ["H1", "H1b", "H2"], ["H1", "H1b"]),
+        ({"test.ood_episodes": 0}, [], ["H1", "H1b"], []),
+        ({"arms.E5.set.rounds": 3}, [], ["H1", "H2"], []),
+    ],
+)
+def test_p2_powers_the_family_that_will_be_tested(tmp_path, keys, flags, family, held):
+    study = new_study(tmp_path, keys | {"seeds": list(range(7)), "pilots.p2": P2})
+    analysis, why = p2.as_tested(study, Situation(read_plan(study), {"p0": Outcome(flags=flags)}))
+    assert [name for name, claim in analysis.claims.items() if claim.family == "confirmatory"] == family
+    assert ([name for name in why if name in family], "gate" in analysis.claims) == (held, False)
 
 
 def test_the_protocols_p2_is_fifteen_runs_at_k_4():

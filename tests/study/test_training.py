@@ -81,3 +81,10 @@ def test_several_models_take_turns_and_a_shorter_drive_is_a_prefix(study_at):
     assert Drive.on(config, "ab", "severe", 4).drivers() == [0, 1, 0, 1, 1, 0, 1, 0, 0, 1, 0, 1]
     assert Drive.on(config, "ab", "severe", 1).drivers() == [0, 1, 0]
     assert Drive.on(config, "ab", "id-own", 3).drivers() == [0, 0, 0, 1, 1, 1]
+
+
+def test_saturation_in_the_final_runs_is_a_condition_of_h5(study_at, executor, tmp_path):
+    at_the_cap = {"seeds": [0], "run.rounds": 1, "run.lagrangian": {"eta": 0.0, "lambda_max": 1.0}}
+    studies = study_at("unsealed"), finished_study(tmp_path / "capped", executor, at_the_cap)
+    claims = [Evidence(study).analysis["claims"]["H5"] for study in studies]
+    assert ["SATURATED" in claim["flags"] for claim in claims] == [False, True]

@@ -18,6 +18,7 @@ class Context:
 
     accept_share: Mapping[str, float] = field(default_factory=dict)
     flags: frozenset[str] = frozenset()
+    saturated: frozenset[str] = frozenset()  # arms whose final runs were, whatever the pilot found
     descriptive: Mapping[str, str] = field(default_factory=dict)
     departures: Sequence[str] = ()
 
@@ -60,7 +61,8 @@ def claim_notes(result: Json, claim: Claim, table: SeedTable, plan: AnalysisPlan
             yield "OOD_FLOOR", f"{words}: at such a floor it is hard to be worse, and non-inferiority says little."
     if _cost_degenerate(claim, plan, context):
         yield "COST_DEGENERATE", "The pilot's cost did not tell collisions and violations apart well enough."
-    yield from ((flag, sentence) for flag, sentence in claim.if_flagged.items() if flag in context.flags)
+    raised = context.flags | ({"SATURATED"} if context.saturated & claim.contrast.keys() else set())
+    yield from ((flag, sentence) for flag, sentence in claim.if_flagged.items() if flag in raised)
     if claim.demoted:
         dropped = ", ".join(part.label for part in claim.dropped)
         change = f"It no longer asserts: {dropped}" if dropped else f"It was moved to the {claim.family} family"

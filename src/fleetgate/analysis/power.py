@@ -11,7 +11,7 @@ h3                         slope, basis, sd, power and model_power (N -> H3a's p
 not_estimated              claim -> why the pilot says nothing of it
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -48,21 +48,28 @@ def power_analysis(
     settings: PowerSettings,
     sds: SdsData | None = None,
     on_progress: Callable[[float], None] = lambda share: None,
+    held: Mapping[str, str] | None = None,
 ) -> Json:
-    """Lock the largest of the three cases' least N. Claims that no N serves are demoted, and all is redone once."""
+    """Lock the largest of the three cases' least N. Claims that no N serves are demoted, and all is redone once.
+
+    `held` names the claims that will keep their place in the family untested, and why.
+    """
     table = SeedTable(rows)
     family = {name: claim for name, claim in plan.claims.items() if claim.family == settings.family}
     not_estimated = {name: why for name, claim in family.items() if (why := table.lacks(claim.contrast, claim.suites))}
+    not_estimated |= {name: why for name, why in (held or {}).items() if name in family}
     claims = [name for name in family if name not in not_estimated]
     if not claims:
         why = "; ".join(f"{name}: {lack}" for name, lack in not_estimated.items()) or "the plan has none"
         raise InputError(f"the pilot gives the power of no claim in the family {settings.family!r} ({why})")
 
     largest = max(settings.sizes)
-    first = final = _compute(table, plan, claims, settings, lambda share: on_progress(0.45 * share))
+    left_out = not_estimated.keys() | (held or {}).keys()
+    first = final = _compute(table, plan, claims, left_out, settings, lambda share: on_progress(0.45 * share))
     demoted = [name for name in first.under(settings.target, largest, claims) if plan.claims[name].can_be_demoted]
     if demoted:
-        final = _compute(table, plan.demoted(demoted), claims, settings, lambda share: on_progress(0.45 * (1 + share)))
+        reduced = plan.demoted(demoted)
+        final = _compute(table, reduced, claims, left_out, settings, lambda share: on_progress(0.45 * (1 + share)))
     n = max(size or largest for size in final.least_n.values())
     estimates = _estimates(final, claims)
     return {
@@ -88,10 +95,11 @@ def _compute(
     table: SeedTable,
     plan: AnalysisPlan,
     claims: Sequence[str],
+    left_out: Collection[str],
     settings: PowerSettings,
     on_progress: Callable[[float], None],
 ) -> _Computation:
-    differences, raw = _pilot(table, plan, {plan.claims[name].family for name in claims})
+    differences, raw = _pilot(table, plan, {plan.claims[name].family for name in claims}, left_out)
     cases = {
         "raw": raw,
         "shrinkage": replace(raw, covariance=_shrunk_covariance(differences)),
@@ -103,14 +111,16 @@ def _compute(
             by_claim = simulated_power(world, n, plan, settings.repeats, settings.seed)
             power[case][str(n)] = {name: by_claim[name] for name in claims}
             on_progress(sum(map(len, power.values())) / (len(cases) * len(settings.sizes)))
-    deciding = [name for name in claims if plan.claims[name].family == settings.family]
+    # A claim that has left the family sets N only if no other is left to.
+    deciding = [name for name in claims if plan.claims[name].family == settings.family] or claims
     least = {case: least_n(by_n, deciding, settings.target) for case, by_n in power.items()}
     return _Computation(plan, differences, cases, power, least)
 
 
-def _pilot(table: SeedTable, plan: AnalysisPlan, families: set[str]) -> tuple[Floats, World]:
+def _pilot(table: SeedTable, plan: AnalysisPlan, families: set[str], left_out: Collection[str]) -> tuple[Floats, World]:
     """The differences of every claim in these families that the pilot covers, and their raw estimate."""
-    covered = {n: c for n, c in plan.claims.items() if c.family in families and not table.lacks(c.contrast, c.suites)}
+    members = {name: claim for name, claim in plan.claims.items() if claim.family in families and name not in left_out}
+    covered = {name: claim for name, claim in members.items() if not table.lacks(claim.contrast, claim.suites)}
     seeds = sorted(set.intersection(*(set(table.paired_seeds(c.contrast, c.suites, n)) for n, c in covered.items())))
     if len(seeds) < 2:
         raise InputError(f"a power analysis needs two or more pilot seeds common to its arms, and has {len(seeds)}")

@@ -63,6 +63,7 @@ class Names:
         self._known = {_key(label): label for label in self._labels}
         for arm_id, arm in ARMS.items():
             self._known |= {_key(arm_id): arm_id, _key(arm.alias): arm_id}
+        self._known.setdefault(_key("E9p-R"), "E6")
 
     def suite(self, text: str) -> str:
         if _key(text) not in self._suites:
@@ -83,6 +84,6 @@ class Names:
         if not text.replace("\xa0", " ").isprintable() or "\ufffd" in text:
             raise InputError(f"{text[:60]!r} holds a character that cannot be read; save the file as UTF-8")
         # E6-K4 is a variant of E6, but E1? and E66 are slips, and would take their claims out of a family.
-        first, *rest = re.split(_GAP, text)
-        if re.match(r"(?i)[ER]\d", text) and not (rest and self.is_arm(first)):
+        stems = (text[: gap.start()] for gap in re.finditer(_GAP, text[:60]))
+        if re.match(r"(?i)[ER]\d", text) and not any(map(self.is_arm, stems)):
             raise unknown("arm", text[:60], [*ARMS, *self._labels])

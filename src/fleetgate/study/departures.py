@@ -25,7 +25,7 @@ def departures_of_scale(design: Design) -> list[str]:
     if any(config.task != protocol.task for config in configs):
         found.append(f"the task is {configs[0].task}, not driving")
     else:
-        stages = {
+        stages: dict[str, set[str]] = {
             "training": {config.engine for config in configs},
             "acceptance": {config.acceptance_engine for config in configs},
             "the test": {engine_of_tests(design.plan, config) for config in configs},

@@ -63,7 +63,7 @@ def draft(
         run_id = define(study, config).header.run_id
         if label not in named:
             named[label] = inputs(study, config)
-        about = {"run": run_id, "config": config.as_dict(), "theta_0": named[label]["theta_0"]}
+        about: dict[str, Any] = {"run": run_id, "config": config.as_dict(), "theta_0": named[label]["theta_0"]}
         slots.append(Slot(arm=label, seed=config.seed, conditions=conditions, **about))
     analysis = fixed_analysis(plan, pilots["p2"].demoted if "p2" in pilots else [], slots)
     return Design(

@@ -1,5 +1,6 @@
 """An unsealed study, read back: all that its analysis and its report may draw on. Nothing here simulates."""
 
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,7 @@ from fleetgate.study.design import Lock, Slot, amendments, designs
 from fleetgate.study.folder import LOCK, RESULTS, VALIDATION, Study
 from fleetgate.study.guards import check_plan_unchanged, check_record, frozen_runs
 from fleetgate.study.piloting import outcomes
+from fleetgate.study.pilots.saturation import is_widespread, saturations
 from fleetgate.study.planning import stated_plan
 from fleetgate.study.results import CROSS_CHECK, Evaluation, Results, accept_share, sds_data, seed_row
 from fleetgate.study.testing import is_validated
@@ -75,6 +77,17 @@ class Evidence:
         return {arm: share for arm, share in shares.items() if share is not None}
 
     @cached_property
+    def saturated(self) -> frozenset[str]:
+        """The arms in whose final runs saturation was widespread."""
+        shares: dict[str, list[Fraction]] = {}
+        for slot in self.design.tested:
+            if (config := slot.run_config).find_arm().learner == "lppo-lag":
+                records = self.store(slot).rounds(columns=("client_id", "lambda_saturation"))
+                rows = (row for record in records for row in record.clients if row.get("lambda_saturation") is not None)
+                shares.setdefault(slot.arm, []).extend(saturations(rows, config.local_iterations))
+        return frozenset(arm for arm, own in shares.items() if is_widespread(own, self.plan.pilots.p1))
+
+    @cached_property
     def departures(self) -> list[str]:
         """From the protocol, as sentences."""
         return departures(self.design)
@@ -92,6 +105,7 @@ class Evidence:
         context = Context(
             accept_share=self.accept_share,
             flags=frozenset(self.design.flags),
+            saturated=self.saturated,
             descriptive=demotions(plan, slots) | self.design.descriptive,
             departures=departures_of_scale(self.design),
         )

@@ -146,7 +146,7 @@ class Seats:
                 f"each run is to have {self._cores} cores, and no Ray node has over {most}; lower --workers"
             )
         deadline = time.monotonic() + _BUSY_SECONDS
-        while ray.available_resources().get("CPU", 0) < self._cores:  # type: ignore[no-untyped-call]
+        while ray.available_resources().get("CPU", 0) < self._cores:
             if time.monotonic() > deadline:
                 raise InputError("other jobs hold the Ray cluster's CPUs; stop them, or add nodes")
             time.sleep(_LOOK_SECONDS)
@@ -199,7 +199,7 @@ class Seats:
             self._on_count(len(self._seats))
 
     def _start(self, node: Node) -> Seat:
-        actor = self._actor_class.options(
+        actor: Any = self._actor_class.options(
             num_cpus=self._cores,
             max_concurrency=self._cores + 2,  # its jobs, its run and `close`
             scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False),

@@ -22,7 +22,7 @@ def engine_of_tests(plan: StudyPlan, config: RunConfig) -> str:
 def sealed_suites(plan: StudyPlan, arm: str, config: RunConfig, sds_arm: str) -> dict[str, int]:
     """Episodes of each scenario, for the suites that the task has."""
     test, offered = plan.test, config.build_task().suites()
-    wanted = {"id": test.id_episodes, **dict.fromkeys(test.ood_levels, test.ood_episodes)}
+    wanted = {"id": test.id_episodes} | {str(level): test.ood_episodes for level in test.ood_levels}
     wanted |= {"probes": test.probe_episodes, "h3": test.h3_episodes * (arm == sds_arm)}
     suites = {name: each for name, each in wanted.items() if each and name in offered}
     return suites | ({OWN_SCENARIOS: test.id_episodes} if config.arm == "R1" else {})

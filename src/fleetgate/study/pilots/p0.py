@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fleetgate.errors import InputError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.report_card import paired_differences
+from fleetgate.sim.driving import people
 from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.sim.episode import EpisodeKey, count
 from fleetgate.sim.model import Model
@@ -179,9 +180,14 @@ def _pick_thresholds(
         f"{float(rates.c_ind):.3f}, CR {float(rates.cr):.3f} and V {float(rates.v):.3f}."
     )
     degenerate = "No pair qualifies, so these are the defaults, and claims that separate kinds of failure are demoted."
+    crowded = (
+        f"People keep only {people.CLEARANCE:g} m and {people.LOOK_AHEAD_SECONDS:g} s from the car, so at these "
+        "thresholds even a car that stands still can be charged a proximity event."
+    )
+    too_wide = kept.d_prox >= people.CLEARANCE or kept.t_ttc >= people.LOOK_AHEAD_SECONDS
     return Outcome(
         settings={f"driving.{name}": value for name, value in kept._asdict().items()},
         flags=[COST_DEGENERATE] * (picked is None),
-        summary=[sentence] + [degenerate] * (picked is None),
+        summary=[sentence] + [degenerate] * (picked is None) + [crowded] * too_wide,
         tables={"Proximity thresholds": rows},
     )

@@ -4,22 +4,48 @@ import math
 from collections import Counter
 from typing import Any
 
-from fleetgate.analysis.plan import Claim
+from fleetgate.analysis.conditions import Context, why_descriptive
+from fleetgate.analysis.plan import AnalysisPlan, Claim
 from fleetgate.analysis.sds_data import SdsData
 from fleetgate.errors import InputError, unknown
 from fleetgate.federation.config import RunConfig
 from fleetgate.store.contents import final_models
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.study import results
+from fleetgate.study.configs import arm_config
+from fleetgate.study.drafting import decided_keys, draft
 from fleetgate.study.episodes import Drive, find_suite
+from fleetgate.study.folder import Study
 from fleetgate.study.pilots import p2_findings
 from fleetgate.study.pilots.running import Pilot, listed, scale, stage_config
 from fleetgate.study.pilots.stage import Outcome, Situation, Work
 from fleetgate.study.plan import StudyPlan
+from fleetgate.study.suites import sealed_suites
 from fleetgate.study.workbench import Workbench
 
 _H3_SUITE = "h3-dev"
 _H3_STAND_IN = "E1p"  # E1 with ServerOps
+
+
+def _will_have_results(plan: StudyPlan, claim: Claim) -> bool:
+    return all(
+        arm in plan.arms and set(claim.suites) <= sealed_suites(plan, arm, arm_config(plan, arm, 0, {}), "").keys()
+        for arm in claim.contrast
+    )
+
+
+def as_tested(study: Study, situation: Situation) -> tuple[AnalysisPlan, dict[str, str]]:
+    """The families as the lock will fix them, and the claims that will count in them as p = 1."""
+    plan, earlier, powered = situation.plan, situation.earlier, _claims(situation.plan)
+    # At the least N, since arms whose seeds differ there differ at every N.
+    least = plan.model_copy(update={"n": min(plan.pilots.p2.power.sizes)}) if plan.n == "auto" else plan
+    design = draft(study, least, earlier, decided_keys(earlier), {})
+    claims = {name: claim for name, claim in design.analysis.claims.items() if _will_have_results(plan, claim)}
+    context = Context(flags=frozenset(design.flags), descriptive=design.descriptive)
+    held = {name: why for name, c in claims.items() if (why := why_descriptive(name, c, design.analysis, context))}
+    if powered.keys() <= held.keys():  # nothing will be tested, so N is for the claims as they were stated
+        return plan.analysis, {}
+    return design.analysis.model_copy(update={"claims": claims}), held
 
 
 def _claims(plan: StudyPlan) -> dict[str, Claim]:
@@ -31,10 +57,12 @@ def _claims(plan: StudyPlan) -> dict[str, Claim]:
     if p2.power.family not in plan.analysis.families:
         raise unknown("family in pilots.p2.power:", p2.power.family, plan.analysis.families)
     family = {name: claim for name, claim in plan.analysis.claims.items() if claim.family == p2.power.family}
-    if not (claims := {name: claim for name, claim in family.items() if claim.contrast.keys() <= set(labels)}):
+    claims = {n: c for n, c in family.items() if c.contrast.keys() <= set(labels) and _will_have_results(plan, c)}
+    if not claims:
         raise InputError(
             f"P2 has nothing to power: no claim of the family {p2.power.family!r} compares only its arms "
-            f"({listed(labels)}). Set pilots.p2.arms or pilots.p2.power.family, or skip the stage"
+            f"({listed(labels)}) on suites that are tested. "
+            "Set pilots.p2.arms or pilots.p2.power.family, or skip the stage"
         )
     return claims
 
@@ -123,7 +151,8 @@ def play(situation: Situation, bench: Workbench) -> Outcome:
     def on_progress(share: float) -> None:
         bench.watcher.progress("P2: power", "simulating studies", share)
 
-    power: dict[str, Any] = power_analysis(rows, plan.analysis, p2.power, sds, on_progress)
+    analysis, held = as_tested(bench.study, situation)
+    power: dict[str, Any] = power_analysis(rows, analysis, p2.power, sds, on_progress, held)
     shares = {label: results.accept_share(store for _, store in its_runs) for label, its_runs in runs.items()}
     return pilot.outcome(
         p2_findings.findings(power, plan, h3_label),

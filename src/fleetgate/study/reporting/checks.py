@@ -21,7 +21,7 @@ from fleetgate.study.training import find_store, logged_models, model_hashes
 
 Faults = Iterator[str | None]
 _MAX_EPISODE_BYTES = 2**29
-_MILESTONES = {"lock": LOCK, "unseal": UNSEALING, "test": RESULTS}
+_MILESTONES: dict[journal.Event, str] = {"lock": LOCK, "unseal": UNSEALING, "test": RESULTS}
 _RULE_NOTE = "A user's rule was not run, so its weights were not rebuilt. All else in those runs was audited."
 
 

@@ -55,7 +55,7 @@ def _families(analysis: Json) -> list[str]:
             sentences.append(f"{capitalised(family_name(family))} family: {words}.")
     if described := [name for name, claim in analysis["claims"].items() if claim["standing"] == "descriptive"]:
         sentences.append(f"Only described, and not tested: {listed(described)}.")
-    return sentences + (analysis["sds"] or {}).get("interpretation", [])
+    return [*sentences, *(analysis["sds"] or {}).get("interpretation", [])]
 
 
 def opening(evidence: Evidence, runs: Runs, outcomes: Outcomes) -> list[Block]:

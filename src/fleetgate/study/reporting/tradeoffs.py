@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
@@ -83,9 +84,8 @@ def _plane(axes: Axes, arms: Estimates, cost: str, gain: str, style: Mapping[str
     for arm, (x, y) in points.items():
         look = style[arm]
         if arms[arm][cost][2] is not None:
-            axes.plot(
-                arms[arm][cost][2:], [y, y], [x, x], arms[arm][gain][2:], color=look.color, linewidth=0.8, alpha=0.5
-            )
+            across, up = (np.array(arms[arm][measure][2:], float) for measure in (cost, gain))
+            axes.plot(across, [y, y], [x, x], up, color=look.color, linewidth=0.8, alpha=0.5)
         axes.plot(x, y, marker=look.marker, color=look.color, markersize=5.5, zorder=3)
     axes.set(xlabel=_NAMES[cost], ylabel=_NAMES[gain])
     axes.margins(0.08)
