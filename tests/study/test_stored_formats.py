@@ -1,0 +1,30 @@
+"""A study as it was first archived, less its report: two pilots, an amendment and the tests. Never regenerated."""
+
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from fleetgate.study.archive import verify
+from fleetgate.study.evidence import Evidence
+from fleetgate.study.folder import Study
+
+ARCHIVE = Path(__file__).with_name("format_1.zip")
+
+
+def test_a_format_1_archive_verifies_and_its_tables_can_be_rebuilt():
+    found = verify(ARCHIVE)
+    assert (found["problems"], found["lock_sha256"][:16]) == ([], "eb01eed93fb8dc02")
+    assert {check["name"]: check["checked"] for check in found["checks"]}["runs"] == 13
+    assert "The tables can be rebuilt" in found["notes"][0]
+
+
+def test_a_format_1_study_opens_whole_and_keeps_its_verdicts(tmp_path):
+    with zipfile.ZipFile(ARCHIVE) as packed:
+        packed.extractall(tmp_path)
+    evidence = Evidence(Study(tmp_path))
+    assert (list(evidence.pilots), [a.reason for a in evidence.amendments]) == (["p1", "p2"], ["More test episodes"])
+    assert (len(evidence.rows), evidence.design.decided["acceptance.n_eval"]) == (20, 6)
+    claims = evidence.analysis["claims"]
+    assert {name: claim["p_adjusted"] for name, claim in claims.items()} == {"H1": 0.5, "H2": 0.5}
+    assert claims["H1"]["tests"]["cr_lower"]["mean"] == pytest.approx(-5 / 48)
