@@ -1,16 +1,20 @@
 """What a change does to runs and claims, by when it is made."""
 
+import sys
+
 import pytest
 
 from fleetgate.errors import InputError
+from fleetgate.federation import user_rule
 from fleetgate.study import ledger
 from fleetgate.study.design import current_design
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.piloting import outcomes
+from fleetgate.study.planning import init_study
 from fleetgate.study.status import next_step
 from fleetgate.study.training import Run
 from fleetgate.study.workbench import Workbench
-from study_support import amend, edit_plan, lock, logged, new_study, run, unseal
+from study_support import JUMP_PLAN, amend, edit_plan, lock, logged, new_study, run, unseal
 
 TUNING = {"skip": False, "seeds": [50], "episodes": 3, "lambda2": [3.0], "lambda3": [0.5], "eta": [0.01]}
 TUNING |= {"lambda_max": [10.0], "score_weights": [[1.0, 0.5]], "betas": [[1.0, 5.0]]}
@@ -64,7 +68,7 @@ def test_kept_runs_make_their_contrasts_descriptive_for_good(study_at, executor)
     before = runs(study)
     edit_plan(study, {"arms.E5.set.acceptance.n_eval": 24})
     amend(study, executor, keep_runs=True)
-    assert sorted(text.split()[0] for text in logged(study, "demotion")) == ["H1b", "H5", "interaction"]
+    assert sorted(text.split()[0] for text in logged(study, "demotion")) == ["H1b", "H5"]
     edit_plan(study, {"arms.E5.set.acceptance.n_eval": 12})
     amend(study, executor)
     assert runs(unseal(run(study, executor), executor)) == before
@@ -78,6 +82,70 @@ def test_kept_runs_are_not_replayed_by_a_later_note(study_at, executor):
     amend(study, executor, keep_runs=True)
     assert amend(study, executor, "only a note").effects == ["no run is repeated, and no claim is demoted"]
     assert runs(study) == before
+
+
+def one_run(study, executor, arm):
+    first = current_design(study).of(arm)[0]
+    Workbench(study, executor).train("one run", [Run(first.run, first.run_config)])
+    return first
+
+
+def test_an_arm_that_is_kept_in_mid_training_is_finished_as_it_began(study_at, executor):
+    one_run(study := study_at("locked"), executor, "E5")
+    edit_plan(study, {"run.rounds": 1})
+    amend(study, executor, keep_runs=True)
+    amend(study, executor, "only a note")
+    design = current_design(study)
+    assert {arm: [slot.config["rounds"] for slot in design.of(arm)] for arm in design.arms} == {
+        "E1p": [1, 1],
+        "E5": [2, 2],
+        "E6": [1, 1],
+    }
+    assert design.descriptive.keys() == {"H1b", "H5"}
+
+
+@pytest.mark.parametrize("file", ["amended_rule.py", "amended_parts/helper.py"])
+def test_a_rules_files_are_copied_and_locked_and_a_change_to_one_replays_its_arm(tmp_path, executor, file, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (source := tmp_path / "source" / "amended_parts").mkdir(parents=True)
+    (source / "helper.py").write_text("def even(rows):\n    return [1.0] * len(rows)\n")
+    rule = "from amended_parts import helper\n\ndef weigh(rows, state):\n    return helper.even(rows)\n"
+    (source.parent / "amended_rule.py").write_text(rule)
+    (source.parent / "unrelated.py").write_text("")
+    plan = JUMP_PLAN | {"arms": {"mine": {}}}
+    new_study(source.parent, {"run.arms.mine.rule": "amended_rule:weigh"}, plan)
+    study = lock(init_study(tmp_path / "study", str(source.parent / "plan.toml")), executor)
+    assert (study.has("lock/rule/amended_parts/helper.py"), study.has("unrelated.py")) == (True, False)
+    first = one_run(study, executor, "mine")
+    with (study.folder / file).open("a") as text:
+        text.write("# changed\n")
+    for module in ("amended_rule", "amended_parts", "amended_parts.helper"):
+        del sys.modules[module]
+    monkeypatch.setattr(user_rule, "_sources_as_imported", {})
+    with pytest.raises(InputError, match=f"{file} has changed"):
+        run(study, executor)
+    assert "mine is run again for seeds [0]" in amend(study, executor, keep_runs=True).effects[0]
+    assert not study.run_folder(runs(study)["mine", 0]).exists()
+    assert study.run_folder(first.run).exists()
+    for module in ("amended_rule", "amended_parts", "amended_parts.helper"):
+        del sys.modules[module]
+
+
+def test_a_dropped_suites_claim_keeps_its_place_in_the_family(study_at, executor):
+    edit_plan(study := study_at("trained"), {"test.ood_episodes": 0})
+    assert amend(study, executor).effects[0].startswith("H2 becomes descriptive")
+    family = Evidence(unseal(run(study, executor), executor)).analysis["families"]["confirmatory"]
+    assert (family["size"], family["held"]) == (3, ["H2"])
+
+
+def test_a_claim_that_an_added_suite_makes_testable_is_post_hoc(study_at, executor):
+    edit_plan(study := study_at("locked"), {"test.ood_episodes": 0})
+    amend(study, executor)
+    one_run(study, executor, "E5")
+    edit_plan(study, {"test.ood_episodes": 5})
+    amend(study, executor)
+    evidence = Evidence(unseal(run(study, executor), executor))
+    assert (evidence.analysis["families"]["confirmatory"]["size"], list(evidence.post_hoc["claims"])) == (2, ["H2"])
 
 
 @pytest.mark.parametrize("seeds", [[0, 1, 2], [0, 2]])
@@ -104,8 +172,7 @@ def test_dropping_a_seed_or_an_arm_after_results_demotes(study_at, executor):
 @pytest.mark.parametrize("keep_runs", [False, True])
 def test_new_hardware_in_mid_study_reruns_or_demotes(study_at, executor, monkeypatch, keep_runs):
     study = study_at("locked")
-    first = current_design(study).of("E5")[0]
-    Workbench(study, executor).train("one run", [Run(first.run, first.run_config)])
+    first = one_run(study, executor, "E5")
     on_another_cpu(executor, monkeypatch)
     amend(study, executor, keep_runs=keep_runs)
     unseal(run(study, executor), executor)

@@ -12,11 +12,14 @@ from sklearn.isotonic import IsotonicRegression
 from statsmodels.stats.proportion import proportion_confint
 
 from diagnostics_support import Diagnosed, stored_episodes
+from fleetgate.analysis.report.blocks import Section
+from fleetgate.analysis.sds_claims import SDS_CLAIMS
 from fleetgate.federation import jobs
 from fleetgate.sim.episode import EpisodeKey
 from fleetgate.store.contents import published_model
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.reporting.diagnostics import history, sensitivity
+from fleetgate.study.reporting.verdicts import post_hoc
 from fleetgate.study.survey_files import SplitSurvey
 from study_support import JUMP_PLAN, finished_study
 
@@ -119,3 +122,11 @@ def test_every_figure_can_be_drawn(found):
     for figure in found.figures.values():
         figure.draw(canvas := Figure())
         assert all(axes.has_data() for axes in canvas.axes), figure.name
+
+
+def test_h3_on_an_arm_that_came_after_results_is_post_hoc(found):
+    late = Evidence(found.evidence.study)
+    late.design = late.design.model_copy(update={"late_claims": ["H3"]})
+    assert ("H3a" in found.evidence.analysis["claims"], "H3a" in late.analysis["claims"]) == (True, False)
+    (section,) = post_hoc(late)
+    assert [block.title for block in section.blocks if isinstance(block, Section)] == list(SDS_CLAIMS)

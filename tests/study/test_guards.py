@@ -8,9 +8,14 @@ import pytest
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.contents import last_round
 from fleetgate.store.embedded import EmbeddedStore
-from fleetgate.study import journal, ledger
+from fleetgate.study import journal, ledger, locking
+from fleetgate.study.departures import departures, departures_of_scale
 from fleetgate.study.design import current_design
+from fleetgate.study.drafting import draft
 from fleetgate.study.evidence import Evidence
+from fleetgate.study.pilots.stage import Outcome
+from fleetgate.study.planning import read_plan
+from fleetgate.study.seal import check_unsealed
 from fleetgate.study.status import next_step
 from process_support import fleetgate, fleetgate_json
 from study_support import amend, edit_plan, finished_study, lock, logged, new_study, run, unseal
@@ -41,6 +46,35 @@ def test_a_sealed_suite_is_refused_for_a_run_its_model_and_the_other_side(study_
         assert "is sealed" in done.stderr
     assert [text.split()[2] for text in logged(study, "refusal")] == ["id", "severe", "mild"]
     assert fleetgate_json("evaluate", folder, "--suite=validation")["episodes"] == 40
+
+
+def test_the_seal_holds_when_the_runs_lie_on_another_disk(study_at, tmp_path):
+    study = study_at("trained")
+    (study.folder / "runs").symlink_to((study.folder / "runs").rename(tmp_path / "disk"))
+    refused(study, "is sealed", lambda: check_unsealed(run_folder(study, "E6", 0), "id", "id-test"))
+
+
+def test_verdicts_name_a_changed_margin_and_a_label_that_plays_another_arm(tmp_path, executor):
+    keys = {"analysis.margins.sr": 0.5, "analysis.use": ["H1", "H1b"], "arms.E6": {"arm": "E1", "set": {"hidden": 4}}}
+    design = current_design(lock(new_study(tmp_path, keys), executor))
+    assert departures_of_scale(design)[-4:] == [
+        "the label E6 plays the arm E1",
+        "analysis.margins.sr is 0.5, not 0.03",
+        "the claim H2 is left out",
+        "the claim H5 is left out",
+    ]
+    assert "arms.E6.set.hidden is 4" in departures(design)
+
+
+def test_the_lock_states_and_logs_what_the_pilots_demoted(tmp_path, executor):
+    found = {"p0": Outcome(flags=["COST_DEGENERATE"]), "p2": Outcome(n=2, demoted=["H2"])}
+    study = new_study(tmp_path)
+    design = draft(study, read_plan(study), found, {}, executor.conditions())
+    locking.lock(study, locking.Proposal(design, b"", {}, [], []))
+    assert [" ".join(text.split()[:3]) for text in logged(study, "demotion")] == [
+        *("H2 is demoted,", "H1 is descriptive,", "H1b is descriptive,", "H5 is descriptive,")
+    ]
+    assert re.search(r"^\| H1 \|.*\| descriptive, since", (study.folder / "ANALYSIS_PLAN.md").read_text(), re.MULTILINE)
 
 
 def test_the_suites_open_for_frozen_models_only(study_at, executor):

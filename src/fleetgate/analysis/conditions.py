@@ -69,7 +69,7 @@ def claim_notes(result: Json, claim: Claim, table: SeedTable, plan: AnalysisPlan
         yield "DEMOTED", f"The pilot found the full claim underpowered. {change}."
     if claim.sgda_arm:
         result["accept"] = _credit(result["supported"], claim.sgda_arm, plan, context)
-        yield _accept_note(result["accept"], plan)
+        yield _accept_note(result["accept"], result["supported"], plan)
 
 
 def _credit(supported: bool, arm: str, plan: AnalysisPlan, context: Context) -> Json:
@@ -80,7 +80,7 @@ def _credit(supported: bool, arm: str, plan: AnalysisPlan, context: Context) -> 
     return {"arm": arm, "share": share, "credited": at[f"{plan.accept_share:g}"], "credited_at": at}
 
 
-def _accept_note(accept: Json, plan: AnalysisPlan) -> Note:
+def _accept_note(accept: Json, supported: bool, plan: AnalysisPlan) -> Note:
     arm, share, needed = accept["arm"], accept["share"], f"{plan.accept_share:g}"
     if share is None:
         return "", f"{arm}'s ACCEPT share was not checked. A result is credited to SGDA only if it is {needed} or more."
@@ -88,7 +88,7 @@ def _accept_note(accept: Json, plan: AnalysisPlan) -> Note:
     words = f"{arm}'s ACCEPT share is {share:.3f}"
     words += f", under {needed}, so this is no claim about SGDA." if low else f", which reaches {needed}."
     at = (f"{'yes' if credited else 'no'} at {threshold}" for threshold, credited in accept["credited_at"].items())
-    return "LOW_ACCEPT_SHARE" if low else "", f"{words} Credited to SGDA, by threshold: {', '.join(at)}."
+    return "LOW_ACCEPT_SHARE" if low else "", words + f" Credited to SGDA, by threshold: {', '.join(at)}." * supported
 
 
 def common_notes(result: Json, plan: AnalysisPlan, context: Context) -> Iterator[Note]:

@@ -75,6 +75,7 @@ def _listed(title: str, lines: list[str]) -> list[str]:
 
 def lock_proposal(proposal: "Proposal") -> str:
     from fleetgate.study.departures import departures_of_scale
+    from fleetgate.study.standing import described
 
     design = proposal.design
     arms = ", ".join(f"{arm} x {len(design.of(arm))}" for arm in design.arms)
@@ -93,7 +94,7 @@ def lock_proposal(proposal: "Proposal") -> str:
     lines += _listed("Changed since the pilots, so a run may find another q_0 and stop", proposal.since_pilots)
     lines += _listed("Flags of the pilots", design.flags)
     lines += _listed("Demoted by P2", [name for name, claim in design.analysis.claims.items() if claim.demoted])
-    lines += _listed("Descriptive", [f"{name}, since {why}" for name, why in design.descriptive.items()])
+    lines += _listed("Descriptive", [f"{name}, since {why}" for name, why in described(design).items()])
     return "\n".join(lines + _listed("Departures, which each verdict will name", departures_of_scale(design)))
 
 

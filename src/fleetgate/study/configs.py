@@ -34,12 +34,22 @@ def run_config(plan: StudyPlan, arm: str, seed: int, namespace: Namespace, *laye
     return validated(RunConfig, values, "[run]")
 
 
+def _fault_of_run(plan: StudyPlan) -> str:
+    try:
+        run_config(plan, "E6", 0, "main")
+    except InputError as error:
+        return str(error)
+    return ""
+
+
 def arm_config(plan: StudyPlan, label: str, seed: int, decided: Keys) -> RunConfig:
     """What the pilots decided beats [run], and the arm's own keys beat both."""
     arm = plan.arms[label]
     try:
         return run_config(plan, arm.arm or label, seed, "main", decided, arm.set)
     except InputError as error:
+        if (common := _fault_of_run(plan)) == str(error):
+            raise InputError(common) from None
         raise InputError(f"[arms.{label}]: {str(error).removeprefix('bad [run]:').strip()}") from None
 
 

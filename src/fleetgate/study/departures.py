@@ -1,6 +1,8 @@
 """How a study differs from the protocol, in words."""
 
-from fleetgate.federation.config import RunConfig
+from fleetgate.analysis.plan import AnalysisPlan, Claim
+from fleetgate.federation.arms import ARMS
+from fleetgate.federation.config import RunConfig, flattened
 from fleetgate.federation.config import departures as config_departures
 from fleetgate.study.configs import run_config
 from fleetgate.study.design import Design
@@ -8,6 +10,7 @@ from fleetgate.study.journal import compact
 from fleetgate.study.pilots.settings import PilotPlan
 from fleetgate.study.pilots.stages import STAGES
 from fleetgate.study.plan import SealedTest, settings_changes
+from fleetgate.study.standing import needs, untestable
 from fleetgate.study.suites import engine_of_tests
 
 _SCALE = {"clients": "K", "rounds": "T", "iterations": "E"}
@@ -17,9 +20,13 @@ def _size(config: RunConfig, name: str) -> int:
     return config.client_count if name == "clients" else int(getattr(config, name))
 
 
+def _claimed(design: Design) -> set[str]:
+    return {arm for arms, _ in needs(design).values() for arm in arms}
+
+
 def departures_of_scale(design: Design) -> list[str]:
     """Of the arms that claims rest on. Every verdict carries these."""
-    claimed = {arm for claim in design.analysis.claims.values() for arm in claim.contrast} | {design.analysis.sds_arm}
+    claimed = _claimed(design)
     configs = [design.of(arm)[0].run_config for arm in design.arms if arm in claimed] or [design.slots[0].run_config]
     protocol, found = RunConfig(), []
     if any(config.task != protocol.task for config in configs):
@@ -38,7 +45,31 @@ def departures_of_scale(design: Design) -> list[str]:
             found.append(f"{letter} is {' or '.join(map(str, sizes))}, not {_size(protocol, name)}")
     if design.plan.pilots.p2.skip or design.plan.n != "auto":
         found.append(f"N = {len(design.seeds)} was stated, and rests on no power analysis")
+    played = {arm: design.of(arm)[0].run_config.arm for arm in design.arms if arm in claimed and arm in ARMS}
+    found += [f"the label {label} plays the arm {arm}" for label, arm in played.items() if arm != label]
+    return found + _decision_rules(design)
+
+
+def _decision_rules(design: Design) -> list[str]:
+    """Changes to what the method's claims need in order to pass."""
+    protocol, analysis, lacking = AnalysisPlan(), design.analysis, untestable(design)
+    changed = settings_changes(protocol, analysis, "analysis.")
+    decisive = ("analysis.margins.", "analysis.accept_share", *(f"analysis.families.{f}." for f in protocol.families))
+    found = [
+        f"{name} is {compact(now)}, not {compact(was)}"
+        for name, (was, now) in changed.items()
+        if name.startswith(decisive) and was is not None
+    ]
+    for name, theirs in protocol.claims.items():
+        if (ours := analysis.claims.get(name)) is None:
+            found += [f"the claim {name} is left out"] * (theirs.contrast.keys() <= set(design.arms))
+        elif name not in lacking and _terms(ours) not in (_terms(theirs), _terms(theirs.after_demotion())):
+            found += [f"the claim {name} is the plan's own"] * (name not in design.descriptive)
     return found
+
+
+def _terms(claim: Claim) -> str:
+    return claim.model_dump_json(include={"family", "contrast", "parts", "margins"})
 
 
 def departures(design: Design) -> list[str]:
@@ -48,6 +79,9 @@ def departures(design: Design) -> list[str]:
     keys = config_departures(run_config(plan, "E6", 0, "main"))
     covered = (*_SCALE, "task", "engine", "accept_engine", *design.decided)
     found += [f"run.{name} is {compact(value):.80}" for name, value in keys.items() if name not in covered]
+    for label in (label for label in design.arms if label in ARMS and label in _claimed(design)):
+        own = {name: value for name, value in flattened(plan.arms[label].set) if name not in _SCALE}
+        found += [f"arms.{label}.set.{name} is {compact(value):.80}" for name, value in own.items()]
     changed = settings_changes(PilotPlan(), plan.pilots, "pilots.") | settings_changes(SealedTest(), plan.test, "test.")
     for name, (was, now) in changed.items():
         if not name.endswith(("seeds", ".skip")) and name != "test.engine" and name.split(".")[1] not in skipped:

@@ -20,6 +20,7 @@ class Slot(Document):
     config: dict[str, Any]
     theta_0: str
     conditions: Conditions
+    helpers: str = ""  # a hash of the modules that a user's rule imports, which the run's id does not cover
     kept_for: str = ""  # the id of the run that the plan now calls for, if an amendment kept this one instead
     late: bool = False  # added after results were seen, so claims on it are post hoc
     exploratory: bool = False  # added after the unsealing, so it has validation results only
@@ -43,6 +44,7 @@ class Design(Document):
     analysis: AnalysisPlan  # as fixed before any result, with P2's demotions
     descriptive: dict[str, str]  # claims that are no longer tested, and why
     post_hoc: AnalysisPlan | None = None  # what was added or changed after results
+    late_claims: list[str] = []  # those of `analysis` that became testable only after results
 
     @property
     def arms(self) -> list[str]:

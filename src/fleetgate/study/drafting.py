@@ -5,6 +5,7 @@ from typing import Any
 
 from fleetgate.analysis.plan import AnalysisPlan, Family
 from fleetgate.federation.config import RunConfig
+from fleetgate.study import journal
 from fleetgate.study.comparability import demotions
 from fleetgate.study.conditions import Conditions
 from fleetgate.study.configs import arm_config, define
@@ -12,6 +13,7 @@ from fleetgate.study.design import Design, Slot
 from fleetgate.study.folder import Study
 from fleetgate.study.pilots.stage import Outcome
 from fleetgate.study.plan import StudyPlan
+from fleetgate.study.rule_files import rule_files
 
 UNTESTED_FAMILY = "descriptive"
 
@@ -38,7 +40,12 @@ def final_runs(plan: StudyPlan, seeds: Sequence[int], decided: Mapping[str, Any]
 def inputs(study: Study, config: RunConfig) -> dict[str, str]:
     header = define(study, config).header
     rule = {f"the source of the rule {config.find_arm().rule}": header.rule_sha256} if header.rule_sha256 else {}
-    return {"theta_0": header.initial_model_sha256} | rule
+    return {"theta_0": header.initial_model_sha256} | rule | _helpers(study, config)
+
+
+def _helpers(study: Study, config: RunConfig) -> dict[str, str]:
+    files = rule_files(study.folder, config)
+    return {f"the rule's file {name}": journal.sha256(data) for name, data in files.items() if len(files) > 1}
 
 
 def input_changes(old: Mapping[str, Mapping[str, str]], new: Mapping[str, Mapping[str, str]]) -> list[str]:
@@ -64,6 +71,8 @@ def draft(
         if label not in named:
             named[label] = inputs(study, config)
         about: dict[str, Any] = {"run": run_id, "config": config.as_dict(), "theta_0": named[label]["theta_0"]}
+        if helpers := _helpers(study, config):
+            about["helpers"] = journal.sha256(journal.compact(helpers).encode())
         slots.append(Slot(arm=label, seed=config.seed, conditions=conditions, **about))
     analysis = fixed_analysis(plan, pilots["p2"].demoted if "p2" in pilots else [], slots)
     return Design(

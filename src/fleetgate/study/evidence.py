@@ -21,6 +21,7 @@ from fleetgate.study.piloting import outcomes
 from fleetgate.study.pilots.saturation import is_widespread, saturations
 from fleetgate.study.planning import stated_plan
 from fleetgate.study.results import CROSS_CHECK, Evaluation, Results, accept_share, sds_data, seed_row
+from fleetgate.study.standing import H3
 from fleetgate.study.testing import is_validated
 
 
@@ -94,12 +95,18 @@ class Evidence:
 
     @cached_property
     def analysis(self) -> dict[str, Any]:
-        return self._analyze(self.design.analysis, [slot for slot in self.design.slots if not slot.late], self.sds)
+        plan, late = self.design.analysis, self.design.late_claims
+        plan = plan.model_copy(update={"claims": {name: c for name, c in plan.claims.items() if name not in late}})
+        return self._analyze(plan, [s for s in self.design.slots if not s.late], None if H3 in late else self.sds)
 
     @cached_property
     def post_hoc(self) -> dict[str, Any] | None:
         """The claims that were added or changed after results were seen."""
-        return self._analyze(self.design.post_hoc, self.design.tested, None) if self.design.post_hoc else None
+        sds = self.sds if H3 in self.design.late_claims else None
+        if not (self.design.post_hoc or sds):
+            return None
+        plan = self.design.post_hoc or self.design.analysis.model_copy(update={"claims": {}})
+        return self._analyze(plan, self.design.tested, sds)
 
     def _analyze(self, plan: AnalysisPlan, slots: list[Slot], sds: SdsData | None) -> dict[str, Any]:
         context = Context(

@@ -1,6 +1,7 @@
 """A study's folder, and its JSON documents."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,10 +56,13 @@ class Study:
         self.read_json(MARKER)
 
     @classmethod
-    def around(cls, path: Path) -> Self | None:
-        """The study that has this among its runs."""
-        inside = (p.parent for p in path.resolve().parents if p.name == RUNS and (p.parent / MARKER).is_file())
-        return next(map(cls, inside), None)
+    def around(cls, path: Path) -> tuple[Self, str] | None:
+        """The study that has this among its runs, and that run. `runs` may be a link to another disk."""
+        for spelt in (path.resolve(), Path(os.path.normpath(path.absolute()))):
+            for run in (spelt, *spelt.parents):
+                if run.parent.name == RUNS and (run.parent.parent / MARKER).is_file():
+                    return cls(run.parent.parent), run.name
+        return None
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()

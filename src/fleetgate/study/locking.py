@@ -26,6 +26,8 @@ from fleetgate.study.piloting import check_frozen, outcomes, planned_stages
 from fleetgate.study.pilots.stage import Outcome
 from fleetgate.study.planning import read_plan
 from fleetgate.study.prose import analysis_plan
+from fleetgate.study.rule_files import rule_files
+from fleetgate.study.standing import described
 from fleetgate.study.suites import engine_of_tests
 from fleetgate.study.training import find_store
 from fleetgate.study.workbench import Workbench
@@ -102,6 +104,8 @@ def _bundle(study: Study, proposal: Proposal) -> dict[str, bytes]:
         definition = define(study, slot.run_config)
         documents = definition.documents | {"theta_0.safetensors": definition.initial_model}
         seed_plans.append(f"{journal.sha256(documents[SEED_PLAN])}  {slot.run}/{SEED_PLAN}\n")
+        if slot.helpers:
+            files |= {f"rule/{name}": data for name, data in rule_files(study.folder, slot.run_config).items()}
         for name in kinds:
             if name in documents and documents[name] not in files.values():
                 files[f"{slot.arm}.{name}" if name in files else name] = documents[name]
@@ -132,6 +136,8 @@ def lock(study: Study, proposal: Proposal) -> str:
     text = f"Locked {len(design.slots)} runs with N = {len(design.seeds)}; {LOCK} has SHA-256 {digest}"
     text += "".join(f". Since the pilots: {change}" for change in proposal.since_pilots)
     journal.record(study, "lock", text, LOCK, *written)
-    for name, why in design.descriptive.items():
+    for name in (name for name, claim in design.analysis.claims.items() if claim.demoted):
+        journal.record(study, "demotion", f"{name} is demoted, since P2 found it underpowered", claim=name)
+    for name, why in described(design).items():
         journal.record(study, "demotion", f"{name} is descriptive, since {why}", claim=name)
     return digest

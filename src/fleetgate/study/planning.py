@@ -15,6 +15,7 @@ from fleetgate.study.folder import MARKER, PLAN, Study, encode
 from fleetgate.study.piloting import planned_stages, stage_seeds
 from fleetgate.study.pilots.stage import Situation
 from fleetgate.study.plan import StudyPlan
+from fleetgate.study.rule_files import rule_files
 from fleetgate.study.suites import sealed_suites
 
 SHIPPED = Path(__file__).with_name("plans")
@@ -35,11 +36,10 @@ def _source(name: str) -> Path:
     return user_path(name)
 
 
-def _companions(configs: list[RunConfig]) -> set[Path]:
+def _companions(folder: Path, configs: list[RunConfig]) -> set[Path]:
     """The files that a plan may name by relative paths: theta_0, and the modules of its rules."""
     named = {user_path(config.initial_model) for config in configs if config.initial_model != BUILTIN_MODEL}
-    rules = (config.find_arm().rule for config in configs)
-    named |= {Path(*rule.partition(":")[0].split(".")).with_suffix(".py") for rule in rules if isinstance(rule, str)}
+    named |= {Path(name) for config in configs for name in rule_files(folder, config)}
     if outside := [path for path in named if ".." in path.parts and not path.is_absolute()]:
         raise InputError(f"the plan names {outside[0]}: put that file beside the plan, or give its absolute path")
     return {path for path in named if not path.is_absolute()}
@@ -52,7 +52,7 @@ def init_study(folder: Path, source: str) -> Study:
     path = _source(source)
     plan, target = parse_plan(path), folder / PLAN
     copies = {target: read_text(path, "plan", _MAX_BYTES).encode()}
-    for name in _companions([arm_config(plan, label, 0, {}) for label in plan.arms]):
+    for name in _companions(path.parent, [arm_config(plan, label, 0, {}) for label in plan.arms]):
         if (path.parent / name).is_file():
             copies[folder / name] = read_bytes(path.parent / name, "file", _MAX_BYTES)
     if target.exists() and target.samefile(path):
@@ -123,6 +123,8 @@ def _check_arms(plan: StudyPlan, configs: dict[str, RunConfig]) -> None:
 def _check_analysis(plan: StudyPlan, configs: dict[str, RunConfig]) -> None:
     """The method's claims are passed over where the plan lacks their arms. The user's own must be whole."""
     protocol = AnalysisPlan()
+    if plan.analysis.sds_arm not in (protocol.sds_arm, *configs):
+        raise unknown("arm in analysis.sds_arm:", plan.analysis.sds_arm, configs)
     for name, claim in plan.analysis.claims.items():
         if name in plan.analysis.use or claim != protocol.claims.get(name):
             for arm in claim.contrast:

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import tomli_w
 
-from fleetgate.analysis.plan import Claim, contrast_label
+from fleetgate.analysis.plan import contrast_label
 from fleetgate.study.departures import departures
 from fleetgate.study.design import Design
 from fleetgate.study.journal import compact, quoted
 from fleetgate.study.pilots.stages import STAGES
 from fleetgate.study.plan import StudyPlan
-from fleetgate.study.suites import sealed_suites, sealed_tests
+from fleetgate.study.standing import H3, described, untestable
+from fleetgate.study.suites import sealed_tests
 
 _CORRECTIONS = {"holm": "Holm", "bh": "Benjamini-Hochberg"}
 
@@ -42,35 +43,22 @@ def pilot_plan(plan: StudyPlan) -> str:
     return "\n\n".join([*parts, "## Every value", quoted(tomli_w.dumps(stated))]) + "\n"
 
 
-def _standing(name: str, claim: Claim, design: Design) -> str:
-    if absent := [arm for arm in claim.contrast if arm not in design.arms]:
-        return f"not tested: the plan has no {', '.join(absent)}"
-    for arm in claim.contrast:
-        offered = sealed_suites(design.plan, arm, design.of(arm)[0].run_config, "")
-        if absent := [suite for suite in claim.suites if suite not in offered]:
-            return f"not tested: the test has no {', '.join(absent)}"
-    if name in design.descriptive:
-        return f"descriptive, since {design.descriptive[name]}"
-    return "tested" + ", as demoted by P2" * claim.demoted
-
-
 def _claims(design: Design) -> list[str]:
     analysis, parts = design.analysis, []
+    standings = {name: f"descriptive, since {why}" for name, why in described(design).items()}
+    standings |= {name: f"not tested: {why}" for name, why in untestable(design).items()}
     for family_name, family in analysis.families.items():
         rows = []
         for name, claim in analysis.claims.items():
             margins = [analysis.margin(claim, part) for part in claim.parts]
             tests = "; ".join(p.label + f" within {m:g}" * bool(m) for p, m in zip(claim.parts, margins, strict=True))
             if claim.family == family_name:
-                rows.append(
-                    [name, claim.statement, contrast_label(claim.contrast), tests, _standing(name, claim, design)]
-                )
+                standing = standings.get(name, "tested" + ", as demoted by P2" * claim.demoted)
+                rows.append([name, claim.statement, contrast_label(claim.contrast), tests, standing])
         if rows:
             heading = f"### {_plain(family_name)}: {_CORRECTIONS[family.correction]} at {family.level:g}"
             parts += [heading, _table(["Claim", "Says", "Contrast", "Parts", "Standing"], rows)]
-    arm = analysis.sds_arm
-    has_h3 = arm in design.arms and "h3" in sealed_suites(design.plan, arm, design.of(arm)[0].run_config, arm)
-    sds = f"Its 11 tests run on h3, with the models of {arm}." if has_h3 else f"Not tested: {arm} does not drive h3."
+    sds = f"Its 11 tests, on h3 with the models of {analysis.sds_arm}, are {standings.get(H3, 'tested')}."
     return [*parts, "### The difficulty score (H3)", _plain(sds)]
 
 
@@ -98,11 +86,11 @@ def analysis_plan(design: Design, hashes: Mapping[str, str]) -> str:
         "published model. Only a failure of infrastructure reruns a seed. The test suites are opened once, when every "
         "final model is frozen."
     )
-    described = [name for name, contrast in analysis.contrasts.items() if set(contrast) <= set(design.arms)]
+    contrasts = [name for name, contrast in analysis.contrasts.items() if set(contrast) <= set(design.arms)]
     parts = [
         *(f"# Analysis plan: {_plain(design.plan.title)}", _plain(design.plan.question)),
         *("## Arms", _arms(design), f"Seeds: {_plain(compact(design.seeds))}."),
-        *("## Claims", method, *_claims(design), "### Described, and not tested", _bullets(described)),
+        *("## Claims", method, *_claims(design), "### Described, and not tested", _bullets(contrasts)),
         *("## Decided by the pilots", _bullets(f"{name} = {compact(value)}" for name, value in design.decided.items())),
         *("## Flags of the pilots", _bullets(design.flags)),
         *("## Departures from the protocol", _bullets(departures(design))),

@@ -9,10 +9,11 @@ from fleetgate.study import journal
 from fleetgate.study.comparability import demotions
 from fleetgate.study.conditions import Conditions
 from fleetgate.study.design import Design, Slot
-from fleetgate.study.drafting import UNTESTED_FAMILY, draft
+from fleetgate.study.drafting import UNTESTED_FAMILY, draft, input_changes
 from fleetgate.study.folder import Study
 from fleetgate.study.piloting import outcomes
 from fleetgate.study.plan import StudyPlan, plan_changes
+from fleetgate.study.standing import H3, needs, untestable
 from fleetgate.study.training import find_store, logged_models
 
 # q_0 is measured under these, so the value that P1 locked does not outlive a change to them.
@@ -30,8 +31,12 @@ def _run_id(slot: Slot) -> str:
     return slot.run.partition(".")[0]
 
 
+def _identity(slot: Slot) -> str:
+    return _run_id(slot) + slot.helpers
+
+
 def _serves(was: Slot, wanted: Slot) -> bool:
-    return wanted.run in (_run_id(was), was.kept_for)
+    return _identity(wanted) in (_identity(was), was.kept_for)
 
 
 class Revision:
@@ -40,23 +45,27 @@ class Revision:
     ) -> None:
         self._study, self._old, self._here = study, history[-1], here
         self._finished = set(logged_models(journal.entries(study)))
-        self._begun = {
-            slot.run: slot.conditions for design in history for slot in design.slots if self._has_begun(slot)
-        }
+        self._begun = {slot.run: slot for design in history for slot in design.slots if self._has_begun(slot)}
         self._unsealed = bool(journal.files_of(study, "unseal"))
-        self._keep = keep_runs or self._unsealed
         self._marked: dict[str, str] = {}  # arms whose contrasts become descriptive, and why
         self._replayed: list[Slot] = []
 
         changed = list(plan_changes(self._old.plan, plan))
         new = draft(study, plan, outcomes(study), _still_decided(self._old.decided, changed), here)
         self._check(changed, new)
+        self._kept = {arm for arm in self._old.arms if (keep_runs or self._unsealed) and self._can_keep(arm, new)}
         self.design = self._after_results(new) if self._begun else new
         self.effects = self._effects()
 
     def _has_begun(self, slot: Slot) -> bool:
         store = find_store(self._study, slot.run)
         return slot.run in self._finished or (store is not None and store.rounds_done() > 0)
+
+    def _can_keep(self, arm: str, new: Design) -> bool:
+        """An arm's runs stay alike, so those that are left must still be playable as the first were."""
+        runs = [slot.run for slot in self._old.of(arm)]
+        playable = not input_changes({arm: self._old.inputs[arm]}, new.inputs)
+        return not self._begun.keys().isdisjoint(runs) and (playable or self._finished.issuperset(runs))
 
     def _check(self, changed: list[str], new: Design) -> None:
         old = self._old
@@ -85,16 +94,22 @@ class Revision:
         slots = [self._slot(was, slot, training) for was, slot in pairs]
         self._marked |= {arm: f"runs of {arm} were dropped after results were seen" for arm, _ in old}
         analysis = self._old.analysis
-        arms = {name: list(claim.contrast) for name, claim in analysis.claims.items()} | {"H3": [analysis.sds_arm]}
-        marked = {name: self._marked[arm] for name, own in arms.items() for arm in own if arm in self._marked}
-        planned = [slot for slot in slots if not slot.late]
-        late = {slot.arm for slot in slots if slot.late and not slot.exploratory}
-        return new.model_copy(
+        revised = new.model_copy(update={"slots": slots, "analysis": analysis})
+        # Only a claim that was to be tested has a place in its family, and it keeps that place whatever follows.
+        unplanned = {*untestable(self._old), *self._old.late_claims} - self._old.descriptive.keys()
+        lacking = untestable(revised)
+        marked = {name: f"{why} any more, by a change after results were seen" for name, why in lacking.items()}
+        marked |= {
+            n: self._marked[arm] for n, (arms, _) in needs(revised).items() for arm in arms if arm in self._marked
+        }
+        marked = demotions(analysis, [slot for slot in slots if not slot.late]) | marked
+        late_claims = [name for name in needs(revised) if name in unplanned and name not in lacking]
+        late_arms = {slot.arm for slot in slots if slot.late and not slot.exploratory}
+        return revised.model_copy(
             update={
-                "slots": slots,
-                "analysis": analysis,
-                "descriptive": demotions(analysis, planned) | marked | self._old.descriptive,
-                "post_hoc": _post_hoc(analysis, new.analysis, late),
+                "descriptive": {n: why for n, why in marked.items() if n not in unplanned} | self._old.descriptive,
+                "post_hoc": _post_hoc(analysis, new.analysis, late_arms, late_claims),
+                "late_claims": late_claims,
             }
         )
 
@@ -103,23 +118,28 @@ class Revision:
             return self._fresh(slot).model_copy(update={"late": True, "exploratory": self._unsealed})
         standing = {"late": was.late, "exploratory": was.exploratory}
         same_run = _serves(was, slot)
-        if was.run not in self._begun or (was.exploratory and not same_run):
-            return self._fresh(slot).model_copy(update=standing)
-        if same_run and (self._old.conditions == self._here or not training):
-            return was.model_copy(update={"config": was.config | {"operation": slot.config["operation"]}})
-        if not self._keep:
-            self._replayed.append(was)
+        begun, keep = was.run in self._begun, was.arm in self._kept
+        was = was.model_copy(update={"config": was.config | {"operation": slot.config["operation"]}})
+        if not same_run and (was.exploratory or not keep):
+            self._replayed += [was] * begun
             return self._fresh(slot).model_copy(update=standing)
         if not same_run:
             self._marked[was.arm] = f"the design of {was.arm} changed after its runs began, and they were kept"
-            was = was.model_copy(update={"kept_for": slot.run})
+            was = was.model_copy(update={"kept_for": _identity(slot)})
+        if begun and same_run and (self._old.conditions == self._here or not training):
+            return was
+        if not (begun and keep):
+            self._replayed += [was] * begun
+            return self._fresh(was.model_copy(update={"conditions": self._here}))
         torn = was.run not in self._finished and self._old.conditions != self._here
         return was.model_copy(update={"conditions": was.conditions | _MIXED}) if torn else was
 
     def _fresh(self, slot: Slot) -> Slot:
         """In a folder that holds no round played under other conditions."""
-        names = itertools.chain([slot.run], (f"{slot.run}.{n}" for n in itertools.count(2)))
-        return slot.model_copy(update={"run": next(n for n in names if self._begun.get(n, self._here) == self._here)})
+        names = itertools.chain([_run_id(slot)], (f"{_run_id(slot)}.{n}" for n in itertools.count(2)))
+        holders = ((name, self._begun.get(name, slot)) for name in names)
+        free = (name for name, held in holders if (held.conditions, held.helpers) == (self._here, slot.helpers))
+        return slot.model_copy(update={"run": next(free)})
 
     def _effects(self) -> list[str]:
         old, new, effects = self._old, self.design, []
@@ -138,10 +158,14 @@ class Revision:
                 effects.append(f"{arm} is added after results were seen, so it is {how}")
         if new.post_hoc and new.post_hoc != old.post_hoc:
             effects.append(f"the locked analysis stands, and {', '.join(new.post_hoc.claims)} follow it as post hoc")
+        if H3 in new.late_claims and H3 not in old.late_claims:
+            effects.append("H3 could not be tested as locked, so its tests are post hoc")
         return effects or ["no run is repeated, and no claim is demoted"]
 
 
-def _post_hoc(fixed: AnalysisPlan, wanted: AnalysisPlan, late_arms: set[str]) -> AnalysisPlan | None:
+def _post_hoc(
+    fixed: AnalysisPlan, wanted: AnalysisPlan, late_arms: set[str], late_claims: list[str]
+) -> AnalysisPlan | None:
     """The claims of `wanted` that the fixed analysis does not cover."""
 
     def common(plan: AnalysisPlan) -> dict[str, Any]:
@@ -156,7 +180,8 @@ def _post_hoc(fixed: AnalysisPlan, wanted: AnalysisPlan, late_arms: set[str]) ->
     names = [
         name
         for name, claim in wanted.claims.items()
-        if late_arms & set(claim.contrast)
+        if name in late_claims
+        or late_arms & set(claim.contrast)
         or (claim != fixed.claims.get(name) and not (name in moved and name in fixed.claims))
     ]
     return (

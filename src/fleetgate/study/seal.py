@@ -16,9 +16,9 @@ class Unsealing(Document):
 
 def check_unsealed(source: Path, suite: str, role: Role) -> None:
     """`source` is a run's folder or a model's file."""
-    if role not in SEALED_ROLES or not (study := Study.around(source)):
+    if role not in SEALED_ROLES or not (found := Study.around(source)):
         return
-    run = source.resolve().relative_to(study.run_folder("").resolve()).parts[0]
+    study, run = found
     if not journal.files_of(study, "unseal"):
         why = "until `fleetgate study unseal`"
     elif run not in study.read(UNSEALING, Unsealing).models:

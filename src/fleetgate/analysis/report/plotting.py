@@ -51,6 +51,9 @@ _STYLE: dict[str, Any] = {
     "pdf.fonttype": 42,
 }
 
+NOISE = 1e-9  # a range below this is rounding
+_FLAT_SPAN = 0.05
+
 
 class Look(NamedTuple):
     """Pass to `plot` or `errorbar` as `**look._asdict()`."""
@@ -122,5 +125,8 @@ def _keep_plain(canvas: Canvas) -> None:
             if scale != "linear" and type(axis.get_major_formatter()).__name__.startswith("Log"):
                 axis.set_major_formatter(StrMethodFormatter("{x:,g}"))
             axis.set_minor_formatter(NullFormatter())
+            low, high = axis.get_view_interval()
+            if scale == "linear" and abs(high - low) < NOISE:  # which would otherwise look like an effect
+                (axes.set_xlim if axis is axes.xaxis else axes.set_ylim)(low - _FLAT_SPAN, high + _FLAT_SPAN)
     for text in canvas.findobj(Text):
         text.set_text(printable(text.get_text()))

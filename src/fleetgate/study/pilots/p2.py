@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from typing import Any
 
-from fleetgate.analysis.conditions import Context, why_descriptive
 from fleetgate.analysis.plan import AnalysisPlan, Claim
 from fleetgate.analysis.sds_data import SdsData
 from fleetgate.errors import InputError, unknown
@@ -20,6 +19,7 @@ from fleetgate.study.pilots import p2_findings
 from fleetgate.study.pilots.running import Pilot, listed, scale, stage_config
 from fleetgate.study.pilots.stage import Outcome, Situation, Work
 from fleetgate.study.plan import StudyPlan
+from fleetgate.study.standing import described, untestable
 from fleetgate.study.suites import sealed_suites
 from fleetgate.study.workbench import Workbench
 
@@ -40,9 +40,8 @@ def as_tested(study: Study, situation: Situation) -> tuple[AnalysisPlan, dict[st
     # At the least N, since arms whose seeds differ there differ at every N.
     least = plan.model_copy(update={"n": min(plan.pilots.p2.power.sizes)}) if plan.n == "auto" else plan
     design = draft(study, least, earlier, decided_keys(earlier), {})
-    claims = {name: claim for name, claim in design.analysis.claims.items() if _will_have_results(plan, claim)}
-    context = Context(flags=frozenset(design.flags), descriptive=design.descriptive)
-    held = {name: why for name, c in claims.items() if (why := why_descriptive(name, c, design.analysis, context))}
+    lacking, held = untestable(design), described(design)
+    claims = {name: claim for name, claim in design.analysis.claims.items() if name not in lacking}
     if powered.keys() <= held.keys():  # nothing will be tested, so N is for the claims as they were stated
         return plan.analysis, {}
     return design.analysis.model_copy(update={"claims": claims}), held

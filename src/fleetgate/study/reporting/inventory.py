@@ -1,7 +1,6 @@
 """Which files belong to a study. They are found from its log and records, so a user's other files never count."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from fleetgate.store.contents import published_blobs
 from fleetgate.store.embedded import DATABASE, EmbeddedStore
@@ -11,6 +10,7 @@ from fleetgate.study.design import designs
 from fleetgate.study.folder import MARKER, PLAN, RESULTS, RUNS, VALIDATION, Study
 from fleetgate.study.pilots.stage import Outcome
 from fleetgate.study.results import Evaluation, Results
+from fleetgate.study.rule_files import rule_files
 from fleetgate.study.training import find_store, logged_models
 
 
@@ -47,8 +47,7 @@ def study_files(study: Study, *, thin: bool) -> Iterator[str]:
     yield from (evaluation.file for evaluation in evaluations(study))
     yield from (file for outcome in pilot_outcomes(study) for file in outcome.episodes)
     slots = [slot for design in designs(study) for slot in design.slots]
-    rules = {rule for slot in slots if isinstance(rule := slot.run_config.find_arm().rule, str)}
-    optional = [journal.DEVIATIONS, *(Path(*rule.partition(":")[0].split(".")).as_posix() + ".py" for rule in rules)]
+    optional = [journal.DEVIATIONS, *(name for slot in slots for name in rule_files(study.folder, slot.run_config))]
     for run in dict.fromkeys([*run_names(study), *(slot.run for slot in slots)]):
         optional.append(f"ledger/{run}.json")
         if store := find_store(study, run):

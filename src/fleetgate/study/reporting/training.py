@@ -60,8 +60,8 @@ def _endings(evidence: Evidence, runs: Runs) -> list[Table]:
     columns = [ARM, _RUNS, Column("Diverged", "int"), Column("Reruns", "int"), Column("Audit", "text")]
     columns += [Column("Audit is independent", "bool"), Column("Largest error of a weight", "any")]
     note = (
-        "A rerun goes on after a failure of infrastructure, under the same id and seeds. The audit rebuilds every "
-        "weight and decision from the records; for a user's rule it can only call that rule again."
+        "A rerun goes on after a crash or an error, never a divergence, under the same id and seeds. The audit "
+        "rebuilds every weight and decision from the records; for a user's rule it can only call that rule again."
     )
     by_run = [
         (

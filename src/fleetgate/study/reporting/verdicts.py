@@ -142,7 +142,7 @@ def sensitivity_table(name: str, claims: Mapping[str, Json]) -> Table:
 def _claim(anchor: str, name: str, claim: Json) -> Section:
     mark, tone = standing(claim), tone_of(claim)
     blocks: list[Block] = [Paragraph(claim["statement"]), Paragraph(claim["verdict"], tone)]
-    title = f"{name}: {claim['label']}, over {counted(claim['n'], 'paired seed')}"
+    title = f"{name}: {claim.get('label', 'on h3')}, over {counted(claim['n'], 'paired seed')}"
     blocks += [parts_table(anchor, title, {name: claim}, "Difference"), Bullets(claim["conditions"])]
     return Section(anchor, name, blocks, mark, tone)
 

@@ -153,10 +153,10 @@ def heat_map(
     digits: int | None = None,
 ) -> None:
     """Limits about 0 give a diverging scale. With `digits`, the cells show their values too."""
-    low, high = limits
+    low, high = limits if limits[1] - limits[0] > plotting.NOISE else (max(limits[0], 0), max(limits[0], 0) + 1)
     colours = colormaps["RdBu" if low < 0 else "Blues"].with_extremes(bad="#d9dce1")
     edges = np.arange(len(columns) + 1) - 0.5, np.arange(len(rows) + 1) - 0.5
-    mesh = axes.pcolormesh(*edges, values, cmap=colours, vmin=low, vmax=max(high, low + 1e-9))
+    mesh = axes.pcolormesh(*edges, values, cmap=colours, vmin=low, vmax=high)
     bar = axes.figure.colorbar(mesh, ax=axes, label=label, fraction=0.04, pad=0.02, aspect=max(8, 1.5 * len(rows)))
     if bar.solids:
         bar.solids.set_rasterized(False)
