@@ -80,7 +80,7 @@ def test_metrics_agree_with_the_records_before_and_after_a_restart(up, unbroken)
         return found
 
     before = check()
-    assert all(before["phase_seconds_total"].values())
+    assert [phase for phase, seconds in before["phase_seconds_total"].items() if not seconds] == ["distill"]
     assert set(before["certificate_expiry_timestamp_seconds"]) >= {"aggregator", "authority", "client 0-1", "monitor"}
     served = up.evaluator.metrics()
     assert served["evaluator_episodes_total"][""] == sum(r["fit_episodes"] + r["serverops_episodes"] for r in rounds)

@@ -116,7 +116,8 @@ def contents(store):
     files = {str(path.relative_to(store.folder)): path for path in store.folder.rglob("*") if path.is_file()}
     same = {name: path.read_bytes() for name, path in files.items() if name.startswith(("blobs", "clients", "rule"))}
     names = sorted(name for name in files if "from-round" not in name)
-    return store.header.run_id, store.status(), without_timing(store), same, names, stored_report(store)["verdict"]
+    state = store.status().state  # the reason names whichever client diverged first
+    return store.header.run_id, state, without_timing(store), same, names, stored_report(store)["verdict"]
 
 
 def machines(store):

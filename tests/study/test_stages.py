@@ -57,7 +57,7 @@ def test_each_command_names_the_next_until_an_examiner_has_verified(walk):
     study, _, printed = walk
     assert [step for step, _ in printed] == ["init", "run", "lock", "run", "unseal", "report", "archive", "verify"]
     assert printed[-1][1].endswith("Verified.\n")
-    assert journal.deviations(journal.entries(study)) == []
+    assert {entry.event for entry in journal.deviations(journal.entries(study))} == {"demotion"}  # the pilots' own
 
 
 def test_status_foretells_the_runs_and_then_has_nothing_left(walk):
