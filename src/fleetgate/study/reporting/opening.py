@@ -65,7 +65,7 @@ def opening(evidence: Evidence, runs: Runs, outcomes: Outcomes) -> list[Block]:
     if departures := departures_of_scale(design):
         words = f"{capitalised('; '.join(departures))}. The verdicts hold for this setting, not for the method's own."
         words += " K counts clients, T rounds, and E the local iterations of a round."
-        blocks.append(Paragraph(words, "warning", "Not the protocol's engine or scale."))
+        blocks.append(Paragraph(words, "warning", "Not the protocol's setting."))
     claims = evidence.analysis["claims"]
     blocks += [_verdict(name, claims[name], outcomes) for name in primary_claims(evidence)]
     blocks.append(Bullets(_families(evidence.analysis)))
