@@ -18,6 +18,8 @@ from fleetgate.study.plan import CrossCheck, SealedTest
 from process_support import fleetgate, fleetgate_json
 from study_support import edit_plan
 
+pytestmark = pytest.mark.timeout(1200)  # a cold cache has the maps of every suite to build
+
 SMALLER = {
     "run": {"clients": 2, "rounds": 1, "ppo": {"rollout_steps": 64, "epochs": 1}, "scoring": {"episodes": 2}},
     "run.driving": {"horizon": 40, "maps_per_stratum": 1},
