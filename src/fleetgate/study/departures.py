@@ -24,6 +24,12 @@ def _claimed(design: Design) -> set[str]:
     return {arm for arms, _ in needs(design).values() for arm in arms}
 
 
+def _method_labels(design: Design) -> list[str]:
+    """The labels that claims rest on and that are ids of the method's arms."""
+    claimed = _claimed(design)
+    return [label for label in design.arms if label in claimed and label in ARMS]
+
+
 def departures_of_scale(design: Design) -> list[str]:
     """Of the arms that claims rest on. Every verdict carries these."""
     claimed = _claimed(design)
@@ -45,7 +51,7 @@ def departures_of_scale(design: Design) -> list[str]:
             found.append(f"{letter} is {' or '.join(map(str, sizes))}, not {_size(protocol, name)}")
     if design.plan.pilots.p2.skip or design.plan.n != "auto":
         found.append(f"N = {len(design.seeds)} was stated, and rests on no power analysis")
-    played = {arm: design.of(arm)[0].run_config.arm for arm in design.arms if arm in claimed and arm in ARMS}
+    played = {label: design.of(label)[0].run_config.arm for label in _method_labels(design)}
     found += [f"the label {label} plays the arm {arm}" for label, arm in played.items() if arm != label]
     return found + _decision_rules(design)
 
@@ -79,7 +85,7 @@ def departures(design: Design) -> list[str]:
     keys = config_departures(run_config(plan, "E6", 0, "main"))
     covered = (*_SCALE, "task", "engine", "accept_engine", *design.decided)
     found += [f"run.{name} is {compact(value):.80}" for name, value in keys.items() if name not in covered]
-    for label in (label for label in design.arms if label in ARMS and label in _claimed(design)):
+    for label in _method_labels(design):
         own = {name: value for name, value in flattened(plan.arms[label].set) if name not in _SCALE}
         found += [f"arms.{label}.set.{name} is {compact(value):.80}" for name, value in own.items()]
     changed = settings_changes(PilotPlan(), plan.pilots, "pilots.") | settings_changes(SealedTest(), plan.test, "test.")

@@ -65,14 +65,14 @@ def fixed_analysis(plan: StudyPlan, demoted: Iterable[str], slots: Sequence[Slot
 def draft(
     study: Study, plan: StudyPlan, pilots: Mapping[str, Outcome], decided: Mapping[str, Any], conditions: Conditions
 ) -> Design:
-    seeds, slots, named = final_seeds(plan, pilots), [], {}
+    seeds, slots, named, helpers = final_seeds(plan, pilots), [], {}, {}
     for label, config in final_runs(plan, seeds, decided):
         run_id = define(study, config).header.run_id
         if label not in named:
-            named[label] = inputs(study, config)
+            named[label], helpers[label] = inputs(study, config), _helpers(study, config)
         about: dict[str, Any] = {"run": run_id, "config": config.as_dict(), "theta_0": named[label]["theta_0"]}
-        if helpers := _helpers(study, config):
-            about["helpers"] = journal.sha256(journal.compact(helpers).encode())
+        if helpers[label]:
+            about["helpers"] = journal.sha256(journal.compact(helpers[label]).encode())
         slots.append(Slot(arm=label, seed=config.seed, conditions=conditions, **about))
     analysis = fixed_analysis(plan, pilots["p2"].demoted if "p2" in pilots else [], slots)
     return Design(
