@@ -18,6 +18,7 @@ from fleetgate.study.planning import read_plan
 from fleetgate.study.seal import check_unsealed
 from fleetgate.study.status import next_step
 from process_support import fleetgate, fleetgate_json
+from server_support import ROOT
 from study_support import amend, edit_plan, finished_study, lock, logged, new_study, run, unseal
 
 
@@ -75,6 +76,8 @@ def test_the_lock_states_and_logs_what_the_pilots_demoted(tmp_path, executor):
         *("H2 is demoted,", "H1 is descriptive,", "H1b is descriptive,", "H5 is descriptive,")
     ]
     assert re.search(r"^\| H1 \|.*\| descriptive, since", (study.folder / "ANALYSIS_PLAN.md").read_text(), re.MULTILINE)
+    claims = fleetgate_json("study", "analyze", study.folder, "--table", ROOT / "examples/made_up_seeds.csv")["claims"]
+    assert claims["H1"]["standing"] == "descriptive"
 
 
 def test_the_suites_open_for_frozen_models_only(study_at, executor):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from fleetgate.errors import InputError
 
 if TYPE_CHECKING:
+    from fleetgate.analysis.conditions import Context
     from fleetgate.analysis.plan import AnalysisPlan
 
 
@@ -37,25 +38,28 @@ def claims_for_a_table(folder: Path | None, plan: Path | None) -> "AnalysisPlan"
     return validated(AnalysisPlan, analysis, f"[analysis] in plan {plan}")
 
 
-def _descriptive(folder: Path | None) -> dict[str, str]:
+def _context(folder: Path | None) -> "Context":
+    from fleetgate.analysis.conditions import Context
     from fleetgate.study.design import current_design
     from fleetgate.study.folder import Study
+    from fleetgate.study.standing import locked_context
 
-    return design.descriptive if folder and (design := current_design(Study(folder, read_only=True))) else {}
+    design = current_design(Study(folder, read_only=True)) if folder else None
+    return locked_context(design) if design else Context()
 
 
 def analyze_table(table: Path, plan: "AnalysisPlan", as_json: bool, study: Path | None = None) -> None:
     """What a study has made descriptive stays so."""
     from fleetgate.analysis.table_coverage import left_out, no_claim, plan_arms, strangers
     from fleetgate.analysis.table_reader import read_seed_table
-    from fleetgate.analysis.verdicts import Context, analyze
+    from fleetgate.analysis.verdicts import analyze
 
     def note(words: str) -> None:
         print(f"note: {words}", file=sys.stderr)
 
     suites = [suite for claim in plan.claims.values() for suite in claim.suites]
     rows = read_seed_table(table, plan_arms(plan), suites=suites, note=note)
-    context = Context(descriptive=_descriptive(study))
+    context = _context(study)
     try:
         result = analyze(rows, plan, context)
     except InputError as error:

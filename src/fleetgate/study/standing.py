@@ -27,9 +27,12 @@ def untestable(design: Design) -> dict[str, str]:
     return found
 
 
+def locked_context(design: Design) -> Context:
+    return Context(flags=frozenset(design.flags), descriptive=design.descriptive)
+
+
 def described(design: Design) -> dict[str, str]:
     """The claims that will have results and no test, and why."""
-    analysis, lacking = design.analysis, untestable(design)
-    context = Context(flags=frozenset(design.flags), descriptive=design.descriptive)
+    analysis, lacking, context = design.analysis, untestable(design), locked_context(design)
     reasons = {name: why_descriptive(name, claim, analysis, context) for name, claim in analysis.claims.items()}
     return {name: why for name, why in (reasons | design.descriptive).items() if why and name not in lacking}
