@@ -28,7 +28,7 @@ print(*sum((project["optional-dependencies"][name] for name in sys.argv[1:]), pr
         $EXTRAS > needed.txt \
     && pip install --constraint requirements.lock --requirement needed.txt
 
-COPY README.md /usr/src/fleetgate/
+COPY README.md LICENSE /usr/src/fleetgate/
 COPY src /usr/src/fleetgate/src
 COPY services /usr/src/fleetgate/services
 RUN pip install --no-deps /usr/src/fleetgate && pip check
