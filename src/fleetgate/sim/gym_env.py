@@ -17,6 +17,10 @@ from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import Action, EpisodeKey, Observation, Penalty
 
 
+class _HeadlessError(InputError, TypeError):
+    """Stable-Baselines3 asks every env for pictures first, and after a TypeError asks again without."""
+
+
 class DriveEnv(gymnasium.Env[Observation, Action]):
     """`scenario` is a name from the manifest, such as "train/03", or a dict of the six knob levels."""
 
@@ -26,7 +30,7 @@ class DriveEnv(gymnasium.Env[Observation, Action]):
         self, engine: str = "metadrive", scenario: str | Mapping[str, float] = "train/00", render_mode: None = None
     ) -> None:
         if render_mode is not None:
-            raise InputError("fleetgate/Drive-v0 runs headless, and has no render modes")
+            raise _HeadlessError("fleetgate/Drive-v0 runs headless, and has no render modes")
         if isinstance(scenario, str):
             self._task = DrivingTask(DrivingSettings(), engine=engine)
             self._scenario = self._task.scenario(scenario).name
@@ -67,7 +71,8 @@ class DriveEnv(gymnasium.Env[Observation, Action]):
         info = self._info(self._episode, cost=float(step.unsafe and not self._charged), proximity=step.proximity)
         self._charged |= step.unsafe
         if step.outcome:
-            info["outcome"], self._episode = step.outcome, None
+            info |= {"outcome": step.outcome, "is_success": step.outcome == "success"}
+            self._episode = None
         timeout = step.outcome == "timeout"
         return step.observation, Penalty().reward(step), bool(step.outcome) and not timeout, timeout, info
 
