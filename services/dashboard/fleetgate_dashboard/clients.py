@@ -15,6 +15,7 @@ from fleetgate.aggregate.bounds import CHANNELS, Vector
 from fleetgate.audit.counterfactuals import COUNTERFACTUALS, round_counterfactuals
 from fleetgate.audit.explain import explain
 from fleetgate.audit.plan import read_manifest
+from fleetgate.store.columns import COST_EPISODES
 from fleetgate.store.contents import finished_round
 from fleetgate.store.records import Row
 from fleetgate.store.tables import csv_bytes
@@ -201,10 +202,11 @@ def list_steps(run: TheRun, record: TheRecord, client: TheClient) -> list[Row]:
     of_residuals = rule["score_of"] == "residuals"
     coefficients = (1.0, 0.0, 0.0) if rule["success_only"] else (1.0, -row["lambda"], -row["mu"])
     for c, coefficient in zip(CHANNELS, coefficients, strict=True):
-        if c.events in row:
+        if c.rate in row:
+            events = row[c.events if c.events in row else COST_EPISODES]
             smoothed = row[f"ema_{c.letter if of_residuals else c.bound}"]
             steps.append(
-                {"rate": c.rate, "events": row[c.events], "episodes": row["n_episodes"], "observed": row[c.rate]}
+                {"rate": c.rate, "events": events, "episodes": row["n_episodes"], "observed": row[c.rate]}
                 | {"bound": row[c.bound], "expected": row[f"expected_{c.rate}"], "residual": row[f"e_{c.letter}"]}
                 | {"smoothed": smoothed, "coefficient": coefficient, "score_term": coefficient * smoothed}
             )

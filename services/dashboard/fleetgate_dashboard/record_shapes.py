@@ -7,7 +7,7 @@ from pydantic import Field, create_model
 
 from fleetgate.aggregate.acceptance import Label
 from fleetgate.audit.counterfactuals import COUNTERFACTUALS
-from fleetgate.store.columns import CLIENT_COLUMNS, ROUND_COLUMNS
+from fleetgate.store.columns import CLIENT_COLUMNS, COST_EPISODES, ROUND_COLUMNS
 from fleetgate_dashboard.routing import Shape
 
 # By a column's name, or the end of it. Any other is a float, or null.
@@ -45,4 +45,4 @@ def _shape(name: str, columns: Sequence[str]) -> type[Shape]:
 
 
 RoundRow = _shape("RoundRow", ROUND_COLUMNS)
-ClientRow = _shape("ClientRow", list(dict.fromkeys((*CLIENT_COLUMNS, *COUNTERFACTUALS))))
+ClientRow = _shape("ClientRow", list(dict.fromkeys((*CLIENT_COLUMNS, *COUNTERFACTUALS, COST_EPISODES))))

@@ -9,9 +9,8 @@ from fleetgate.aggregate.acceptance import CONDITIONS, Label
 from fleetgate.aggregate.bounds import CHANNELS
 from fleetgate.federation.refit import grid_bounds
 from fleetgate.federation.summary import pass_power
-from fleetgate.replay.stored import episode_results
 from fleetgate.store.columns import CANDIDATES
-from fleetgate.store.contents import finished_round
+from fleetgate.store.contents import episode_results, finished_round
 from fleetgate.store.records import Row
 from fleetgate_dashboard.record_shapes import RoundRow
 from fleetgate_dashboard.routing import Shape, TheRecord, TheRun, table

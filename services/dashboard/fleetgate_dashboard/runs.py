@@ -100,12 +100,13 @@ class Audit(Shape):
 
 
 class RunDetail(RunRow):
+    generic_cost: bool = Field(description="Whether CR is the share of episodes with any cost")
     arm_alias: str
     learner: str
     rule: Literal["sgda", "fedavg", "own"]
     gated: bool
     score_of: Literal["residuals", "bounds"]
-    success_only: bool = Field(description="Whether the score leaves out collisions and violations")
+    success_only: bool = Field(description="Whether the score leaves out CR and V")
     difficulty_term: int = Field(description="The score gains this times D")
     merge: Merge = Field(description="With none, each client keeps its own model, and a model's hash is of their list")
     participation: Participation
@@ -145,6 +146,8 @@ def _row(run: Run) -> Row:
 
 
 def _engine(run: Run, engine: str) -> str:
+    if run.config.own_task:
+        return run.config.build_task().engine
     return engine if run.config.task == "driving" else run.config.task
 
 
@@ -215,6 +218,7 @@ def get_run(shelf: TheShelf, run: TheRun) -> RunDetail:
         audit = stored_report(run.store)
     return RunDetail(
         **row | _health(run, rounds) | weighting(run),
+        generic_cost=config.generic_cost,
         arm_alias=arm.alias,
         learner=arm.learner,
         merge=arm.merge,

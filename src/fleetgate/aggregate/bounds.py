@@ -1,6 +1,6 @@
 """Wilson bounds on the rates that a scoring run measures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ VIOLATION = Channel("v", "violations", "v", "v_upper", +1)
 CHANNELS = (SUCCESS, COLLISION, VIOLATION)
 
 
-def wilson_bound(events: ArrayLike, episodes: int, confidence: float, side: int) -> Vector:
+def wilson_bound(events: ArrayLike, episodes: int | Vector, confidence: float, side: int) -> Vector:
     """(p + z^2/2n + side z sqrt(p (1 - p)/n + z^2/4n^2)) / (1 + z^2/n), one-sided."""
     z, rate = NormalDist().inv_cdf(confidence), np.asarray(events, dtype=np.float64) / episodes
     spread = z * np.sqrt(rate * (1 - rate) / episodes + z**2 / (4 * episodes**2))
@@ -36,7 +36,7 @@ def wilson_bound(events: ArrayLike, episodes: int, confidence: float, side: int)
 
 
 def pessimistic_bounds(
-    counts: Mapping[Channel, Sequence[int]], episodes: int, confidence: float
+    counts: Mapping[Channel, ArrayLike], episodes: int | Vector, confidence: float
 ) -> dict[Channel, Vector]:
     """SR^L, CR^U and, where the task has it, V^U."""
     return {channel: wilson_bound(events, episodes, confidence, channel.worse) for channel, events in counts.items()}

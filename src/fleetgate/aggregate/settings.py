@@ -24,7 +24,7 @@ class ScoringSettings(Settings):
 
 
 class CurveSettings(Settings):
-    """The expected rates at each difficulty, and the collision cap."""
+    """The expected rates at each difficulty, and the cap on CR."""
 
     refit_every: Annotated[int, Field(ge=1)] | Literal["never"] = chosen(
         10, 'Rounds between refits; "never" (or inf) fits in round 0 only'

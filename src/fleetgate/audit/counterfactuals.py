@@ -6,7 +6,7 @@ import numpy as np
 
 from fleetgate.audit.curves import Fit
 from fleetgate.audit.findings import differ, numbers
-from fleetgate.audit.plan import COMPONENTS, Columns, Plan, Vector, read_plan, reading
+from fleetgate.audit.plan import COLLISION, COMPONENTS, Columns, Plan, Vector, read_plan, reading
 from fleetgate.audit.weights import averaged, logits, score, score_against, softmax
 from fleetgate.errors import FleetgateError, StorageError
 from fleetgate.store import tables
@@ -116,7 +116,8 @@ def client_table(store: RunStore) -> tables.Table:
     for record in store.rounds():
         what_ifs = recorded_counterfactuals(plan, record)
         rows += [row | what_ifs.rows[row["client_id"]] | {"dw_null_reason": what_ifs.reason} for row in record.clients]
-    columns, rows = tables.table(CLIENT_COLUMNS, rows)
+    counted = COLLISION.events if isinstance(plan, str) else plan.events(COLLISION)
+    columns, rows = tables.table([counted if name == COLLISION.events else name for name in CLIENT_COLUMNS], rows)
     # Last, so that every older column keeps its place.
     added = [*COUNTERFACTUALS, "dw_null_reason"]
     columns = [name for name in columns if name not in added] + added

@@ -11,7 +11,7 @@ from fleetgate.audit.findings import numbers
 from fleetgate.audit.plan import COLLISION, SUCCESS, VIOLATION, Channel, Scenarios, ShapeError, Vector
 from fleetgate.store.records import Row
 
-_OUTCOMES = ("success", "collision", "offroad", "timeout")
+_OUTCOMES = ("success", "collision", "offroad", "timeout", "failure")
 
 
 class Episodes(NamedTuple):
@@ -44,7 +44,8 @@ def _episodes(purpose: str, rows: list[Row]) -> Episodes:
     if not (known and np.isfinite(reward).all()):
         raise ShapeError(f"one of the {purpose} episodes has an impossible outcome, proximity or reward")
     outcome, near = (np.array([row[name] for row in rows]) for name in ("outcome", "proximity"))
-    collision = outcome == "collision"
+    costly = np.array([row.get("measures", {}).get("cost", 0) > 0 for row in rows])  # where cost has no split
+    collision = (outcome == "collision") | costly
     events = {
         SUCCESS: outcome == "success",
         COLLISION: collision,

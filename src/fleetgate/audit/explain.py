@@ -8,7 +8,17 @@ import numpy as np
 from fleetgate.audit.caveats import caveats
 from fleetgate.audit.counterfactuals import recorded_counterfactuals
 from fleetgate.audit.findings import numbers
-from fleetgate.audit.plan import COLLISION, SUCCESS, VIOLATION, Plan, ShapeError, planned_rounds, read_plan, reading
+from fleetgate.audit.plan import (
+    COLLISION,
+    SUCCESS,
+    VIOLATION,
+    Channel,
+    Plan,
+    ShapeError,
+    planned_rounds,
+    read_plan,
+    reading,
+)
 from fleetgate.audit.weights import averaged, log_total, logits
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.interface import RunStore
@@ -30,6 +40,21 @@ class Explanation(NamedTuple):
     weights_used: bool  # whether the published model descends from this round's weighted average
     counterfactuals: dict[str, float | None]  # real weight minus counterfactual weight; they do not add up
     sentences: list[str]
+
+
+def _noun(plan: Plan, channel: Channel) -> str:
+    return "cost" if plan.generic_cost and channel == COLLISION else _NOUNS[channel]
+
+
+def _plural(plan: Plan, channel: Channel) -> str:
+    return "cost" if plan.generic_cost and channel == COLLISION else channel.events
+
+
+def _count(plan: Plan, channel: Channel, row: Row) -> str:
+    events = row[plan.events(channel)]
+    if plan.generic_cost and channel == COLLISION:
+        return f"a cost in {events}"
+    return f"{events} {_NOUNS[channel] if events == 1 else channel.events}"
 
 
 def _listed(parts: list[str]) -> str:
@@ -58,10 +83,11 @@ def _standing(record: RoundRecord, row: Row) -> str:
 
 
 def _evidence(plan: Plan, row: Row) -> str:
-    counts = [f"{row[c.events]} {_NOUNS[c] if row[c.events] == 1 else c.events}" for c in plan.channels]
+    counts = [_count(plan, channel, row) for channel in plan.channels]
     where = " in its site's own scenario" if row.get("own_scenario") else ""
     episodes = f"{row['n_episodes']} scoring episode{'s' * (row['n_episodes'] != 1)}"
-    return f"At difficulty D = {row['d']:.2f}{where} it had {_listed(counts)} in {episodes}."
+    among = "of" if plan.generic_cost else "in"
+    return f"At difficulty D = {row['d']:.2f}{where} it had {_listed(counts)} {among} {episodes}."
 
 
 def _restart(plan: Plan, record: RoundRecord, row: Row) -> list[str]:
@@ -74,24 +100,24 @@ def _restart(plan: Plan, record: RoundRecord, row: Row) -> list[str]:
 
 def _gate(plan: Plan, row: Row, mean_gate: float) -> str:
     if not plan.arm.gated:
-        return f"Arm {plan.config['arm']} has no gate, so the cap on collisions played no part."
+        return f"Arm {plan.config['arm']} has no gate, so the cap on {_plural(plan, COLLISION)} played no part."
     margin = f"{_gap(row['ema_margin'])} the cap of {row['c_max']:.3f}"
     floor = ", the least there is," if row["gate"] <= plan.sgda.g_min else ""
     return (
-        f"Its smoothed collision bound was {margin}, for a gate of {row['gate']:#.3g}{floor} against an average of "
-        f"{mean_gate:#.3g}: the gate {_effect(row['gate'] / mean_gate)}."
+        f"Its smoothed {_noun(plan, COLLISION)} bound was {margin}, for a gate of {row['gate']:#.3g}{floor} "
+        f"against an average of {mean_gate:#.3g}: the gate {_effect(row['gate'] / mean_gate)}."
     )
 
 
 def _score(plan: Plan, row: Row, par: float, factor: float) -> list[str]:
     if plan.arm.relative:
-        gaps = [f"{_NOUNS[c]} bound {_gap(row[f'ema_{c.letter}'])}" for c in plan.channels]
+        gaps = [f"{_noun(plan, c)} bound {_gap(row[f'ema_{c.letter}'])}" for c in plan.channels]
         gaps[0] = gaps[0].replace("bound", "bound was")
         source = f"Its smoothed {_listed(gaps)} what the curves expect at that difficulty."
     elif plan.arm.success_only:
         source = f"Arm {plan.config['arm']} scores the smoothed success bound alone: {row['ema_sr_lower']:.3f}."
     else:
-        bounds = [f"{row[f'ema_{c.bound}']:.3f} for {c.events}" for c in plan.channels]
+        bounds = [f"{row[f'ema_{c.bound}']:.3f} for {_plural(plan, c)}" for c in plan.channels]
         use = {0: "ignores difficulty, and scores", -1: "takes D off the score of", 1: "adds D to the score of"}
         source = f"Arm {plan.config['arm']} {use[plan.arm.difficulty]} the smoothed bounds: {_listed(bounds)}."
     cut = ""

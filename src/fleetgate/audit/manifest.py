@@ -47,12 +47,23 @@ def _fault(config: Row, client: int | None, entry: Row) -> str | None:
     )
 
 
+def _own_findings(own: Row, manifest: Row) -> Iterator[Finding]:
+    """The config outlines a user's task, and the run's id holds the config's hash."""
+    for suite in ("clients", "fit", "accept"):
+        entries = manifest["clients"] if suite == "clients" else manifest["suites"][suite]
+        stated = own[suite][: len(entries)] if suite == "clients" else own[suite]
+        if [(e["d"], e["options"]) for e in entries] != [(e["difficulty"], e["options"]) for e in stated]:
+            yield Finding(None, None, "manifest", f"the manifest's {suite} scenarios are not those of the task")
+
+
 def manifest_findings(config: Row, manifest: Row) -> Iterator[Finding]:
     """At most one for each list of scenarios that the audit relies on."""
     clients = len(config["clients"]) if isinstance(config["clients"], list) else config["clients"]
     if (listed := len(manifest["clients"])) != clients:
         yield Finding(None, None, "manifest", f"the scenario manifest has {listed} clients, and the config {clients}")
         return
+    if own := config.get("own_task"):
+        yield from _own_findings(own, manifest)
     if config["task"] != "driving":
         return
     if fault := first_difference(manifest, {"knob_ends": config["driving"]["knobs"]}, "the config gives"):

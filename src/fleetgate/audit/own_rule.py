@@ -46,7 +46,7 @@ def play_rule(plan: Plan, rule: Rule, rows: list[Row], checked: Columns, state: 
     It is given the recorded values of the columns that have been `checked`: a rule may turn on their last bit.
     """
     names = ["round", "client_id", "scenario", "n_episodes", "d", *checked]
-    names += [name for channel in plan.channels for name in (channel.events, channel.rate)]
+    names += [name for channel in plan.channels for name in (plan.events(channel), channel.rate)]
     state = copy.deepcopy(state)
     try:
         with redirect_stdout(sys.stderr):

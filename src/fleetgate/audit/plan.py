@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from fleetgate.audit.arms import Arm, find_arm
 from fleetgate.audit.schedule import Schedule
 from fleetgate.errors import FleetgateError, InputError, StorageError
+from fleetgate.store.columns import COST_EPISODES
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row, RunHeader, decode
 from fleetgate.store.verdicts import MANIFEST
@@ -71,6 +72,15 @@ class Plan:
     def config(self) -> Row:
         return self.header.config
 
+    @property
+    def generic_cost(self) -> bool:
+        """Whether CR is the share of episodes with any cost."""
+        return "own_task" in self.config and VIOLATION not in self.channels
+
+    def events(self, channel: Channel) -> str:
+        """The column with this channel's count."""
+        return COST_EPISODES if self.generic_cost and channel == COLLISION else channel.events
+
     def factor(self, channel: Channel) -> float:
         """What the score multiplies this channel by."""
         return {SUCCESS: 1.0, COLLISION: -self.sgda.lambda_, VIOLATION: -self.sgda.mu}[channel]
@@ -121,7 +131,10 @@ def read_plan(store: RunStore) -> Plan:
     config = store.header.config
     with reading(f"the config of {store.name}"):
         arm = find_arm(config["arm"], config["arms"])
-        if config["task"] not in _TASKS:
+        channels = _TASKS.get(config["task"])
+        if own := config.get("own_task"):
+            channels = (SUCCESS, COLLISION, VIOLATION) if own["collisions"] else (SUCCESS, COLLISION)
+        if not channels:
             raise InputError(f"the audit does not know the task {config['task']!r:.60}")
         sgda = Sgda(*(float(config["sgda"][name.rstrip("_")]) for name in Sgda._fields))
     with reading(f"{MANIFEST} of {store.name}"):
@@ -130,4 +143,4 @@ def read_plan(store: RunStore) -> Plan:
         clients, fit, accept = scenarios
         schedule = Schedule(arm.calls, config, manifest["clients"])
         distill = _scenarios(manifest["suites"]["distill"]) if arm.merge == "distilled" else None
-        return Plan(store.header, arm, _TASKS[config["task"]], sgda, clients, fit, accept, schedule, distill)
+        return Plan(store.header, arm, channels, sgda, clients, fit, accept, schedule, distill)

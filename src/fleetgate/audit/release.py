@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 from scipy.special import stdtrit
 
 from fleetgate.audit.episodes import Episodes
@@ -29,6 +30,12 @@ class Release(NamedTuple):
     flags: list[str]
     candidates: list[str]
     published: str
+
+
+def _hard_layer(plan: Plan) -> Vector:
+    """1 for each accept scenario that is in it. A user's task marks its own."""
+    own = plan.config.get("own_task")
+    return np.array([entry["hard"] for entry in own["accept"]] if own else plan.accept.d > _HARD_ABOVE, float)
 
 
 def _pass_test(plan: Plan, name: str, own: Episodes, previous: Episodes, hard: Vector, r_scale: float) -> Row:
@@ -74,7 +81,7 @@ def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale:
     if (sampled := len(episodes[sample].keys)) != (due := plan.config["finetune"]["episodes"]):
         raise ShapeError(f"it has {sampled} {sample} episodes, where the arm plays {due}")
     previous, each = episodes["prev"], plan.config["acceptance"]["n_eval"] // len(plan.accept.names)
-    hard = (plan.accept.d[previous.places(plan.accept, each, "prev")] > _HARD_ABOVE).astype(float)
+    hard = _hard_layer(plan)[previous.places(plan.accept, each, "prev")]
     if unpaired := sorted(name for name in driven if episodes[name].keys != previous.keys):
         raise ShapeError(f"{unpaired[0]} did not drive the same episodes as prev")
 

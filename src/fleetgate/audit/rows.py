@@ -71,7 +71,8 @@ class RowCheck:
         """The check that a column belongs to, and what its replayed value came from."""
         for channel in self._plan.channels:
             if name == channel.bound:
-                return "count", f"{channel.events} = {row[channel.events]} of {row['n_episodes']} gives"
+                events = self._plan.events(channel)
+                return "count", f"{events} = {row[events]} of {row['n_episodes']} gives"
         if name == "weight" and self._plan.arm.rule == "own":
             return "weight", "the rule gives"
         kinds = {"expected": "curve", "e": "residual", "margin": "residual", "ema": "average", "log": "split"}

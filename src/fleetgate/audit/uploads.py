@@ -45,14 +45,14 @@ def _impossible(plan: Plan, round_: int, row: Row) -> tuple[str, str] | None:
     """What is wrong with the raw values of one row, without regard to any other."""
     client, episodes, own = row["client_id"], plan.config["scoring"]["episodes"], row.get("own_scenario", False)
     for channel in plan.channels:
-        if type(events := row.get(channel.events)) is not int or not 0 <= events <= episodes:
-            return "count", f"{channel.events} is {shown(events)}, which is no count of {episodes} episodes"
+        if type(events := row.get(plan.events(channel))) is not int or not 0 <= events <= episodes:
+            return "count", f"{plan.events(channel)} is {shown(events)}, which is no count of {episodes} episodes"
     for channel in plan.channels:
-        events, rate = row[channel.events], row.get(channel.rate)
+        events, rate = row[plan.events(channel)], row.get(channel.rate)
         if not abs(number(rate) - events / episodes) <= TOLERANCE:
-            source = f"{channel.events} = {events} of {episodes} gives"
+            source = f"{plan.events(channel)} = {events} of {episodes} gives"
             return "count", disagreement(channel.rate, rate, events / episodes, source)
-    for channel in plan.channels:
+    for channel in () if plan.generic_cost else plan.channels:
         if channel != COLLISION and row[channel.events] + row[COLLISION.events] > episodes:
             counts = f"{channel.events} = {row[channel.events]} and collisions = {row[COLLISION.events]}"
             return "count", f"{counts} cannot both come from {episodes} episodes"
@@ -77,7 +77,7 @@ def read_uploads(plan: Plan, round_: int, record: RoundRecord) -> tuple[Uploads 
         return None, findings
     rows = record.clients
     findings = [Finding(round_, row["client_id"], *fault) for row in rows if (fault := _impossible(plan, round_, row))]
-    counts, d = {c: numbers(rows, c.events) for c in plan.channels}, numbers(rows, "d")
+    counts, d = {c: numbers(rows, plan.events(c)) for c in plan.channels}, numbers(rows, "d")
     events = np.array(list(counts.values()))
     usable = np.isfinite(d).all() and ((events >= 0) & (events <= plan.config["scoring"]["episodes"])).all()
     return Uploads([row["client_id"] for row in rows], counts, d) if usable else None, findings

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from fleetgate.aggregate.bounds import COLLISION
 from fleetgate.aggregate.curves import Fit
 from fleetgate.aggregate.residuals import Columns
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Contribution
 from fleetgate.federation.schedule import seats
 from fleetgate.sim.task import Task
+from fleetgate.store.columns import COST_EPISODES
 from fleetgate.store.records import Row
 
 
@@ -20,7 +22,8 @@ def client_rows(
         scenario = None if contribution.own_scenario else scenarios[client].name
         row: Row = {"round": round_, "client_id": client, "scenario": scenario, "n_episodes": episodes}
         for channel, events in update.counts.items():
-            row |= {channel.events: events, channel.rate: events / episodes}
+            counted = COST_EPISODES if task.generic_cost and channel == COLLISION else channel.events
+            row |= {counted: events, channel.rate: events / episodes}
         row |= {"d": update.difficulty, "c_max": fit.c_max, "lambda": config.sgda.lambda_, "mu": config.sgda.mu}
         row |= {"tau": config.local_gradient_steps} if config.find_arm().merge == "normalised" else {}
         rows.append(row | {name: float(values[place]) for name, values in columns.items()})

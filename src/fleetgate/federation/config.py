@@ -1,5 +1,6 @@
 """The run config. Its defaults are the protocol."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -31,6 +32,8 @@ from fleetgate.sim.driving.settings import DrivingSettings, EngineName, OwnClien
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import Penalty
 from fleetgate.sim.jump import JumpTask
+from fleetgate.sim.own.outline import BUILTIN_TASKS, Outline
+from fleetgate.sim.own.task import OwnTask
 from fleetgate.sim.task import Task
 
 # The version of the method as implemented, which is part of each run id.
@@ -53,7 +56,9 @@ class RunConfig(Settings):
     clients: Clients = key(16, "K, taken from the factorial design; or [[clients]] tables of your own")
     rounds: int = key(100, "T", ge=1, lt=MAX_ROUNDS)
     iterations: int = key(25, "E, the local iterations in a round", ge=1, le=100_000)
-    task: Literal["driving", "jump"] = key("driving", '"driving", or "jump", a tiny task for tests')
+    task: str = key(
+        "driving", '"driving"; your own, by entry point or as module:NAME; or "jump", a tiny one', max_length=200
+    )
     engine: EngineName = key("metadrive", 'Where training, scoring and the fit grid run: "metadrive" or "twin"')
     accept_engine: Literal[EngineName, "same"] = key("same", 'Where candidates are tested; "same" follows engine')
     test_engine: EngineName = key("metadrive", "Where `evaluate` tests the run's models")
@@ -76,6 +81,7 @@ class RunConfig(Settings):
     driving: DrivingSettings = DrivingSettings()
     operation: OperationSettings = OperationSettings()
     arms: dict[str, OwnArm] = key({}, "Arms of your own, as [arms.NAME] tables")
+    own_task: Outline | None = None  # no key: it is worked out from the task when a config is loaded
 
     @field_validator("arms")
     @classmethod
@@ -92,8 +98,8 @@ class RunConfig(Settings):
     def _canonical(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
-        if data.get("task") == "jump" and isinstance(data.get("clients"), list):
-            raise ValueError("clients must be a number for the jump task, which has no knobs")
+        if (task := data.get("task", "driving")) != "driving" and isinstance(data.get("clients"), list):
+            raise ValueError(f"clients must be a number for the {task} task, which has no knobs")
         tested_on = data.get("engine") if data.get("accept_engine", "same") == "same" else data["accept_engine"]
         if tested_on == "twin" and isinstance(acceptance := data.get("acceptance", {}), Mapping):
             data = {**data, "acceptance": {"n_eval": TWIN_N_EVAL, **acceptance}}
@@ -107,9 +113,32 @@ class RunConfig(Settings):
             raise ValueError(f"operation.min_clients is {least}, but the run has {self.client_count} clients")
         return self
 
+    @model_validator(mode="after")
+    def _fits_own_task(self) -> Self:
+        if (own := self.own_task) is None:
+            if self.task not in BUILTIN_TASKS:
+                raise ValueError(f"task = {self.task!r}: only {' and '.join(BUILTIN_TASKS)} can be used here")
+            return self
+        if self.task in BUILTIN_TASKS:
+            raise ValueError("own_task is no key; name a task of your own with `task`")
+        if self.client_count > len(own.clients):
+            raise ValueError(f"clients is {self.client_count}, but the task {self.task} has {len(own.clients)}")
+        each, rest = divmod(self.acceptance.n_eval, len(own.accept))
+        if rest or each * sum(entry.hard for entry in own.accept) < 2:
+            step = math.lcm(6, len(own.accept))
+            raise ValueError(
+                f"acceptance.n_eval is {self.acceptance.n_eval}, but must be a multiple of {step} for the task's "
+                f"{len(own.accept)} accept scenarios, and give their hard layer 2 episodes or more; try {2 * step}"
+            )
+        return self
+
     @property
     def client_count(self) -> int:
         return self.clients if isinstance(self.clients, int) else len(self.clients)
+
+    @property
+    def generic_cost(self) -> bool:
+        return self.own_task is not None and not self.own_task.collisions
 
     @property
     def streams(self) -> Streams:
@@ -137,16 +166,18 @@ class RunConfig(Settings):
 
     def build_task(self, engine: str | None = None) -> Task:
         """On the engine that the run trains on, unless another is named."""
+        if self.own_task:
+            return OwnTask(self.task, self.own_task, self.client_count)
         if self.task == "jump":
             return JumpTask(self.client_count)
         return DrivingTask(self.driving, self.clients, engine or self.engine)
 
     def every_key(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_none=True)
+        return self.model_dump(mode="json", exclude_none=True, exclude={"own_task"})
 
     def as_dict(self) -> dict[str, Any]:
         """As hashed, stored and sent. Another arm's table is left out at its defaults: older releases lack it."""
-        values = self.every_key()
+        values = self.every_key() | ({"own_task": self.own_task.model_dump(mode="json")} if self.own_task else {})
         for table, arm in _ONE_ARMS_TABLES.items():
             if self.arm != arm and getattr(self, table) == RunConfig.model_fields[table].default:
                 del values[table]

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,18 @@ from fleetgate.federation.presets import PRESETS
 from fleetgate.files import read_toml, user_path
 from fleetgate.settings import Settings, validated
 from fleetgate.sim.driving.settings import OwnClient
+from fleetgate.sim.own.loading import allow
+from fleetgate.sim.own.outline import BUILTIN_TASKS
+from fleetgate.sim.own.trial import outline
 from fleetgate.store.records import RunHeader
 
 _COMMENT_COLUMN = 32
+_UNDER_A_GENERIC_COST = {
+    "penalty.lambda2": "Unused: this task has one generic cost",
+    "penalty.lambda3": "Subtracted on each step with a cost",
+    "sgda.lambda": "Weight of the cost rate in the score [chosen]",
+    "sgda.mu": "Unused: this task has no V",
+}
 
 
 def load_config(
@@ -27,18 +37,36 @@ def load_config(
     """An override beats the file, which beats the preset, which beats the base."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    return with_overrides(merged(merged(base or {}, PRESETS[preset]), _read(file) if file else {}), overrides)
+    values = merged(merged(base or {}, PRESETS[preset]), _read(file) if file else {})
+    return with_overrides(values, overrides, code_folders(file))
 
 
-def with_overrides(values: Mapping[str, Any], overrides: Sequence[str]) -> RunConfig:
-    for override in overrides:
-        values = merged(values, _parse_override(override))
+def code_folders(file: Path | None) -> list[Path]:
+    """Where a user's rule or task is looked for."""
+    return [file.parent, Path()] if file else [Path()]
+
+
+def with_overrides(
+    values: Mapping[str, Any], overrides: Sequence[str], folders: Sequence[Path | str] = (Path(),)
+) -> RunConfig:
+    """A user's task is imported, and tried as it is now."""
+    values = _overridden(values, overrides)
+    values.pop("own_task", None)
+    if isinstance(task := values.get("task"), str) and task not in BUILTIN_TASKS:
+        allow(task, folders)
+        own = outline(task)
+        values = {"clients": len(own.clients), **values, "own_task": own}
+        values.pop("driving", None)  # which a preset may have set
     return validated(RunConfig, values, "config")
+
+
+def _overridden(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    return reduce(merged, map(_parse_override, overrides), dict(values))
 
 
 def stored_config(header: RunHeader, overrides: Sequence[str] = ()) -> RunConfig:
     """A run's own config. Only the keys that are no part of its id can be overridden."""
-    config = with_overrides(header.config, overrides)
+    config = validated(RunConfig, _overridden(header.config, overrides), "config")
     for override in overrides:
         if "operation" not in _parse_override(override):
             raise InputError(f"--set {override}: only operation.* keys can change once a run has begun")
@@ -83,7 +111,10 @@ def merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
 def to_toml(config: RunConfig) -> str:
     """Every key with its meaning. Reading the text back gives the same config."""
     values = config.every_key()
-    lines = ["# [chosen] marks a value that the method leaves open.", *_table_lines(config, values, "")]
+    if config.own_task:
+        del values["driving"]
+    meanings = _UNDER_A_GENERIC_COST if config.generic_cost else {}
+    lines = ["# [chosen] marks a value that the method leaves open.", *_table_lines(config, values, "", meanings)]
     for client in values["clients"] if isinstance(config.clients, list) else ():
         lines += ["", "[[clients]]", tomli_w.dumps(client).strip()]
     if config.arms:
@@ -91,17 +122,20 @@ def to_toml(config: RunConfig) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _table_lines(settings: Settings, values: Mapping[str, Any], path: str) -> list[str]:
+def _table_lines(settings: Settings, values: Mapping[str, Any], path: str, meanings: Mapping[str, str]) -> list[str]:
     keys, tables = [], []
     for attribute, field in type(settings).model_fields.items():
         name, value = field.alias or attribute, getattr(settings, attribute)
+        if name not in values:
+            continue
         if isinstance(value, Settings):
             tables += [
                 "",
                 f"# {value.__doc__}",
                 f"[{path}{name}]",
-                *_table_lines(value, values[name], f"{path}{name}."),
+                *_table_lines(value, values[name], f"{path}{name}.", meanings),
             ]
         elif not isinstance(value, list | dict):
-            keys.append(f"{tomli_w.dumps({name: values[name]}).strip():<{_COMMENT_COLUMN}} # {field.description}")
+            meaning = meanings.get(path + name, field.description)
+            keys.append(f"{tomli_w.dumps({name: values[name]}).strip():<{_COMMENT_COLUMN}} # {meaning}")
     return keys + tables

@@ -16,6 +16,8 @@ from fleetgate.federation.user_rule import UserRule, load_rule
 from fleetgate.files import user_path
 from fleetgate.scenarios.streams import GENERATOR_VERSION
 from fleetgate.sim.model import Model, read_model
+from fleetgate.sim.own.loading import allow
+from fleetgate.sim.own.task import OwnTask
 from fleetgate.sim.task import Task
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RunHeader, decode, encode
@@ -83,7 +85,7 @@ def define_run(config: RunConfig, rule_folders: Sequence[Path] = (), model: Mode
         initial_model_sha256=model.sha256,
         generator_version=GENERATOR_VERSION,
         rule_sha256=rule_sha256,
-        rule_folders=folders if rule else [],
+        rule_folders=folders if rule or config.own_task else [],
     )
     documents = {
         "resolved_config.toml": to_toml(config.model_copy(update={"initial_model": f"blobs/{model.sha256}"})).encode(),
@@ -110,6 +112,18 @@ def note_environment(store: RunStore) -> str | None:
     return f"{'; '.join(differences)}. The model's bytes may differ from an unbroken run's."
 
 
+def stored_folders(header: RunHeader) -> list[str]:
+    """Where a run's rule or task is looked for. The project may have moved."""
+    return [*header.rule_folders, str(Path.cwd())]
+
+
+def allow_task(header: RunHeader, config: RunConfig) -> None:
+    """For a run that the user plays on this machine. Refuses a task of theirs that has changed."""
+    if isinstance(task := config.build_task(), OwnTask):
+        allow(config.task, stored_folders(header))
+        task.load()
+
+
 def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:
     """Refuse to go on with other seeds or another rule than the run began with. Returns a user's rule."""
     if header.generator_version != GENERATOR_VERSION:
@@ -117,7 +131,7 @@ def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:
             f"the run draws episodes with generator {header.generator_version}, and this Fleetgate has "
             f"{GENERATOR_VERSION}; resume it with the release that started it"
         )
-    rule = _user_rule(config, [*header.rule_folders, str(Path.cwd())])  # the project may have moved
+    rule = _user_rule(config, stored_folders(header))
     if rule and rule.sha256 != header.rule_sha256:
         raise InputError(
             f"the source of the rule {rule.name} has changed since the run began; "

@@ -171,7 +171,9 @@ class Inbox:
             episodes = self.config.scoring.episodes
             difficulty = None if seat.own_scenario else self._scenarios[client].difficulty
             try:
-                expected = uploads.Expectation(current.models[client], episodes, self._task.has_violations, difficulty)
+                expected = uploads.Expectation(
+                    current.models[client], episodes, self._task.has_violations, difficulty, self._task.generic_cost
+                )
                 seat.update = uploads.checked(upload, expected)
             except UploadRefusedError as error:
                 if error.refusal == "non-finite":

@@ -8,6 +8,7 @@ import numpy as np
 
 from fleetgate.aggregate.bounds import pessimistic_bounds
 from fleetgate.aggregate.curves import Curve, Fit, fit_flags
+from fleetgate.aggregate.release import Release
 from fleetgate.aggregate.residuals import Columns, moving_averages, residuals
 from fleetgate.aggregate.weights import Weighting, gate, score
 from fleetgate.federation import attendance
@@ -19,7 +20,7 @@ from fleetgate.federation.progress import Progress
 from fleetgate.federation.refit import refit, reward_scale
 from fleetgate.federation.schedule import Schedule, schedule
 from fleetgate.federation.server_episodes import ServerEpisodes
-from fleetgate.federation.serverops import Release, server_ops
+from fleetgate.federation.serverops import server_ops
 from fleetgate.federation.user_rule import UserRule
 from fleetgate.learn.teachers import Distilled
 from fleetgate.sim.episode import EpisodeResult
@@ -57,7 +58,7 @@ class PlayedRound(NamedTuple):
     clients: list[Row]
     contributions: list[Contribution]
     weighting: Weighting
-    release: Release
+    release: Release[Model]
     flags: list[str]
     episodes: dict[str, list[EpisodeResult]]
     state: ServerState
@@ -120,13 +121,13 @@ class Federation:
         # 7 and 8. The candidates, and ServerOps.
         if isinstance(previous, Learners) or arm.merge == "none":
             learners = kept_apart(previous, contributions, config.client_count)
-            release = Release({learner_name(i): model for i, model in enumerate(learners)}, None, None, [], {})
+            release = Release({learner_name(i): model for i, model in enumerate(learners)}, None)
         else:
             candidates = merged(previous, contributions, columns["p"], weighting.weights, t, server, config, task)
             if arm.server_ops:
                 release = server_ops(candidates, weighting.collapse is not None, r_scale, t, server, config, task)
             else:
-                release = Release(candidates, "agg" if "agg" in candidates else "avg", None, [], {})
+                release = Release(candidates, "agg" if "agg" in candidates else "avg")
 
         called = self._schedule.called[t]
         flags = fit_flags(fit, difficulty.tolist(), config.curves) if refitting else []

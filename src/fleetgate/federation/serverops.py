@@ -1,22 +1,13 @@
-"""Steps 7 and 8 of a round: test the candidates, then fine-tune the one that was chosen."""
-
-from typing import NamedTuple
+"""Steps 7 and 8 of a round: the episodes on which candidates are tested and fine-tuned."""
 
 import numpy as np
 
-from fleetgate.aggregate.acceptance import Label, Rollouts, Verdict, decide, pass_test
+from fleetgate.aggregate.acceptance import Rollouts, Verdict, pass_test
+from fleetgate.aggregate.release import Release, release
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.server_episodes import ServerEpisodes
 from fleetgate.sim.model import Model, first_non_finite
 from fleetgate.sim.task import Task
-
-
-class Release(NamedTuple):
-    models: dict[str, Model]  # the candidates, by name
-    published: str | None  # which of them; None for the learners of an arm that never merges
-    label: Label | None  # None in an arm without ServerOps
-    flags: list[str]
-    verdicts: dict[str, Verdict]
 
 
 def server_ops(
@@ -27,7 +18,7 @@ def server_ops(
     server: ServerEpisodes,
     config: RunConfig,
     task: Task,
-) -> Release:
+) -> Release[Model]:
     """`candidates` has avg and prev, and agg unless the arm is FedAvg."""
     arm, accept, ft = config.find_arm(), task.suites()["accept"], task.suites()["ft"]
     episodes = accept.episodes(config.streams, round_, config.acceptance.n_eval // len(accept.scenarios))
@@ -41,20 +32,20 @@ def server_ops(
     def test(name: str, model: Model) -> Verdict:
         return pass_test(roll_out(name, model), previous, r_scale, config.acceptance)
 
-    # 7. Acceptance. A barred candidate is still tested, and a missing one is a sham, so that budgets are equal.
+    def finetune(model: Model) -> Model | None:
+        samples = ft.episodes(config.streams, round_, config.finetune.episodes)
+        tuned = server.finetune("ft_sample" if arm.finetunes else "sham_ft_sample", model, samples)
+        if arm.finetunes and not first_non_finite(tuned.parameters):
+            return tuned
+        roll_out("sham_ft", model)
+        return None
+
+    # A step that an arm lacks is played as a sham, so that budgets are equal.
     previous = roll_out("prev", candidates["prev"])
     if "agg" not in candidates:
         roll_out("sham_agg", candidates["avg"])
-    verdicts = {name: test(name, model) for name, model in sorted(candidates.items()) if name != "prev"}
-    label, chosen = decide(verdicts.get("agg"), verdicts["avg"], collapsed) if arm.tests_decide else ("ACCEPT", "agg")
-    flags = ["UNCONDITIONAL"] * (not arm.tests_decide)
-
-    # 8. Fine-tuning, whatever the label. It is tested against prev, so that two tolerances cannot add up.
-    samples = ft.episodes(config.streams, round_, config.finetune.episodes)
-    tuned = server.finetune("ft_sample" if arm.finetunes else "sham_ft_sample", candidates[chosen], samples)
-    if not arm.finetunes or first_non_finite(tuned.parameters):
-        roll_out("sham_ft", candidates[chosen])
-        return Release(candidates, chosen, label, flags + ["FT_ROLLBACK"] * arm.finetunes, verdicts)
-    verdicts["ft"] = test("ft", tuned)
-    published, flag = ("ft", "FT_APPLIED") if verdicts["ft"].passed or not arm.tests_decide else (chosen, "FT_ROLLBACK")
-    return Release(candidates | {"ft": tuned}, published, label, [*flags, flag], verdicts)
+    released = release(candidates, collapsed, test, finetune if arm.finetunes else None, arm.tests_decide)
+    if not arm.finetunes:
+        assert released.published
+        finetune(candidates[released.published])
+    return released

@@ -17,6 +17,7 @@ class Expectation(NamedTuple):
     episodes: int
     has_violations: bool
     difficulty: float | None  # None for a site's own scenario
+    generic_cost: bool = False
 
 
 class Update(NamedTuple):
@@ -65,8 +66,8 @@ def _counts(upload: Upload, expected: Expectation) -> dict[Channel, int]:
                 "impossible-rates", f"{channel.rate.upper()} {rate} is no share of {episodes} episodes"
             )
         counts[channel] = round(rate * episodes)
-    # A success may also be a violation, but a collision is neither.
+    # A success may also be a violation, or have a generic cost, but a collision is neither.
     for channel, events in counts.items():
-        if channel != COLLISION and events + counts[COLLISION] > episodes:
+        if channel != COLLISION and not expected.generic_cost and events + counts[COLLISION] > episodes:
             raise UploadRefusedError("impossible-rates", f"{channel.rate.upper()} + CR exceeds 1")
     return counts

@@ -2,26 +2,18 @@
 
 import copy
 import hashlib
-import importlib
-import inspect
 import json
 import sys
-import traceback
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fleetgate.aggregate.bounds import Vector
 from fleetgate.errors import InputError, RunFailedError
-from fleetgate.files import read_bytes
 from fleetgate.store.records import Row
-
-_MAX_SOURCE_BYTES = 2**30
-# Python imports a module once, and an aggregator outlives edits to it.
-_sources_as_imported: dict[str, bytes] = {}
+from fleetgate.user_code import import_named, is_import_path, located
 
 
 class UserRule(NamedTuple):
@@ -46,10 +38,7 @@ class UserRule(NamedTuple):
             with redirect_stdout(sys.stderr):
                 weights = np.asarray(self.function(copy.deepcopy(clients), state), dtype=np.float64)
         except (Exception, SystemExit) as error:
-            where = traceback.extract_tb(error.__traceback__)[-1]
-            raise RunFailedError(
-                f"the rule {self.name} failed: {error!r} in {where.filename}, line {where.lineno}"
-            ) from error
+            raise RunFailedError(f"the rule {self.name} failed: {located(error)}") from error
         if weights.shape != (len(clients),) or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
             raise RunFailedError(
                 f"the rule {self.name} must return {len(clients)} finite weights, none negative and not all zero; "
@@ -63,20 +52,10 @@ class UserRule(NamedTuple):
 
 
 def load_rule(name: str, folders: Sequence[str]) -> UserRule:
-    """Import from the installed packages, or else from the folders."""
-    module_name, _, function_name = name.partition(":")
-    if not all(part.isidentifier() for part in (*module_name.split("."), function_name)):
+    if not is_import_path(name):
         raise InputError(f"the rule {name!r} must have the form module:function")
-    sys.path += [folder for folder in folders if folder not in sys.path]
-    importlib.invalidate_caches()
-    try:
-        with redirect_stdout(sys.stderr):
-            module = importlib.import_module(module_name)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"cannot load the rule {name} (looked in {', '.join(folders)}): {error!r}") from None
-    if not callable(function := getattr(module, function_name, None)):
+    function, sources, is_current = import_named("rule", name, folders)
+    if not callable(function):
+        module_name, _, function_name = name.partition(":")
         raise InputError(f"cannot load the rule {name}: {module_name} has no function {function_name!r}")
-    files = dict.fromkeys(getattr(part, "__file__", None) for part in (module, inspect.getmodule(function)))
-    sources = {file: read_bytes(Path(file), "rule", _MAX_SOURCE_BYTES) for file in files if file}
-    current = [_sources_as_imported.setdefault(file, source) == source for file, source in sources.items()]
-    return UserRule(name, function, b"".join(sources.values()), all(current))
+    return UserRule(name, function, b"".join(sources.values()), is_current)

@@ -9,9 +9,8 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.definition import ENVIRONMENT
 from fleetgate.replay.pairs import Candidate, Pair, Result, pair_up
-from fleetgate.sim.episode import EpisodeResult
 from fleetgate.sim.model import Model
-from fleetgate.store.contents import finished_round, load_model, server_episodes
+from fleetgate.store.contents import episode_results, finished_round, load_model
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, decode
 
@@ -35,16 +34,6 @@ class Plan(NamedTuple):
     @property
     def file_name(self) -> str:
         return f"round-{self.round}-{self.entrants[0].name}-episode-{self.pair.episode}.gif"
-
-
-def episode_results(store: RunStore, record: RoundRecord, *purposes: str) -> list[list[EpisodeResult]]:
-    """A round's stored episodes of each purpose, without their measures."""
-    results: dict[str, list[EpisodeResult]] = {purpose: [] for purpose in purposes}
-    for row in server_episodes(store, record):
-        if row["purpose"] in results:
-            fields = (row[name] for name in ("scenario", "seed", "outcome", "proximity", "reward", "steps"))
-            results[row["purpose"]].append(EpisodeResult(*fields))
-    return list(results.values())
 
 
 class Comparison:

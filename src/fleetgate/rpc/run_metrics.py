@@ -108,7 +108,7 @@ def _last_round(view: RunView) -> Iterator[Metric]:
     yield gauge("client_gate", "A client's gate", {c: row.get("gate") for c, row in clients.items()}, "client")
     yield gauge("client_present", "Whether a client took part", {c: bool(row) for c, row in clients.items()}, "client")
     yield gauge("effective_clients", "exp(H) of the weights", {(): last["k_eff"]})
-    yield gauge("c_max", "The collision cap", {(): last["c_max"]})
+    yield gauge("c_max", "The cap on CR", {(): last["c_max"]})
     yield gauge("round_seconds", "How long the last round took", {(): last["seconds"]})
     rates = {(rate,): last.get(rate) for rate in ("sr", "cr", "c_ind")}
     yield gauge("published_rate", "The published model on the accept episodes", rates, "rate")

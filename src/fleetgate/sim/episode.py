@@ -15,14 +15,17 @@ if TYPE_CHECKING:
 
 Observation = NDArray[np.float32]
 Action = NDArray[np.float32] | NDArray[np.float64]
-Outcome = Literal["success", "collision", "offroad", "timeout"]
+# A failure is a user's env ending without success. It is no unsafe event.
+Outcome = Literal["success", "collision", "offroad", "timeout", "failure"]
+# The measure that holds an episode's total, in a task whose cost has no split into collisions and violations.
+COST = "cost"
 _ACCIDENTS = ("collision", "offroad")
 
 
 class Step(NamedTuple):
     observation: Observation
     reward: float  # without safety penalties
-    proximity: bool
+    proximity: bool  # in a user's task, any cost but a collision
     outcome: Outcome | None  # set on the last step
 
     @property
@@ -71,6 +74,7 @@ class Trace(NamedTuple):
 
 class Episode(ABC):
     observation: Observation
+    succeeded = False  # true makes a time-out count as a success, while the learner still sees a time-out
 
     @abstractmethod
     def step(self, action: Action) -> Step:
@@ -120,15 +124,19 @@ class EpisodeResult:
     measures: dict[str, float] = field(default_factory=dict)
 
     @property
+    def costly(self) -> bool:
+        return self.measures.get(COST, 0) > 0
+
+    @property
     def unsafe(self) -> bool:
         """C_ind."""
-        return self.outcome in _ACCIDENTS or self.proximity
+        return self.outcome in _ACCIDENTS or self.proximity or self.costly
 
 
 class Counts(NamedTuple):
     episodes: int
     successes: int
-    collisions: int
+    collisions: int  # or episodes with a generic cost: what CR counts
     offroad: int
     near_misses: int  # proximity, with neither of the two above
 
@@ -153,7 +161,7 @@ def count(results: Sequence[EpisodeResult]) -> Counts:
     return Counts(
         episodes=len(results),
         successes=outcomes.count("success"),
-        collisions=outcomes.count("collision"),
+        collisions=outcomes.count("collision") + sum(result.costly for result in results),
         offroad=outcomes.count("offroad"),
         near_misses=sum(result.proximity and result.outcome not in _ACCIDENTS for result in results),
     )

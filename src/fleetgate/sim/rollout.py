@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fleetgate.sim.episode import Episode, EpisodeKey, EpisodeResult, Penalty, Trace
+from fleetgate.sim.episode import COST, Episode, EpisodeKey, EpisodeResult, Penalty, Trace
 from fleetgate.sim.task import Task
 
 if TYPE_CHECKING:
@@ -17,14 +17,15 @@ def summarise(key: EpisodeKey, episode: Episode, traces: Sequence[Trace], penalt
     outcome = traces[-1].outcome
     assert outcome is not None, "the episode has not ended"
     rewards = np.concatenate([penalty.rewards(trace) for trace in traces])
+    measures = episode.measures()
     return EpisodeResult(
         scenario=key.scenario,
         seed=key.seed,
-        outcome=outcome,
-        proximity=any(trace.proximity.any() for trace in traces),
+        outcome="success" if episode.succeeded else outcome,
+        proximity=COST not in measures and any(trace.proximity.any() for trace in traces),
         reward=math.fsum(rewards.tolist()),
         steps=len(rewards),
-        measures=episode.measures(),
+        measures=measures,
     )
 
 

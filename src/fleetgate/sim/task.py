@@ -35,6 +35,7 @@ class Task(ABC):
     observation_size: int
     action_size: int
     has_violations: bool  # whether unsafe episodes split into collisions and violations (V)
+    generic_cost = False  # whether CR is the share of episodes with any cost
     # Rough figures, for time estimates and for sizing jobs. No result depends on them.
     typical_episode_steps: int
     typical_steps_per_second: float

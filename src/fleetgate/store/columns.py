@@ -3,6 +3,9 @@
 CANDIDATES = ("agg", "avg", "ft")
 CONDITIONS = ("reward", "cost", "hard_cost")
 
+# In place of `collisions`, in a task whose cost has no split.
+COST_EPISODES = "cost_episodes"
+
 CLIENT_DECISION_COLUMNS = (
     *("run_id", "arm", "seed", "round", "client_id", "p", "n_episodes", "successes", "collisions", "violations"),
     *("sr", "cr", "v", "sr_lower", "cr_upper", "v_upper", "d", "expected_sr", "expected_cr", "expected_v"),

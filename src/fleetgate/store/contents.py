@@ -8,6 +8,7 @@ from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row, decode, learner_name
 
 if TYPE_CHECKING:
+    from fleetgate.sim.episode import EpisodeResult
     from fleetgate.sim.model import Model
 
 
@@ -85,3 +86,15 @@ def own_scenario_clients(store: RunStore) -> list[int]:
 def server_episodes(store: RunStore, record: RoundRecord) -> list[Row]:
     episodes: list[Row] = decode(store.get_blob(record.episodes_sha256), f"round {record.round}'s episodes")["episodes"]
     return episodes
+
+
+def episode_results(store: RunStore, record: RoundRecord, *purposes: str) -> list[list["EpisodeResult"]]:
+    """A round's stored episodes of each purpose."""
+    from fleetgate.sim.episode import EpisodeResult
+
+    results: dict[str, list[EpisodeResult]] = {purpose: [] for purpose in purposes}
+    for row in server_episodes(store, record):
+        if row["purpose"] in results:
+            fields = (row[name] for name in ("scenario", "seed", "outcome", "proximity", "reward", "steps", "measures"))
+            results[row["purpose"]].append(EpisodeResult(*fields))
+    return list(results.values())

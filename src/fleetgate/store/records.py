@@ -41,7 +41,7 @@ class RunHeader:
     initial_model_sha256: str
     generator_version: int
     rule_sha256: str | None  # of a user's weighting rule
-    rule_folders: list[str]  # where that rule is looked for
+    rule_folders: list[str]  # where that rule, or a user's task, is looked for
 
 
 @dataclass(frozen=True)

@@ -298,7 +298,9 @@ class UploadHeader(_message.Message):
     V_FIELD_NUMBER: _builtins.int
     D_FIELD_NUMBER: _builtins.int
     sr: _builtins.float
-    """Shares of the scoring episodes: successes, collisions and violations."""
+    """Shares of the scoring episodes: successes, collisions and violations.
+    Where a task's cost has no such split, cr is the share with any cost, and v is unset.
+    """
     cr: _builtins.float
     v: _builtins.float
     """Absent if the task has no violations."""

@@ -32,6 +32,8 @@ class _OutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Outcome.Value
     OUTCOME_COLLISION: _Outcome.ValueType  # 2
     OUTCOME_OFFROAD: _Outcome.ValueType  # 3
     OUTCOME_TIMEOUT: _Outcome.ValueType  # 4
+    OUTCOME_FAILURE: _Outcome.ValueType  # 5
+    """A user's env ended the episode without success."""
 
 class Outcome(_Outcome, metaclass=_OutcomeEnumTypeWrapper): ...
 
@@ -40,6 +42,8 @@ OUTCOME_SUCCESS: Outcome.ValueType  # 1
 OUTCOME_COLLISION: Outcome.ValueType  # 2
 OUTCOME_OFFROAD: Outcome.ValueType  # 3
 OUTCOME_TIMEOUT: Outcome.ValueType  # 4
+OUTCOME_FAILURE: Outcome.ValueType  # 5
+"""A user's env ended the episode without success."""
 Global___Outcome: _TypeAlias = Outcome  # noqa: Y015
 
 @_typing.final

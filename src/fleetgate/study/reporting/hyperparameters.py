@@ -82,6 +82,7 @@ def hyperparameters(evidence: Evidence) -> Section:
                 values.setdefault(key, {})[arm] = value
     deciders = {key: name for name, found in evidence.pilots.items() for key in found.settings | found.final_settings}
     defaults, meanings = dict(flattened(RunConfig().every_key())), dict(_descriptions(RunConfig()))
+    meanings["task"] = '"driving", or "jump", a tiny task for tests'  # a study takes no other
     picked, fixed = [], []
     for key, by_arm in values.items():
         if stage := deciders.get(key):

@@ -39,8 +39,9 @@ function lastSteps(run, { record, k_cap: steepness, g_min: floor }, steps) {
 
 function stepsPanel(view, path, explanation) {
   const ofBounds = view.run.score_of === "bounds";
+  const events = view.run.generic_cost ? { ...EVENTS, cr: "Episodes with a cost" } : EVENTS;
   const table = new Table("From counts to the score", [
-    text("Rate", null, (each) => `${EVENTS[each.rate]} (${RATES[each.rate]})`),
+    text("Rate", null, (each) => `${events[each.rate]} (${RATES[each.rate]})`),
     { ...text("1. Count", null, (each) => `${each.events} of ${each.episodes}`), kind: "number" },
     { ...text("2. Wilson bound", null, (each) => `${each.rate === "sr" ? "≥" : "≤"} ${fixed(each.bound)}`), kind: "number" },
     number(`Curve at D = ${fixed(explanation.record.d)}`, "expected"),

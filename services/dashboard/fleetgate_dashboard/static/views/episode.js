@@ -77,8 +77,8 @@ async function load(view, stage, path, candidate, tools) {
   }
 }
 
-function recordedResult(name, result) {
-  return h("p", {}, `The ${CANDIDATES[name]} `, resultBadge(result), ` after ${counted(result.steps, "step")}, with reward ${fixed(result.reward, 2)}.`);
+function recordedResult(run, name, result) {
+  return h("p", {}, `The ${CANDIDATES[name]} `, resultBadge(result, run), ` after ${counted(result.steps, "step")}, with reward ${fixed(result.reward, 2)}.`);
 }
 
 export default async function showEpisode(view, { round, episode }) {
@@ -114,7 +114,7 @@ export default async function showEpisode(view, { round, episode }) {
   const stage = h("section", { class: "panel stack stage", "aria-label": "Replay" });
   view.root.append(stage);
   if (test.obstacle) {
-    stage.append(callout("warn", sentence(test.obstacle)), recordedResult(candidate, sideOf(detail, "candidate")), recordedResult("prev", sideOf(detail, "prev")));
+    stage.append(callout("warn", sentence(test.obstacle)), recordedResult(view.run, candidate, sideOf(detail, "candidate")), recordedResult(view.run, "prev", sideOf(detail, "prev")));
   } else {
     load(view, stage, path, candidate, gifButton(view, path, candidate, `round-${round}-${candidate}-episode-${episode}.gif`));
   }

@@ -7,12 +7,15 @@ import { Table, csv, number, pager, text } from "../table.js";
 
 const PAGE = 50;
 const ENDINGS = { success: "arrived", collision: "collided", offroad: "left the road", timeout: "timed out" };
+const OWN_ENDINGS = { ...ENDINGS, success: "succeeded", failure: "failed" };
 export const DIFFERENCES = { unsafe: "safety", outcome: "outcome", reward: "reward only", none: "nothing" };
 
-export function resultBadge({ outcome, proximity, unsafe }) {
-  const nearMiss = proximity && (outcome === "success" || outcome === "timeout");
+export function resultBadge({ outcome, proximity, unsafe }, { task } = {}) {
+  const own = task && task !== "driving" && task !== "jump";
+  const nearMiss = unsafe && outcome !== "collision" && outcome !== "offroad";
+  const cause = own ? (proximity ? "a violation" : "a cost") : "proximity";
   const [tone, sign] = nearMiss ? ["warn", "△"] : unsafe ? ["bad", "✗"] : outcome === "success" ? ["good", "✓"] : ["", "○"];
-  return badge(tone, `${sign} ${ENDINGS[outcome]}${nearMiss ? ", with proximity" : ""}`);
+  return badge(tone, `${sign} ${(own ? OWN_ENDINGS : ENDINGS)[outcome]}${nearMiss ? `, with ${cause}` : ""}`);
 }
 
 /** One model's half of a row of the list. */
@@ -52,7 +55,7 @@ export default async function showEpisodes(view, { round }) {
       caveat(test),
       h("dl", { class: "tiles" },
         tile(`Only ${candidate} was unsafe`, fixed(test.only_candidate_unsafe, 0), `of ${counted(test.episodes, "episode")}, engine ${test.engine}`),
-        tile("Only prev was unsafe", fixed(test.only_prev_unsafe, 0), "a collision, leaving the road or proximity"),
+        tile("Only prev was unsafe", fixed(test.only_prev_unsafe, 0), view.run.task === "driving" ? "a collision, leaving the road or proximity" : "a cost on any step"),
         tile("Another outcome", fixed(differing.outcome, 0), "both safe, or both unsafe"),
         tile("The same outcome", fixed(differing.reward + differing.none, 0), `${fixed(differing.none, 0)} with the same reward too`),
       ),
@@ -64,15 +67,15 @@ export default async function showEpisodes(view, { round }) {
     text("Episode", null, ({ episode }) => (obstacle ? `Episode ${episode}` : link(address(episode), `Episode ${episode}`))),
     text("Scenario", "scenario"),
     text("They differ in", null, (episode) => DIFFERENCES[episode.differs]),
-    text(`Candidate ${candidate}`, null, (episode) => resultBadge(sideOf(episode, "candidate"))),
-    text("Previous model", null, (episode) => resultBadge(sideOf(episode, "prev"))),
+    text(`Candidate ${candidate}`, null, (episode) => resultBadge(sideOf(episode, "candidate"), view.run)),
+    text("Previous model", null, (episode) => resultBadge(sideOf(episode, "prev"), view.run)),
     number(`Reward of ${candidate}`, "candidate_reward", 2),
     number("Reward of prev", "prev_reward", 2),
     number("Gap", "reward_gap", 2, signed),
   ], { sorts: false, tall: true });
   view.panel({
     title: "Episodes",
-    about: "Both models drove each on the same seed. First come those in which only one was unsafe, then other outcomes, then the largest gaps in reward.",
+    about: "Both models played each on the same seed. First come those in which only one was unsafe, then other outcomes, then the largest gaps in reward.",
     tools: csv(`${path}/episodes`, "the episodes", { candidate }),
     version: offset,
     load: () => view.get(`${path}/episodes`, { candidate, offset: offset(), limit: PAGE }),

@@ -134,7 +134,7 @@ export default function showRun(view) {
     ],
   });
   linePanel(view, {
-    title: "Collision cap",
+    title: view.run.generic_cost ? "Cost cap" : "Collision cap",
     span: 3,
     size: "short",
     lines: (column) => [{ name: "c_max", values: column("c_max") }, guide("c_hard", column("c_hard"))],

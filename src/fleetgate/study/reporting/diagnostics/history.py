@@ -15,7 +15,7 @@ from fleetgate.federation.arms import Arm
 from fleetgate.federation.config import RunConfig
 from fleetgate.sim.episode import EpisodeResult
 from fleetgate.sim.task import Scenario, Task
-from fleetgate.store.contents import server_episodes
+from fleetgate.store.contents import episode_results
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.records import RoundRecord, Row
 from fleetgate.store.verdicts import read_report
@@ -73,12 +73,8 @@ class History:
 
     def episodes(self, round_: int, *purposes: str) -> dict[str, list[EpisodeResult]]:
         """Those purposes that the round had. It reads a large blob."""
-        found: dict[str, list[EpisodeResult]] = {}
-        for row in server_episodes(self.store, self.records[round_]):
-            if row["purpose"] in purposes:
-                fields = (row[name] for name in ("scenario", "seed", "outcome", "proximity", "reward", "steps"))
-                found.setdefault(row["purpose"], []).append(EpisodeResult(*fields))
-        return found
+        found = zip(purposes, episode_results(self.store, self.records[round_], *purposes), strict=True)
+        return {purpose: results for purpose, results in found if results}
 
 
 def read_history(evidence: Evidence, slot: Slot) -> History:

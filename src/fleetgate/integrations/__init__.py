@@ -1,0 +1,1 @@
+"""Fleetgate inside other tools, and other tools inside Fleetgate."""

@@ -1,0 +1,1 @@
+"""A user's own task: a Gymnasium env, with its scenarios and the server's suites."""

@@ -1,0 +1,78 @@
+"""What a user writes to federate a Gymnasium env."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import DtypeObservation, FlattenObservation, TimeLimit, TransformAction
+
+from fleetgate.errors import InputError
+
+Env = gymnasium.Env[Any, Any]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One setting of the env.
+
+    `difficulty` is D, from 0 to 1. `options` are the env's keyword arguments, as JSON values.
+    `hard` puts a scenario of the accept suite in its hard layer.
+    """
+
+    difficulty: float
+    options: Mapping[str, Any] = field(default_factory=dict)
+    hard: bool = field(default=False, kw_only=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GymTask:
+    """A Gymnasium env whose `info` has `cost` on every step, and `success` or `is_success` on the last.
+
+    name: Stored in its models.
+    make: A Gymnasium id, or a function that makes the env. It is given a scenario's options.
+    clients: A scenario for each client.
+    fit: The scenarios to which the server fits its curves.
+    accept: Those on which it tests candidates. Unless some are marked, the hardest third are the hard layer.
+    finetune: The one on which it fine-tunes; by default the middle one of `accept`.
+    tests: More suites by name, for `fleetgate evaluate`.
+    horizon: Steps after which an episode is cut off.
+    collisions: Whether `info` also has `collision`, which ends the episode. Other costs are then violations.
+    """
+
+    name: str
+    make: str | Callable[..., Env]
+    clients: Sequence[Scenario]
+    fit: Sequence[Scenario]
+    accept: Sequence[Scenario]
+    finetune: Scenario | None = None
+    tests: Mapping[str, Sequence[Scenario]] = field(default_factory=dict)
+    horizon: int = 1000
+    collisions: bool = False
+
+    def env(self, scenario: Scenario) -> Env:
+        """A new env as a policy meets it: flat float32 observations, actions from -1 to 1, and the horizon."""
+        options = scenario.options
+        env = gymnasium.make(self.make, **options) if isinstance(self.make, str) else self.make(**options)
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"`make` must return a gymnasium.Env, not {type(env).__name__}")
+        if not env.observation_space.is_np_flattenable:
+            raise InputError(f"observations must have a fixed size, and {env.observation_space!s:.100} has none")
+        return TimeLimit(_with_unit_actions(DtypeObservation(FlattenObservation(env), np.float32)), self.horizon)
+
+
+def _with_unit_actions(env: Env) -> Env:
+    space = env.action_space
+    if isinstance(space, Discrete):
+        return TransformAction(env, lambda a: int(space.start + np.argmax(a)), Box(-1, 1, (int(space.n),)))
+    if not (isinstance(space, Box) and space.is_bounded() and np.issubdtype(space.dtype, np.floating)):
+        raise InputError(f"actions must be Discrete, or a Box of floats with finite bounds; not {space!s:.100}")
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+
+    def rescaled(action: Any) -> Any:
+        wanted = (high + low) / 2 + np.reshape(action, space.shape) * (high - low) / 2
+        return np.clip(wanted, low, high).astype(space.dtype)
+
+    return TransformAction(env, rescaled, Box(-1, 1, (low.size,)))

@@ -1,0 +1,67 @@
+"""Finding a user's task by its entry point or import path, and deciding whether this process may import it.
+
+A config comes from the aggregator, so its word alone never makes a site or an evaluator import a module.
+"""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from fleetgate.errors import InputError, unknown
+from fleetgate.sim.own.definition import GymTask
+from fleetgate.sim.own.outline import BUILTIN_TASKS, Scenarios, scenarios_of
+from fleetgate.user_code import import_named, is_import_path
+
+GROUP = "fleetgate.tasks"
+ALLOWED = "FLEETGATE_TASKS"
+FOLDERS = "FLEETGATE_TASK_PATH"
+
+
+class Loaded(NamedTuple):
+    task: GymTask
+    scenarios: Scenarios
+    source_sha256: str
+
+
+def installed() -> dict[str, str]:
+    """Import paths, by the names that packages have registered."""
+    return {point.name: f"{point.module}:{point.attr}" for point in metadata.entry_points(group=GROUP)}
+
+
+def _listed(variable: str, separator: str) -> list[str]:
+    return [part.strip() for part in os.environ.get(variable, "").split(separator) if part.strip()]
+
+
+def allow(name: str, folders: Sequence[Path | str]) -> None:
+    """For a task that the user of this machine named. It holds for the processes that this one starts too."""
+    places = [str(Path(folder).resolve()) for folder in folders]
+    for variable, separator, parts in ((ALLOWED, ",", [name]), (FOLDERS, os.pathsep, places)):
+        os.environ[variable] = separator.join(dict.fromkeys([*_listed(variable, separator), *parts]))
+
+
+@cache
+def load(name: str) -> Loaded:
+    if ":" not in name:
+        if name not in (known := installed()):
+            error = unknown("task", name, [*BUILTIN_TASKS, *known])
+            raise InputError(f"{error} A task of your own is named as module:NAME.")
+        path = known[name]
+    elif not is_import_path(path := name):
+        raise InputError(f"the task {name!r} must have the form module:NAME, without a folder or .py")
+    elif name not in _listed(ALLOWED, ","):
+        raise InputError(f"the task {name} is not allowed on this machine; to allow it, set {ALLOWED}={name}")
+    task, sources, _ = import_named("task", path, _listed(FOLDERS, os.pathsep))
+    if not isinstance(task, GymTask):
+        found = "is missing" if task is None else f"is a {type(task).__name__}"
+        raise InputError(f"cannot load the task {name}: {path.partition(':')[2]} {found}, and must be a GymTask")
+    try:
+        scenarios = scenarios_of(task)
+    except InputError as error:
+        raise InputError(f"bad task {name}: {error}") from None
+    # Our own modules change from release to release, and line endings from checkout to checkout.
+    theirs = b"".join(source for module, source in sources.items() if module.partition(".")[0] != "fleetgate")
+    return Loaded(task, scenarios, hashlib.sha256(theirs.replace(b"\r\n", b"\n")).hexdigest())

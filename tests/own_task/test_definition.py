@@ -1,0 +1,186 @@
+"""A user's env under the episode contract, and the mistakes that one can make with it."""
+
+import dataclasses
+import os
+import sys
+import types
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete, MultiBinary, Sequence
+
+from fleetgate import GymTask, InputError, Scenario
+from fleetgate.federation.config_file import load_config
+from fleetgate.scenarios.streams import Streams
+from fleetgate.sim.episode import EpisodeKey, Penalty, count
+from fleetgate.sim.own import loading
+from fleetgate.sim.own.episode import env_seed
+from fleetgate.sim.policy import Policy
+from fleetgate.sim.rollout import summarise
+
+ONE = [Scenario(0.5)]
+FINE = {"cost": 0, "success": True, "collision": False}
+
+
+class Scripted(gymnasium.Env):
+    """Each step gives (reward, terminated, truncated, info)."""
+
+    def __init__(self, steps=((0, True, False, FINE),), sees=None, does=None):
+        self.steps, self.actions = list(steps), []
+        self.observation_space, self.action_space = sees or Box(-1, 1, (2,)), does or Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return self._seen(), {}
+
+    def step(self, action):
+        self.actions.append(action)
+        return self._seen(), *self.steps.pop(0)
+
+    def _seen(self):
+        return np.zeros(self.observation_space.shape, np.float32)
+
+
+TASK = GymTask(name="scripted", make=Scripted, clients=ONE, fit=ONE, accept=ONE)
+
+
+@pytest.fixture
+def configured(monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+
+    def configure(*overrides, **changes):
+        loading.load.cache_clear()
+        monkeypatch.setitem(sys.modules, "mine", types.ModuleType("mine"))
+        sys.modules["mine"].TASK = dataclasses.replace(TASK, **changes)
+        return load_config(overrides=["task=mine:TASK", *overrides])
+
+    return configure
+
+
+def played(config):
+    task, key = config.build_task(), EpisodeKey("train/00", 1)
+    trace = (episode := task.start(key)).play(Policy.of(task.initial_model(4)))
+    return trace, summarise(key, episode, [trace], Penalty())
+
+
+def test_a_generic_cost_is_in_cr_alone_and_does_not_undo_a_success(configured):
+    steps = [(1, False, False, FINE | {"cost": 2}), (1, False, False, FINE | {"cost": 0.5}), (1, True, False, FINE)]
+    trace, result = played(configured(make=lambda: Scripted(steps)))
+    assert trace.unsafe.tolist() == [True, True, False]
+    assert (result.outcome, result.proximity, result.reward, result.measures) == ("success", False, 2, {"cost": 2.5})
+    assert count([result]).rates() == {"sr": 1, "cr": 1, "c_ind": 1, "v": 0, "or": 0, "v_prox": 0}
+
+
+@pytest.mark.parametrize(
+    ("info", "steps", "rates"),
+    [({"cost": 1}, 2, (1, 0, 1)), ({"cost": 1, "collision": True}, 1, (0, 1, 0)), ({}, 2, (1, 0, 0))],
+)
+def test_with_the_split_a_collision_ends_the_episode_and_another_cost_is_a_violation(configured, info, steps, rates):
+    script = [(0, False, False, FINE | info), (0, True, False, FINE)]
+    _, result = played(configured(make=lambda: Scripted(script), collisions=True))
+    assert (result.steps, tuple(count([result]).rates()[name] for name in ("sr", "cr", "v"))) == (steps, rates)
+
+
+@pytest.mark.parametrize(
+    ("terminated", "success", "learnt", "recorded"),
+    [(True, False, "failure", "failure"), (False, True, "timeout", "success"), (False, False, "timeout", "timeout")],
+)
+def test_the_learner_sees_the_horizon_as_a_time_out_even_in_a_success(
+    configured, terminated, success, learnt, recorded
+):
+    script = [(0, terminated, False, {"cost": 0, "is_success": success})] * 9
+    trace, result = played(configured(make=lambda: Scripted(script), horizon=2))
+    assert (trace.outcome, result.outcome, result.unsafe) == (learnt, recorded, False)
+
+
+@pytest.mark.parametrize(
+    ("space", "action", "given"),
+    [
+        (Box(np.float32([[0], [-4]]), np.float32([[10], [0]])), [0.5, -1], [[7.5], [-4]]),
+        (Discrete(3, start=-1), [0, -1, 0.5], 1),
+    ],
+)
+def test_actions_from_minus_one_to_one_become_the_envs(space, action, given):
+    env = dataclasses.replace(TASK, make=lambda: Scripted(does=space)).env(ONE[0])
+    env.reset()
+    env.step(np.array(action))
+    assert np.array(env.unwrapped.actions).tolist() == [given]
+
+
+def test_bounded_inputs_are_scaled_and_others_left(configured):
+    space = Box(np.float32([-0.1, 10, -np.inf, 0]), np.float32([0.05, 14, 3, 0]))
+    model = configured(make=lambda: Scripted(sees=space)).build_task().initial_model(4)
+    assert model.inputs(np.float32([-0.1, 14, 7, 0])) == pytest.approx([-1, 1, 7, 0])
+
+
+def test_no_two_rounds_or_clients_give_the_env_one_seed():
+    streams = Streams("main", 0)
+    seeds = [env_seed(s) for t in range(20) for client in range(5) for s in streams.seeds("train", t, client, 10)]
+    assert (len(set(seeds)), max(seeds) < 2**32) == (1000, True)
+
+
+def test_the_hard_layer_is_the_hardest_third_unless_it_is_marked(configured):
+    def hard(accept):
+        suites = configured(accept=accept).build_task().suites()
+        return [s.difficulty for s in suites["accept"].scenarios if s.hard], suites["ft"].scenarios[0].difficulty
+
+    assert hard([Scenario(d) for d in (0.4, 0.1, 0.3, 0.2)]) == ([0.4, 0.3], 0.2)
+    assert hard([Scenario(0.9), Scenario(0.1, hard=True)]) == ([0.1], 0.1)
+
+
+def ends_with(reward=0, **info):
+    return {"make": lambda: Scripted([(reward, True, False, info)])}
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        (ends_with(success=True), "needs 'cost' on every step, and has 'success'"),
+        (ends_with(cost=0), "needs 'success' or 'is_success' on an episode's last step"),
+        (ends_with(cost=0, success=1) | {"collisions": True}, "needs 'collision'"),
+        (ends_with(cost=-1, success=1), "cannot be negative"),
+        (ends_with(np.nan, cost=0, success=1), "reward is nan"),
+        ({"make": lambda: 1 / 0}, r"ZeroDivisionError.* in .*test_definition.py, line \d+"),
+        ({"make": lambda: None}, "must return a gymnasium.Env"),
+        ({"make": "Nothing-v0"}, "Nothing"),
+        ({"make": lambda: Scripted(does=MultiBinary(2))}, "actions must be Discrete, or a Box"),
+        ({"make": lambda: Scripted(sees=Sequence(Discrete(2)))}, "must have a fixed size"),
+        (
+            {"make": lambda n=2: Scripted(sees=Box(0, 1, (n,))), "fit": [Scenario(0, {"n": 3})]},
+            "train/00 has 2 inputs and 1 actions, and fit/00 has 3",
+        ),
+        ({"fit": [Scenario(1.5)]}, "fit.0.difficulty: .* less than or equal to 1"),
+        ({"accept": []}, "accept: List should have at least 1"),
+        ({"clients": [0.5]}, r"clients\[0\] must be a Scenario"),
+        ({"clients": [Scenario(0, {"f": print})]}, "must be JSON values"),
+        ({"tests": {"fit": ONE}}, "cannot be named 'fit'"),
+        ({"name": "driving"}, "belongs to a built-in task"),
+        ({"accept": ONE * 5}, "must be a multiple of 30"),
+    ],
+)
+def test_a_mistake_is_named_before_a_run_starts(configured, changes, words):
+    with pytest.raises(InputError, match=words):
+        configured(**changes)
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("clients=2", "the task mine:TASK has 1"),
+        ("task=mine:OTHER", "OTHER is missing"),
+        ("task=os:getcwd", "must be a GymTask"),
+        ("task=dir/mine.py:TASK", "must have the form module:NAME"),
+        ("task=drivng", "did you mean 'driving'"),
+    ],
+)
+def test_a_wrong_key_is_named(configured, override, words):
+    with pytest.raises(InputError, match=words):
+        configured(override)
+
+
+def test_an_env_that_ignores_its_seed_draws_a_warning(configured, caplog):
+    configured()
+    assert not caplog.text
+    rewards = iter(range(99))
+    configured(make=lambda: Scripted([(next(rewards), True, False, FINE)]))
+    assert "two different episodes" in caplog.text
