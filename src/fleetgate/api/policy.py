@@ -1,0 +1,59 @@
+"""A trained policy, for use from Python."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fleetgate.errors import InputError
+from fleetgate.sim.model import Model, read_model
+from fleetgate.store.contents import published_model
+from fleetgate.store.embedded import EmbeddedStore
+
+
+class Policy:
+    """A model's mean action, clipped to [-1, 1], with the very bits that a run's episodes had.
+
+    `load_policy` makes one. It serves one thread at a time.
+    """
+
+    def __init__(self, model: Model) -> None:
+        from fleetgate.sim import policy  # which loads Numba
+
+        self._compiled = policy.Policy.of(model)
+        self.task: str = model.task
+        self.sha256: str = model.sha256
+        self.observation_size: int = len(model.offset)
+        self.action_size: int = len(model.parameters["log_std"])
+
+    def __call__(self, observation: ArrayLike) -> NDArray[np.float32]:
+        """The action for one raw observation, or one for each in a batch."""
+        try:
+            observations = np.asarray(observation, np.float32)
+        except (TypeError, ValueError):
+            hint = "; `reset` returns the observation and an info" * isinstance(observation, tuple)
+            raise InputError(f"an observation must be an array of numbers{hint}") from None
+        if observations.shape[-1:] != (self.observation_size,):
+            raise InputError(f"the model takes {self.observation_size} values, not shape {observations.shape}")
+        if not np.isfinite(observations).all():
+            raise InputError("the observation holds NaN or infinity")
+        # Copied, since an array that is read-only would need a kernel of its own.
+        actions = [self._compiled.act(row.copy()) for row in observations.reshape(-1, self.observation_size)]
+        return np.array(actions, np.float32).clip(-1, 1).reshape(*observations.shape[:-1], self.action_size)
+
+    def __repr__(self) -> str:
+        return f"<Policy {self.sha256[:12]} for {self.task}: {self.observation_size} -> {self.action_size}>"
+
+
+def load_policy(source: str | os.PathLike[str], *, round: int | None = None, client: int | None = None) -> Policy:
+    """From a run's folder, or a .safetensors model.
+
+    Of a run it takes the latest published model, or that of `round`. In arm R1, `client` picks the learner.
+    """
+    path = Path(source).expanduser()
+    if not (path.is_file() or path.suffix == ".safetensors"):
+        return Policy(published_model(EmbeddedStore(path), round, client))
+    if (round, client) != (None, None):
+        raise InputError(f"`round` and `client` go with a run's folder, and {path} is a model file")
+    return Policy(read_model(path))
