@@ -16,22 +16,24 @@ from fleetgate.cli import (
     deploying,
     deploying_kubernetes,
     doctor,
+    evaluating,
+    exporting,
     measuring,
-    models,
     operating,
     records,
     replaying,
     stores,
     studying,
     training,
+    warmstarting,
 )
 from fleetgate.errors import FleetgateError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (
-    *(training.run, training.resume, records.show, dashboard.dashboard, records.export, models.evaluate),
+    *(training.run, training.resume, records.show, dashboard.dashboard, exporting.export, evaluating.evaluate),
     *(auditing.audit, auditing.explain),
-    *(replaying.replay, training.config, records.prune, models.warmstart, measuring.bench),
+    *(replaying.replay, training.config, records.prune, warmstarting.warmstart, measuring.bench),
 ):
     app.command()(_command)
 for _step in (archiving.archive, archiving.verify):

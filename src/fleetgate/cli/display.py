@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Self, TextIO
 
@@ -74,9 +75,9 @@ class Tally(Meter):
 class Display(Meter):
     """Follows a run from a thread of its own, and prints each round's decision."""
 
-    def __init__(self, store: RunStore, stream: TextIO) -> None:
+    def __init__(self, store: RunStore, stream: TextIO, on_round: Callable[[], None] = lambda: None) -> None:
         super().__init__(stream)
-        self._store, self._shown = store, store.rounds_done()
+        self._store, self._shown, self._on_round = store, store.rounds_done(), on_round
         self._stale = store.progress()
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -101,6 +102,7 @@ class Display(Meter):
         for summary in self._store.summaries(self._shown):
             self.say(text.round_line(summary))
             self._shown += 1
+            self._on_round()
         if (progress := self._store.progress()) and progress != self._stale:
             what = f"round {progress['round']}: {progress['phase']}"
             self.update(what, progress["share_done"], progress["steps_per_second"], progress["seconds_left"])

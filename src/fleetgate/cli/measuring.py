@@ -45,7 +45,7 @@ def check(
 ) -> None:
     """Compare observations, dynamics and outcomes in the two engines. A policy takes about ten CPU-minutes."""
     from fleetgate.cli.display import Tally
-    from fleetgate.cli.models import check_unsealed, subject
+    from fleetgate.cli.subjects import check_unsealed, subject
     from fleetgate.federation.config_file import with_overrides
     from fleetgate.federation.definition import check_model_fits, initial_model
     from fleetgate.federation.pool import WorkerPool

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from fleetgate.cli import completing
 from fleetgate.network import ALLOW_PLAINTEXT
 
 RUNS = Path("runs")
@@ -14,10 +15,15 @@ Run = Annotated[
 ]
 ConfigFile = Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="A TOML file, laid over the preset.")]
 Preset = Annotated[
-    str, typer.Option(help="protocol (every constant of the method), quick (the twin, minutes) or smoke (tiny).")
+    str,
+    typer.Option(
+        autocompletion=completing.presets,
+        help="protocol (every constant of the method), quick (the twin, minutes) or smoke (tiny).",
+    ),
 ]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Set a config key. Repeatable.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Set a config key. Repeatable.", autocompletion=completing.keys),
 ]
 Workers = Annotated[
     int | None,
@@ -30,6 +36,9 @@ Round = Annotated[
     int | None, typer.Option("--round", help="The model that this round published.", show_default="the latest")
 ]
 Learner = Annotated[int | None, typer.Option("--client", help="In arm R1, this client's own model.")]
+TensorBoard = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write TensorBoard logs, in a folder named by the run's id.")
+]
 AggregatorAddress = Annotated[
     str | None, typer.Option(envvar="FLEETGATE_AGGREGATOR", metavar="HOST:PORT", help="A running aggregator.")
 ]

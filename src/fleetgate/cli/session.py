@@ -3,7 +3,9 @@
 import json
 import shlex
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import typer
 
@@ -12,22 +14,32 @@ from fleetgate.cli import text
 from fleetgate.cli.display import Display
 from fleetgate.cli.runs import CLIENT_STATE, local_folder
 from fleetgate.cli.supervisor import Supervisor
-from fleetgate.errors import FleetgateError, RunFailedError
+from fleetgate.errors import FleetgateError, RunFailedError, StorageError
+from fleetgate.exporting.extras import require_extra
+from fleetgate.exporting.tensorboard_log import TensorBoardLog
 from fleetgate.federation.audit_process import auditing
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
-from fleetgate.federation.definition import check_resumable, note_environment
+from fleetgate.federation.definition import allow_task, check_resumable, note_environment
 from fleetgate.federation.inprocess import run_in_process
 from fleetgate.federation.progress import work_from
 from fleetgate.federation.summary import summarise_run
+from fleetgate.files import check_writable
 from fleetgate.processes import available_cores
 from fleetgate.store.catalog import name_for_a_child
-from fleetgate.store.interface import RunStore
+from fleetgate.store.interface import RunStore, StoreDownError
 
 
 def _warn(trouble: str) -> None:
     print(f"warning: {trouble}. The run is not affected.", file=sys.stderr)
+
+
+def check_tensorboard(folder: Path | None) -> None:
+    """Before a run is made."""
+    if folder:
+        require_extra("tensorboard", "TensorBoard logs need")
+        check_writable(folder / "probe")
 
 
 @dataclass(frozen=True)
@@ -39,13 +51,16 @@ class Session:
     sites: int
     accept_reset: bool
     as_json: bool
+    tensorboard: Path | None = None
 
     def play(self) -> None:
         config = stored_config(self.store.header, self.overrides)
-        display = Display(self.store, sys.stderr if self.as_json else sys.stdout)
+        follow = self._follower()
+        display = Display(self.store, sys.stderr if self.as_json else sys.stdout, follow)
         if not self.store.status().final:
             self.store.wait_until_free()
             check_resumable(self.store.header, config)
+            allow_task(self.store.header, config)
             try:
                 self._introduce(config, display)
                 with auditing(self.store, config, _warn, wait=True), display:
@@ -56,8 +71,25 @@ class Session:
             except FleetgateError as error:
                 error.add_note(self._how_to_resume())
                 raise
+        follow()
         summary = summarise_run(self.store) | {"audit": stored_verdict(self.store)}
         print(json.dumps(summary, indent=2) if self.as_json else "\n" + text.outcome(summary))
+
+    def _follower(self) -> Callable[[], None]:
+        """What brings the TensorBoard logs up to date. Once that fails it warns, and does no more."""
+        logs = [TensorBoardLog(self.store, self.tensorboard)] if self.tensorboard else []
+
+        def follow() -> None:
+            try:
+                for log in logs:
+                    log.update()
+            except StoreDownError:
+                pass  # the run itself reports it, and the next round's update catches up
+            except StorageError as error:
+                logs.clear()
+                _warn(f"the TensorBoard logs stop here: {error}")
+
+        return follow
 
     def _train(self, config: RunConfig) -> None:
         folder = local_folder(self.store)
@@ -80,10 +112,12 @@ class Session:
             f"{text.counted(config.rounds - done, 'round')} to go, {engines}, "
             f"{text.counted(self.workers, 'worker')}, {'over gRPC' if self.over_grpc else 'in-process'}"
         )
-        display.say(
-            f"Estimate: {text.duration(seconds)} on typical cores. A machine's first run also compiles and builds "
-            "maps, for a few minutes.\nCtrl-C stops it, and finished rounds are kept."
-        )
+        if not config.own_task:  # whose speed nobody has measured
+            display.say(
+                f"Estimate: {text.duration(seconds)} on typical cores. A machine's first run also compiles and builds "
+                "maps, for a few minutes."
+            )
+        display.say("Ctrl-C stops it, and finished rounds are kept.")
         if warning := note_environment(self.store):
             display.say(f"Warning: {warning}")
 

@@ -18,11 +18,12 @@ from fleetgate.store.settings import VARIABLES
 _RESTARTS = 3
 _WATCH_SECONDS = 0.1
 _RELEASE_SECONDS = 3
+_OF_TASKS = "FLEETGATE_TASK"  # how the names of the variables that a user's task needs begin
 
 
 def _environment() -> dict[str, str]:
     """Without the settings of services that the user runs by hand, such as their certificates and ports."""
-    kept = (cache.VARIABLE, *VARIABLES)
+    kept = (cache.VARIABLE, *VARIABLES, _OF_TASKS)
     return {
         name: value for name, value in os.environ.items() if name.startswith(kept) or not name.startswith("FLEETGATE_")
     }

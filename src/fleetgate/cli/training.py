@@ -17,6 +17,7 @@ from fleetgate.cli.options import (
     Overrides,
     Preset,
     Run,
+    TensorBoard,
     Tls,
     Workers,
     worker_count,
@@ -43,24 +44,25 @@ def run(
     transport: TransportOption = Transport.GRPC,
     workers: Workers = None,
     sites: Sites = 1,
+    tensorboard: TensorBoard = None,
     as_json: Json = False,
 ) -> None:
     """Train a whole federation on this machine."""
     from fleetgate.cli.runs import configured_store
-    from fleetgate.cli.session import Session
-    from fleetgate.federation.config_file import load_config
+    from fleetgate.cli.session import Session, check_tensorboard
+    from fleetgate.federation.config_file import code_folders, load_config
     from fleetgate.federation.definition import define_run
     from fleetgate.store.embedded import EmbeddedStore
 
-    rule_folders = [file.parent, Path()] if file else [Path()]
     resolved = load_config(file, preset, overrides or [])
     if resolved.device != "cpu":
         from fleetgate.learn.networks import check_device
 
         check_device(resolved.device)
-    definition = define_run(resolved, rule_folders)
+    definition = define_run(resolved, code_folders(file))
+    check_tensorboard(tensorboard)
     store = EmbeddedStore.create(out, *definition) if out else configured_store().create(*definition)
-    Session(store, [], transport == Transport.GRPC, worker_count(workers), sites, False, as_json).play()
+    Session(store, [], transport == Transport.GRPC, worker_count(workers), sites, False, as_json, tensorboard).play()
 
 
 def resume(
@@ -72,6 +74,7 @@ def resume(
     accept_multiplier_reset: Annotated[
         bool, typer.Option("--accept-multiplier-reset", help="Let a client that lost its multiplier start a new one.")
     ] = False,
+    tensorboard: TensorBoard = None,
     wait: operating.Wait = False,
     aggregator: AggregatorAddress = None,
     tls: Tls = None,
@@ -82,15 +85,25 @@ def resume(
     if aggregator and not Path(run).is_dir():
         if accept_multiplier_reset:
             raise InputError("on an aggregator, --accept-multiplier-reset is for the site that lost its multiplier")
+        if tensorboard:
+            raise InputError("--tensorboard follows a run on this machine; use `fleetgate export --tensorboard`")
         (operator := operating.connect(aggregator, tls, allow_plaintext)).resume(run, overrides or [])
         operating.follow(operator, run, wait, as_json)
         return
     from fleetgate.cli.runs import open_run
-    from fleetgate.cli.session import Session
+    from fleetgate.cli.session import Session, check_tensorboard
 
+    check_tensorboard(tensorboard)
     over_grpc = transport == Transport.GRPC
     Session(
-        open_run(run), overrides or [], over_grpc, worker_count(workers), sites, accept_multiplier_reset, as_json
+        open_run(run),
+        overrides or [],
+        over_grpc,
+        worker_count(workers),
+        sites,
+        accept_multiplier_reset,
+        as_json,
+        tensorboard,
     ).play()
 
 

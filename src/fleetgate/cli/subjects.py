@@ -1,0 +1,66 @@
+"""The models that a user means by a run, a model file or `initial`, and the config that goes with them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fleetgate.errors import InputError
+
+if TYPE_CHECKING:
+    from fleetgate.federation.config import RunConfig
+    from fleetgate.sim.model import Model
+    from fleetgate.sim.task import Suite
+
+
+def is_run(source: str) -> bool:
+    return not (source == "initial" or Path(source).is_file() or source.endswith(".safetensors"))
+
+
+def subject(source: str, round_: int | None, overrides: list[str]) -> tuple["Model", "RunConfig"]:
+    """For a command that takes a single model."""
+    (model, *others), config = subjects(source, round_, overrides)
+    if others:
+        raise InputError(f"{source} has a model for each client; `export --model FILE --client N` writes one")
+    return model, config
+
+
+def subjects(
+    source: str, round_: int | None, overrides: list[str], client: int | None = None
+) -> tuple[list["Model"], "RunConfig"]:
+    """The model, or each of R1's, and the config under which to evaluate it."""
+    from fleetgate.cli.runs import open_run
+    from fleetgate.federation.config_file import with_overrides
+    from fleetgate.federation.definition import check_model_fits, initial_model, stored_folders
+    from fleetgate.sim.driving.settings import DrivingSettings
+    from fleetgate.sim.model import read_model
+    from fleetgate.sim.own.loading import installed
+    from fleetgate.sim.own.outline import BUILTIN_TASKS
+    from fleetgate.store.contents import published_models
+
+    if (round_, client) != (None, None) and not is_run(source):
+        raise InputError(f"{'--client' if round_ is None else '--round'} goes with a run")
+    if source == "initial":
+        config = with_overrides({}, overrides)
+        return [initial_model(config, config.build_task())], config
+    if not is_run(source):
+        models = [read_model(Path(source))]
+        # A model file's word never makes us import a module.
+        named = any(override.partition("=")[0].strip() == "task" for override in overrides)
+        if not named and models[0].task not in (*BUILTIN_TASKS, *installed()):
+            raise InputError(f"model {source} is for the task {models[0].task!r:.70}; name it with --set task=...")
+        config = with_overrides({"task": models[0].task}, overrides)
+    else:
+        store = open_run(source)
+        models = published_models(store, round_, client)
+        # The full map bank whatever the run's size, so that any two models meet the same episodes.
+        overrides = [f"driving.maps_per_stratum={DrivingSettings().maps_per_stratum}", *overrides]
+        config = with_overrides(store.header.config, overrides, stored_folders(store.header))
+    check_model_fits(models[0], config.build_task(), source)
+    return models, config
+
+
+def check_unsealed(source: str, name: str, suite: "Suite") -> None:
+    from fleetgate.cli.runs import local_folder, open_run
+    from fleetgate.study import seal
+
+    if source != "initial":
+        seal.check_unsealed(local_folder(open_run(source)) if is_run(source) else Path(source), name, suite.role)

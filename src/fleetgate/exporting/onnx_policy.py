@@ -1,0 +1,44 @@
+"""A model's mean-action policy as an ONNX graph."""
+
+import numpy as np
+
+from fleetgate.exporting.extras import require_extra
+from fleetgate.sim.model import LAYERS, Model
+
+FORMAT_VERSION = 1
+# Old, so that old runtimes read it.
+OPSET, _IR_VERSION = 13, 7
+
+
+def onnx_policy(model: Model, run_id: str) -> bytes:
+    """action = clip(actor((obs - offset) * scale), -1, 1). One model and run always give the same bytes."""
+    require_extra("onnx", "ONNX export needs")
+    from onnx import TensorProto, checker, helper, numpy_helper
+
+    constants = {"offset": model.offset, "scale": model.scale, "low": np.float32(-1), "high": np.float32(1)}
+    constants |= {name: array for name, array in model.parameters.items() if name.startswith("actor.")}
+    nodes = [
+        helper.make_node("Sub", ["obs", "offset"], ["centred"]),
+        helper.make_node("Mul", ["centred", "scale"], ["x0"]),
+    ]
+    for layer in range(LAYERS):
+        inputs = [f"x{layer}", f"actor.{layer}.weight", f"actor.{layer}.bias"]
+        nodes.append(helper.make_node("Gemm", inputs, [f"z{layer}"], transB=1))
+        if layer < LAYERS - 1:
+            nodes.append(helper.make_node("Tanh", [f"z{layer}"], [f"x{layer + 1}"]))
+    nodes.append(helper.make_node("Clip", [f"z{LAYERS - 1}", "low", "high"], ["action"]))
+
+    graph = helper.make_graph(
+        nodes,
+        "policy",
+        [helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["n", len(model.offset)])],
+        [helper.make_tensor_value_info("action", TensorProto.FLOAT, ["n", len(model.parameters["log_std"])])],
+        [numpy_helper.from_array(np.asarray(array), name) for name, array in sorted(constants.items())],
+    )
+    built = helper.make_model(
+        graph, producer_name="fleetgate", ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)]
+    )
+    about = {"format_version": str(FORMAT_VERSION), "task": model.task, "run_id": run_id, "model_sha256": model.sha256}
+    helper.set_model_props(built, about)
+    checker.check_model(built, full_check=True)
+    return bytes(built.SerializeToString(deterministic=True))
