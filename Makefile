@@ -2,7 +2,7 @@ BIN := .venv/bin
 READY := .venv/ready
 DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: setup demo test tools pytest chaos lint format stubs lock
+.PHONY: setup demo test tools pytest installed chaos lint format stubs lock
 
 setup: $(READY)
 
@@ -20,7 +20,7 @@ demo: $(READY)
 	@printf '\nTo see why each client got its weight, and to replay episodes, run\n  %s\nand open %s\n' \
 		'$(BIN)/fleetgate dashboard runs' 'http://127.0.0.1:8000/runs/$(notdir $(DEMO_OUT))'
 
-test: lint pytest
+test: lint pytest installed
 
 tools:
 	@scripts/fetch-tools
@@ -28,6 +28,11 @@ tools:
 # Three processes on two cores, since the tests of the services mostly wait.
 pytest: $(READY) tools
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# The built wheel, and Flower beside it.
+installed: $(READY)
+	scripts/install-wheel .tools/wheel
+	.tools/wheel/bin/python -m pytest tests/installed
 
 chaos: $(READY) tools
 	$(BIN)/pytest tests/services/test_chaos.py --capture no --long-chaos $(or $(SEED),1)
