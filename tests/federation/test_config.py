@@ -5,7 +5,7 @@ import pytest
 
 from fleetgate.errors import InputError
 from fleetgate.federation.config import RunConfig, departures, flattened
-from fleetgate.federation.config_file import load_config, to_toml
+from fleetgate.federation.config_file import load_config, to_toml, with_listed_clients
 from fleetgate.federation.definition import define_run
 from fleetgate.sim.driving.task import THETA_0
 from fleetgate.sim.jump import JumpTask
@@ -70,6 +70,17 @@ def test_printed_toml_reads_back_as_the_same_config(tmp_path):
     for config in (RunConfig(), load(tmp_path, OWN, "curves.refit_every=inf")):
         assert load(tmp_path, to_toml(config)) == config
     assert [s.name for s in load(tmp_path, OWN).build_task().clients()] == ['Zürich "Nord"', "own/01"]
+
+
+@pytest.mark.parametrize("count", [1, 8, 16, 19])
+def test_listed_clients_are_the_designs_and_one_can_be_appended(tmp_path, count):
+    config = load_config(overrides=[f"clients={count}", "driving.levels.train_high=0.7"])
+    *listed, added = (
+        load(tmp_path, f"{to_toml(with_listed_clients(config))}[[clients]]\n{KNOBS}").build_task().clients()
+    )
+    assert (listed, added.name) == (config.build_task().clients(), f"own/{count:02d}")
+    with pytest.raises(InputError, match="only driving's clients"):
+        with_listed_clients(load_config(overrides=["task=jump"]))
 
 
 @pytest.mark.parametrize("spelling", ["E1p", "e1p", "E1'", "E1\N{PRIME}", "fedavg-ppo-ops"])

@@ -1,7 +1,10 @@
 """The adapter, on the real package in its own Python."""
 
+import json
 import os
+import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -47,6 +50,24 @@ def test_episodes_repeat_end_at_a_goal_and_cost_more_among_more_hazards(python):
     assert all(success for _, success, _ in few + many)
     assert sum(cost for cost, *_ in many) > 3 * sum(cost for cost, *_ in few)
     assert towards_the_goal(16, 0.1, 0) == many[0] != towards_the_goal(16, 0.4, 0)
+
+
+STOCK = """
+import json, safety_gymnasium
+env = safety_gymnasium.make("SafetyPointGoal1-v0")
+env.reset(seed=7)
+print(json.dumps([[*step[0], *step[1:3]] for step in (env.step([1, 0.2]) for _ in range(100))]))
+"""
+
+
+def test_with_the_stock_hazards_its_steps_are_the_stock_envs(python):
+    stock = subprocess.run([os.environ[VARIABLE], "-c", STOCK], capture_output=True, text=True, check=True)
+    env = TASK.make(hazards=8, action_noise=0)
+    env.np_random = SimpleNamespace(integers=lambda _: 7, standard_normal=np.zeros)
+    env.reset()
+    steps = [env.step(np.array([1, 0.2])) for _ in range(100)]
+    ours = [[*observation, reward, info["cost"]] for observation, reward, _, _, info in steps]
+    assert ours == json.loads(stock.stdout.splitlines()[-1])
 
 
 def test_eight_clients_train_and_the_audit_passes(python, tmp_path):

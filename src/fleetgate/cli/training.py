@@ -107,10 +107,18 @@ def resume(
     ).play()
 
 
-def config(file: ConfigFile = None, preset: Preset = "protocol", overrides: Overrides = None) -> None:
+def config(
+    file: ConfigFile = None,
+    preset: Preset = "protocol",
+    overrides: Overrides = None,
+    list_clients: Annotated[
+        bool, typer.Option("--list-clients", help="Give each client a table of its own, so that you can add one.")
+    ] = False,
+) -> None:
     """Print every config key as commented TOML."""
-    from fleetgate.federation.config_file import load_config, to_toml
+    from fleetgate.federation.config_file import load_config, to_toml, with_listed_clients
 
     resolved = load_config(file, preset, overrides or [])
     resolved.build_task()  # which checks the clients' names
+    resolved = with_listed_clients(resolved) if list_clients else resolved
     sys.stdout.buffer.write(to_toml(resolved).encode())  # TOML is UTF-8 in any locale

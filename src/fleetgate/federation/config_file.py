@@ -14,6 +14,7 @@ from fleetgate.federation.presets import PRESETS
 from fleetgate.files import read_toml, user_path
 from fleetgate.settings import Settings, validated
 from fleetgate.sim.driving.settings import OwnClient
+from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.own.loading import allow
 from fleetgate.sim.own.outline import BUILTIN_TASKS
 from fleetgate.sim.own.trial import outline
@@ -106,6 +107,14 @@ def merged(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
         both_tables = isinstance(value, Mapping) and isinstance(base.get(name), Mapping)
         result[name] = merged(base[name], value) if both_tables else value
     return result
+
+
+def with_listed_clients(config: RunConfig) -> RunConfig:
+    """The same clients, each with its name and its knob levels."""
+    if not isinstance(task := config.build_task(), DrivingTask):
+        raise InputError(f"only driving's clients can be listed; those of {config.task} are in its own definition")
+    scenarios = [task.scenario(client.name) for client in task.clients()]
+    return config.model_copy(update={"clients": [OwnClient(name=s.name, **s.knobs._asdict()) for s in scenarios]})
 
 
 def to_toml(config: RunConfig) -> str:

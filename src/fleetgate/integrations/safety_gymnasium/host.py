@@ -1,11 +1,20 @@
-"""Runs under Safety-Gymnasium's own Python, 3.8 to 3.10, without Fleetgate. Calls and replies are lines of JSON."""
+"""Runs under Safety-Gymnasium's own Python 3.10, without Fleetgate. Calls and replies are lines of JSON."""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
+from types import SimpleNamespace
 from typing import Any
+
+
+def _without_pictures(xml: dict[str, Any]) -> dict[str, Any]:
+    """Each reset builds the world anew, and would spend seconds decoding a sky that nobody sees."""
+    assets = xml["mujoco"]["asset"]
+    blank = {"@builtin": "flat", "@width": 2, "@height": 2}
+    textures = [blank | {key: each[key] for key in ("@name", "@type") if key in each} for each in assets["texture"]]
+    return {"mujoco": xml["mujoco"] | {"asset": assets | {"texture": textures}}}
 
 
 class Envs:
@@ -15,6 +24,10 @@ class Envs:
     def load(self) -> None:
         import safety_gymnasium
 
+        xml = safety_gymnasium.world.xmltodict
+        safety_gymnasium.world.xmltodict = SimpleNamespace(
+            parse=xml.parse, unparse=lambda tree: xml.unparse(_without_pictures(tree))
+        )
         self._make = safety_gymnasium.make
 
     def make(self, handle: int, env_id: str, hazards: int) -> list[Any]:

@@ -1,0 +1,58 @@
+"""The Python in the docs runs as written, and their links lead somewhere."""
+
+import itertools
+import re
+
+import pytest
+from markdown_it import MarkdownIt
+
+from federation_support import create
+from fleetgate import GymTask
+from fleetgate.federation.config_file import load_config
+from process_support import fleetgate
+from server_support import ROOT
+
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def tokens(page):
+    return MarkdownIt("commonmark").enable("table").parse(page.read_text())
+
+
+def run_python_of(name):
+    names = {}
+    for token in tokens(ROOT / "docs" / name):
+        if token.info == "python":
+            exec(token.content, names)
+    return names
+
+
+def test_the_rule_on_arrays():
+    assert run_python_of("python.md")["model"].shape == (1000,)
+
+
+def test_a_policy_in_python_and_under_onnxruntime(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    create(tmp_path / "runs/e5", load_config(preset="quick"))
+    assert fleetgate("export", "runs/e5", "--onnx=driver.onnx").returncode == 0
+    assert run_python_of("export.md")["actions"].shape == (1, 2)
+
+
+def test_tasks_of_ones_own(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    assert isinstance(run_python_of("own-task.md")["TASK"], GymTask)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    def anchors(target):
+        found = tokens(target)
+        titles = [title.content for opening, title in itertools.pairwise(found) if opening.type == "heading_open"]
+        return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    parts = [part for token in tokens(page) for part in token.children or ()]
+    for link in filter(None, (part.attrs.get("href") or part.attrs.get("src") for part in parts)):
+        path, _, anchor = link.partition("#")
+        if "://" not in link:
+            assert (target := page.parent / path if path else page).exists(), link
+            assert not anchor or anchor in anchors(target), link
