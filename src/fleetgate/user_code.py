@@ -13,6 +13,7 @@ from fleetgate.errors import InputError
 from fleetgate.files import read_bytes
 
 _MAX_SOURCE_BYTES = 2**30
+_NOT_THE_USERS = ("fleetgate", "gymnasium", "contextlib")
 # Python imports a module once, and a service outlives edits to it.
 _sources_as_imported: dict[str, bytes] = {}
 
@@ -51,5 +52,7 @@ def import_named(kind: str, name: str, folders: Sequence[str]) -> Imported:
 
 def located(error: BaseException) -> str:
     """An error in a user's code, and where it was raised."""
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{error!r} in {where.filename}, line {where.lineno}"
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS:
+            return f"{error!r} in {frame.f_code.co_filename}, line {line}"
+    return repr(error)

@@ -69,6 +69,8 @@ def test_a_client_is_known_by_its_id_and_not_by_its_place():
         ({"episodes": 2.5}, "whole number"),
         ({"shares": [1, 0]}, "above 0"),
         ({"clients": "aa"}, "2 different ids"),
+        ({"clients": 2}, "2 different ids"),
+        ({"round": 1.5}, "whole numbers"),
         ({"round": -1}, "counts from 0"),
     ],
 )

@@ -20,7 +20,7 @@ def test_ppo_takes_the_env_by_its_id_in_metadrive():
 def test_ppo_learns_to_drive_off_in_a_vector_of_twins():
     envs = make_vec_env("fleetgate/Drive-v0", 2, seed=0, env_kwargs={"engine": "twin"})
     check_env(envs.envs[0].unwrapped)
-    model = PPO("MlpPolicy", envs, n_steps=512, seed=0, policy_kwargs={"log_std_init": -1})
+    model = PPO("MlpPolicy", envs, n_steps=512, learning_rate=2e-3, seed=0, policy_kwargs={"log_std_init": -1})
 
     def throttle():
         return model.predict(envs.reset(), deterministic=True)[0][:, 1].mean()

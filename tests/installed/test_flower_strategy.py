@@ -128,7 +128,8 @@ def test_a_bad_reply_is_left_out_with_the_reason(bad, words, caplog):
 
 
 def test_with_no_valid_reply_the_model_stays():
-    assert one_round([Error(0, "a"), Error(0, "b")]) == ({}, MetricRecord({"refused": 2}))
+    arrays, metrics = one_round([Error(0, "a"), Error(0, "b")], {"w": np.full(2, 7.0)})
+    assert (arrays["w"].tolist(), metrics) == ([7, 7], MetricRecord({"refused": 2}))
 
 
 def test_examples_are_shares_and_each_array_keeps_its_type_and_place():

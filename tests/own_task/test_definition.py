@@ -8,10 +8,11 @@ import types
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Discrete, MultiBinary, Sequence
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Tuple
 
 from fleetgate import GymTask, InputError, Scenario
 from fleetgate.federation.config_file import load_config
+from fleetgate.learn.local import train_locally
 from fleetgate.scenarios.streams import Streams
 from fleetgate.sim.episode import EpisodeKey, Penalty, count
 from fleetgate.sim.own import loading
@@ -26,8 +27,8 @@ FINE = {"cost": 0, "success": True, "collision": False}
 class Scripted(gymnasium.Env):
     """Each step gives (reward, terminated, truncated, info)."""
 
-    def __init__(self, steps=((0, True, False, FINE),), sees=None, does=None):
-        self.steps, self.actions = list(steps), []
+    def __init__(self, steps=((0, True, False, FINE),), sees=None, does=None, seen=None):
+        self.steps, self.actions, self.seen = list(steps), [], seen
         self.observation_space, self.action_space = sees or Box(-1, 1, (2,)), does or Box(-1, 1, (1,))
 
     def reset(self, *, seed=None, options=None):
@@ -38,7 +39,7 @@ class Scripted(gymnasium.Env):
         return self._seen(), *self.steps.pop(0)
 
     def _seen(self):
-        return np.zeros(self.observation_space.shape, np.float32)
+        return self.seen or np.zeros(self.observation_space.shape, np.float32)
 
 
 TASK = GymTask(name="scripted", make=Scripted, clients=ONE, fit=ONE, accept=ONE)
@@ -98,19 +99,55 @@ def test_the_learner_sees_the_horizon_as_a_time_out_even_in_a_success(
     [
         (Box(np.float32([[0], [-4]]), np.float32([[10], [0]])), [0.5, -1], [[7.5], [-4]]),
         (Discrete(3, start=-1), [0, -1, 0.5], 1),
+        (Discrete(3), [0, 1.1, 3], 1),
+        (Box(0, 10, (1,), int), [0.35], [7]),
+        (MultiBinary([1, 2]), [0.1, -0.1], [[1, 0]]),
+        (MultiDiscrete([2, 3], start=[0, 5]), [0, 1, 1, 0, 0], [1, 5]),
+        (Dict(a=Discrete(2), b=Tuple([Box(0, 4), Discrete(1)])), [0, 1, 0.5, 0], {"a": 1, "b": ([3], 0)}),
     ],
 )
 def test_actions_from_minus_one_to_one_become_the_envs(space, action, given):
     env = dataclasses.replace(TASK, make=lambda: Scripted(does=space)).env(ONE[0])
     env.reset()
     env.step(np.array(action))
-    assert np.array(env.unwrapped.actions).tolist() == [given]
+    (received,) = env.unwrapped.actions
+    assert space.contains(received)
+    np.testing.assert_equal(received, given)
+
+
+def test_an_env_that_is_cut_off_need_not_report_success(configured, caplog):
+    _, result = played(configured(make=lambda: Scripted([(0, False, False, {"cost": 0})] * 9), horizon=2))
+    assert (result.outcome, "counts as false" in caplog.text) == ("timeout", True)
+
+
+def test_training_closes_every_env_that_it_opens(configured):
+    still_open = []
+
+    def make():
+        still_open.append(env := Scripted([(0, step == 4, False, FINE) for step in range(5)]))
+        env.close = lambda: still_open.remove(env)
+        return env
+
+    config = configured("ppo.rollout_steps=64", "ppo.epochs=1", make=make)
+    task, rest = config.build_task(), {"iterations": 1, "ppo": config.ppo, "penalty": Penalty()}
+    trained = train_locally(task, task.initial_model(8), "train/00", range(99), **rest)
+    assert (trained.telemetry["train_episodes"], still_open) == (13, [])
+
+
+def test_defaults_and_presets_are_fitted_to_the_task(configured):
+    assert configured(accept=ONE * 5).acceptance.n_eval == 60
+    smoke = load_config(preset="smoke", overrides=["task=mine:TASK"])
+    assert (smoke.clients, smoke.acceptance.n_eval) == (1, 30)
+    with pytest.raises(InputError, match=r"5 accept scenarios.* try 60"):
+        configured("acceptance.n_eval=48", accept=ONE * 5)
 
 
 def test_bounded_inputs_are_scaled_and_others_left(configured):
     space = Box(np.float32([-0.1, 10, -np.inf, 0]), np.float32([0.05, 14, 3, 0]))
     model = configured(make=lambda: Scripted(sees=space)).build_task().initial_model(4)
     assert model.inputs(np.float32([-0.1, 14, 7, 0])) == pytest.approx([-1, 1, 7, 0])
+    widest = configured(make=lambda: Scripted(sees=Box(-1e308, 1e308, (1,), np.float64)))
+    assert widest.build_task().initial_model(4).inputs(np.float32([7])) == pytest.approx([7])
 
 
 def test_no_two_rounds_or_clients_give_the_env_one_seed():
@@ -136,14 +173,21 @@ def ends_with(reward=0, **info):
     ("changes", "words"),
     [
         (ends_with(success=True), "needs 'cost' on every step, and has 'success'"),
-        (ends_with(cost=0), "needs 'success' or 'is_success' on an episode's last step"),
+        (ends_with(cost=0), "needs 'success' or 'is_success' when it terminates"),
         (ends_with(cost=0, success=1) | {"collisions": True}, "needs 'collision'"),
         (ends_with(cost=-1, success=1), "cannot be negative"),
         (ends_with(np.nan, cost=0, success=1), "reward is nan"),
         ({"make": lambda: 1 / 0}, r"ZeroDivisionError.* in .*test_definition.py, line \d+"),
         ({"make": lambda: None}, "must return a gymnasium.Env"),
         ({"make": "Nothing-v0"}, "Nothing"),
-        ({"make": lambda: Scripted(does=MultiBinary(2))}, "actions must be Discrete, or a Box"),
+        ({"make": Scripted()}, "a class or a function"),
+        ({"fit": [Scenario(0, {"ice": 1})]}, r"in fit/00: TypeError.*'ice'.\)$"),
+        ({"make": lambda: Scripted([(0, True, FINE)])}, "step must return .* gave 4 values"),
+        (ends_with(cost=0, success=np.nan), r"info\['success'\] is nan"),
+        ({"make": lambda: Scripted(sees=Dict(a=Discrete(2)), seen={"b": 0})}, "but its observation_space is"),
+        ({"make": lambda: Scripted(seen=[0, 0, 0])}, "but its observation_space is"),
+        ({"make": lambda: Scripted(seen=[0, np.inf])}, "NaN or infinity"),
+        ({"make": lambda: Scripted(does=Box(0, np.inf))}, "a fixed size and finite bounds"),
         ({"make": lambda: Scripted(sees=Sequence(Discrete(2)))}, "must have a fixed size"),
         (
             {"make": lambda n=2: Scripted(sees=Box(0, 1, (n,))), "fit": [Scenario(0, {"n": 3})]},
@@ -155,7 +199,6 @@ def ends_with(reward=0, **info):
         ({"clients": [Scenario(0, {"f": print})]}, "must be JSON values"),
         ({"tests": {"fit": ONE}}, "cannot be named 'fit'"),
         ({"name": "driving"}, "belongs to a built-in task"),
-        ({"accept": ONE * 5}, "must be a multiple of 30"),
     ],
 )
 def test_a_mistake_is_named_before_a_run_starts(configured, changes, words):
@@ -167,6 +210,7 @@ def test_a_mistake_is_named_before_a_run_starts(configured, changes, words):
     ("override", "words"),
     [
         ("clients=2", "the task mine:TASK has 1"),
+        ("driving.horizon=9", "do not apply"),
         ("task=mine:OTHER", "OTHER is missing"),
         ("task=os:getcwd", "must be a GymTask"),
         ("task=dir/mine.py:TASK", "must have the form module:NAME"),

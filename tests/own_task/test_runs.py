@@ -55,10 +55,12 @@ def test_the_gate_and_the_score_use_the_cost_rate_and_nothing_calls_it_a_collisi
         ["show"],
         ["audit"],
         ["explain", "--round=1", "--client=2"],
+        ["replay", "--list"],
         ["evaluate", "--suite=steep"],
     ]
     done = [fleetgate(command, run, *rest, cwd=tmp_path) for command, *rest in asked]
-    assert [each.returncode for each in done] == [0] * 5
+    assert [each.returncode for each in done] == [0] * 6
+    assert "succeeded, with a cost" in done[-2].stdout
     files = [*tmp_path.glob("*.[cm]*[vd]"), *run.glob("*.toml"), *run.glob("*.json")]
     assert "collision" not in "".join([*(each.stdout for each in done), *(file.read_text() for file in files)]).lower()
     assert "V_prox" not in done[-1].stdout
@@ -98,12 +100,13 @@ def test_a_task_with_the_split_has_v_and_runs_the_distilling_arm(home):
 
 def test_a_model_file_never_makes_a_command_import_its_task(home, run):
     assert fleetgate("export", run, "--model=m.safetensors", cwd=home).returncode == 0
+    assert "as it is now" not in fleetgate("evaluate", run, "--suite=none", cwd=home).stderr
     assert "name it with --set task=" in fleetgate("evaluate", "m.safetensors", cwd=home).stderr
     card = fleetgate_json("evaluate", "m.safetensors", "--set=task=corridor:GENERIC", "--against", run, cwd=home)
     assert (card["episodes"], card["change"]["cr"], "v" in card) == (30, 0, False)
 
 
-def test_an_edited_task_cannot_resume_a_run(tmp_path):
+def test_an_edited_task_cannot_resume_a_run_or_fill_its_card(tmp_path):
     source = beside_the_task(tmp_path) / "corridor.py"
     original = source.read_text().replace("self.left -= 1", "self.left -= 1; assert self.risk < 1 or os.environ['GO']")
     source.write_text(original := f"import os\n{original}")
@@ -111,6 +114,8 @@ def test_an_edited_task_cannot_resume_a_run(tmp_path):
     assert (failed.returncode, "KeyError('GO')" in failed.stderr) == (1, True)
     source.write_text(original.replace("2.0 *", "3.0 *"))
     assert "differs from the run's in its source" in fleetgate("resume", tmp_path / "run", *HERE).stderr
+    assert "differs from the run's" in fleetgate("export", "run", "--onnx=p.onnx", "--measure=ft", cwd=tmp_path).stderr
+    assert "as it is now" in fleetgate("evaluate", "run", "--suite=ft", "--workers=1", cwd=tmp_path).stderr
     source.write_text(original, newline="\r\n")
     assert fleetgate_json("resume", tmp_path / "run", *HERE, env=os.environ | {"GO": "1"})["status"] == "completed"
 
@@ -141,7 +146,7 @@ def test_an_installed_task_is_found_by_its_entry_point(home, tmp_path):
 
 
 def test_the_example_learns_gymnasiums_frozen_lake(tmp_path):
-    keys = settings("rounds=1", "iterations=3", "scoring.episodes=4")
+    keys = settings("rounds=1", "scoring.episodes=4")
     fleetgate_json("run", ROOT / "examples/frozen_lake.toml", *keys, *HERE, "--out", tmp_path)
     card = fleetgate_json("evaluate", tmp_path, "--against=initial", "--workers=1")
     assert card["change"]["intervals_95"]["sr"][0] > 0.3

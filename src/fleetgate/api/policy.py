@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fleetgate.errors import InputError
 from fleetgate.sim.model import Model, read_model
-from fleetgate.store.contents import published_model
+from fleetgate.store.contents import published_models
 from fleetgate.store.embedded import EmbeddedStore
 
 
@@ -53,7 +53,10 @@ def load_policy(source: str | os.PathLike[str], *, round: int | None = None, cli
     """
     path = Path(source).expanduser()
     if not (path.is_file() or path.suffix == ".safetensors"):
-        return Policy(published_model(EmbeddedStore(path), round, client))
+        model, *others = published_models(EmbeddedStore(path), round, client)
+        if others:
+            raise InputError(f"{path} has a model for each of its {1 + len(others)} clients; pick one with `client`")
+        return Policy(model)
     if (round, client) != (None, None):
         raise InputError(f"`round` and `client` go with a run's folder, and {path} is a model file")
     return Policy(read_model(path))

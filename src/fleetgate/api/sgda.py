@@ -94,12 +94,13 @@ class Sgda:
             raise InputError("v must be given to both fit and weigh, or to neither")
         difficulty, bounds = scores(d, sr, cr, v, episodes, self._confidence)
         size, round_ = len(difficulty), self._round if round is None else round
-        ids, sizes = list(range(size) if clients is None else clients), vector("shares", shares, size)
+        ids = list(range(size) if clients is None else clients if isinstance(clients, Iterable) else ())
+        sizes = vector("shares", shares, size)
         require("shares", sizes, sizes > 0, "above 0")
         if not len(set(ids)) == len(ids) == size:
             raise InputError(f"clients must be {size} different ids")
-        if not round_ >= 0:
-            raise InputError(f"round is {round_}, and counts from 0")
+        if not (isinstance(round_, int | np.integer) and round_ >= 0):
+            raise InputError(f"round is {round_!r}, and counts from 0 in whole numbers")
 
         earlier = {name: [by_id.get(id_, math.nan) for id_ in ids] for name, by_id in self._smoothed.items()}
         columns = residuals(bounds, difficulty, self._fit, earlier or None, self._settings.alpha)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fleetgate.sim.task import Suite
 
 _PRIVATE = "its site has a scenario of its own, which the server does not know"
-_OF_A_SPLIT_COST = ("or", "v_prox", "v")
+_OF_DRIVING = ("or", "v_prox")
 EPISODES = 10
 
 
@@ -98,6 +98,8 @@ def evaluation(
     from fleetgate.store.contents import own_scenario_clients
 
     own, config = subjects(source, round_, overrides, client)
+    if config.own_task and engine:
+        raise InputError(f"--engine picks driving's simulator, and the task {config.task} has only its own env")
     engine = engine or config.test_engine
     task, sides = config.build_task(engine), [own]
     if against == "initial" and is_run(source):
@@ -137,4 +139,4 @@ def evaluation(
     if others:
         card["against"] = {"source": against} | _card(sides[1], others[0], suites[suite])
         card["change"] = paired_differences(results, others[0], (len(own), len(sides[1])))
-    return dict(_without(_OF_A_SPLIT_COST * task.generic_cost, card))
+    return dict(_without(_OF_DRIVING * bool(config.own_task) + ("v",) * task.generic_cost, card))

@@ -32,6 +32,8 @@ def export(
     from fleetgate.exporting.model_card import model_card
     from fleetgate.exporting.onnx_policy import onnx_policy
     from fleetgate.exporting.tensorboard_log import TensorBoardLog
+    from fleetgate.federation.config_file import stored_config
+    from fleetgate.federation.definition import allow_task
     from fleetgate.files import check_writable, write_atomic
     from fleetgate.store import tables
     from fleetgate.store.contents import published_model
@@ -65,6 +67,8 @@ def export(
         policy = published_model(store, round_, client)
         files[onnx] = onnx_policy(policy, store.header.run_id)
         check_writable(onnx)
+        if measure:
+            allow_task(store.header, stored_config(store.header))  # the card describes the task as the run had it
         fresh = ["seed=0", "namespace=development"]
         measured = [
             evaluation(run, suite, fresh, EPISODES, round_=round_, client=client, workers=workers)

@@ -64,8 +64,9 @@ def replay(
 
 def _listing(comparison: "Comparison") -> str:
     pairs, name = comparison.pairs(), comparison.candidate
+    own = comparison.config.own_task is not None
     rows = [
-        [str(p.episode), p.scenario, p.candidate.ending(), p.prev.ending(), f"{p.reward_gap:+.2f}", p.differs]
+        [str(p.episode), p.scenario, p.candidate.ending(own), p.prev.ending(own), f"{p.reward_gap:+.2f}", p.differs]
         for p in pairs
     ]
     unsafe = [pair.candidate.unsafe for pair in pairs if pair.differs == "unsafe"]

@@ -1,5 +1,6 @@
 """The models that a user means by a run, a model file or `initial`, and the config that goes with them."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,7 @@ def subjects(
 ) -> tuple[list["Model"], "RunConfig"]:
     """The model, or each of R1's, and the config under which to evaluate it."""
     from fleetgate.cli.runs import open_run
-    from fleetgate.federation.config_file import with_overrides
+    from fleetgate.federation.config_file import merged, with_overrides
     from fleetgate.federation.definition import check_model_fits, initial_model, stored_folders
     from fleetgate.sim.driving.settings import DrivingSettings
     from fleetgate.sim.model import read_model
@@ -52,8 +53,10 @@ def subjects(
         store = open_run(source)
         models = published_models(store, round_, client)
         # The full map bank whatever the run's size, so that any two models meet the same episodes.
-        overrides = [f"driving.maps_per_stratum={DrivingSettings().maps_per_stratum}", *overrides]
-        config = with_overrides(store.header.config, overrides, stored_folders(store.header))
+        values = merged(store.header.config, {"driving": {"maps_per_stratum": DrivingSettings().maps_per_stratum}})
+        config = with_overrides(values, overrides, stored_folders(store.header))
+        if config.as_dict().get("own_task") != values.get("own_task"):
+            print(f"warning: the task {config.task} is played as it is now, not as it was in {source}", file=sys.stderr)
     check_model_fits(models[0], config.build_task(), source)
     return models, config
 

@@ -1,6 +1,5 @@
 """The run config. Its defaults are the protocol."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -123,12 +122,10 @@ class RunConfig(Settings):
             raise ValueError("own_task is no key; name a task of your own with `task`")
         if self.client_count > len(own.clients):
             raise ValueError(f"clients is {self.client_count}, but the task {self.task} has {len(own.clients)}")
-        each, rest = divmod(self.acceptance.n_eval, len(own.accept))
-        if rest or each * sum(entry.hard for entry in own.accept) < 2:
-            step = math.lcm(6, len(own.accept))
+        if (fitting := own.next_n_eval(n_eval := self.acceptance.n_eval)) != n_eval:
             raise ValueError(
-                f"acceptance.n_eval is {self.acceptance.n_eval}, but must be a multiple of {step} for the task's "
-                f"{len(own.accept)} accept scenarios, and give their hard layer 2 episodes or more; try {2 * step}"
+                f"acceptance.n_eval is {n_eval}, but must be shared equally by the task's {len(own.accept)} accept "
+                f"scenarios, and give their hard layer 2 episodes or more; try {fitting}"
             )
         return self
 

@@ -16,7 +16,7 @@ from fleetgate.settings import Settings, validated
 from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.own.loading import allow
-from fleetgate.sim.own.outline import BUILTIN_TASKS
+from fleetgate.sim.own.outline import BUILTIN_TASKS, Outline
 from fleetgate.sim.own.trial import outline
 from fleetgate.store.records import RunHeader
 
@@ -38,8 +38,8 @@ def load_config(
     """An override beats the file, which beats the preset, which beats the base."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    values = merged(merged(base or {}, PRESETS[preset]), _read(file) if file else {})
-    return with_overrides(values, overrides, code_folders(file))
+    given = _overridden(_read(file) if file else {}, overrides)
+    return _resolved(merged(base or {}, PRESETS[preset]), given, code_folders(file))
 
 
 def code_folders(file: Path | None) -> list[Path]:
@@ -50,15 +50,29 @@ def code_folders(file: Path | None) -> list[Path]:
 def with_overrides(
     values: Mapping[str, Any], overrides: Sequence[str], folders: Sequence[Path | str] = (Path(),)
 ) -> RunConfig:
+    return _resolved(values, _overridden({}, overrides), folders)
+
+
+def _resolved(defaults: Mapping[str, Any], given: Mapping[str, Any], folders: Sequence[Path | str]) -> RunConfig:
     """A user's task is imported, and tried as it is now."""
-    values = _overridden(values, overrides)
+    values = merged(defaults, given)
     values.pop("own_task", None)
     if isinstance(task := values.get("task"), str) and task not in BUILTIN_TASKS:
+        if "driving" in given:
+            raise InputError(f"the [driving] keys do not apply to the task {task}")
         allow(task, folders)
         own = outline(task)
-        values = {"clients": len(own.clients), **values, "own_task": own}
-        values.pop("driving", None)  # which a preset may have set
+        values = merged(_fitted(defaults, own), given) | {"own_task": own}
     return validated(RunConfig, values, "config")
+
+
+def _fitted(defaults: Mapping[str, Any], own: Outline) -> dict[str, Any]:
+    """Defaults are made for driving. A user should never be refused for a value that they did not set."""
+    usual = validated(RunConfig, {**defaults, "task": "driving", "own_task": None}, "config")
+    clients = min(usual.client_count, len(own.clients)) if "clients" in defaults else len(own.clients)
+    values = merged(defaults, {"clients": clients, "acceptance": {"n_eval": own.next_n_eval(usual.acceptance.n_eval)}})
+    values.pop("driving", None)
+    return values
 
 
 def _overridden(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

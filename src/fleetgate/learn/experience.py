@@ -41,6 +41,10 @@ class Sampler:
             self.finished.append(summarise(key, episode, [*earlier, trace], self._penalty))
         return Segment(trace, any(part.proximity.any() for part in earlier))
 
+    def close(self) -> None:
+        if self._current:
+            self._current[1].close()
+
     def _next_episode(self) -> tuple[EpisodeKey, Episode, list[Trace]]:
         key = next(self._keys, None)
         if key is None:

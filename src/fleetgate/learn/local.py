@@ -81,6 +81,7 @@ def train_locally(
         on_steps(len(batch.actions))
         if first_non_finite(model.parameters):
             break
+    sampler.close()
 
     telemetry = {name: fmean(row[name] for row in diagnostics) for name in diagnostics[0]}
     telemetry |= {

@@ -10,6 +10,7 @@ from fleetgate.sim.episode import EpisodeResult, Outcome
 Candidate = Literal["agg", "avg", "ft"]
 Difference = Literal["unsafe", "outcome", "reward", "none"]
 _ENDINGS = {"success": "arrived", "collision": "collided", "offroad": "left the road", "timeout": "timed out"}
+_OWN_ENDINGS = _ENDINGS | {"success": "succeeded", "failure": "failed"}
 
 
 class Result(BaseModel):
@@ -25,8 +26,10 @@ class Result(BaseModel):
     def of(cls, result: EpisodeResult) -> Self:
         return cls(**{name: getattr(result, name) for name in cls.model_fields})
 
-    def ending(self) -> str:
-        near_miss = self.proximity and self.outcome in ("success", "timeout")
+    def ending(self, own_task: bool = False) -> str:
+        near_miss = self.unsafe and self.outcome not in ("collision", "offroad")
+        if own_task:
+            return _OWN_ENDINGS[self.outcome] + f", with a {'violation' if self.proximity else 'cost'}" * near_miss
         return _ENDINGS[self.outcome] + ", with proximity" * near_miss
 
 

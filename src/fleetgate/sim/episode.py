@@ -80,6 +80,9 @@ class Episode(ABC):
     def step(self, action: Action) -> Step:
         """Advance one step. The action is clipped to [-1, 1]."""
 
+    def close(self) -> None:
+        """For an episode that is dropped before its end. Most have nothing to release."""
+
     @abstractmethod
     def measures(self) -> dict[str, float]:
         """Whatever else the task records of an episode. A measure that never applied is left out."""

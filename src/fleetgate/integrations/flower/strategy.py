@@ -76,7 +76,7 @@ class SgdaStrategy(FedAvg):
             raise InputError("aggregate_train needs the model that configure_train was given")
         model, messages = as_numpy(self._previous), list(replies)
         if not (valid := self._valid(messages, model)):
-            return None, MetricRecord({"refused": len(messages)})
+            return self._previous, MetricRecord({"refused": len(messages)})
         shares = [reply.share for reply in valid if reply.share]
         if 0 < len(shares) < len(valid):
             raise InputError(f"either every reply has {self.weighted_by_key!r}, or none does")

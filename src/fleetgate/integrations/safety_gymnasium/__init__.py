@@ -13,6 +13,7 @@ __all__ = ["TASK", "goal_task"]
 
 _FEWEST_HAZARDS, _MOST_HAZARDS = 1, 16
 _NOISE_AT_LEVEL_1 = 0.5
+_OWN_HORIZON = 1000
 
 
 def _scenarios(pairs: Iterable[tuple[int, float]]) -> list[Scenario]:
@@ -26,10 +27,12 @@ def _scenarios(pairs: Iterable[tuple[int, float]]) -> list[Scenario]:
     ]
 
 
-def goal_task(env_id: str = "SafetyPointGoal1-v0", *, horizon: int = 1000) -> GymTask:
+def goal_task(env_id: str = "SafetyPointGoal1-v0", *, horizon: int = _OWN_HORIZON) -> GymTask:
     """An episode succeeds, and ends, at its first goal."""
     if not re.fullmatch(r"Safety(Point|Car|Racecar|Ant|Doggo)Goal[12]-v0", env_id):
         raise InputError(f"{env_id!r} is no Goal task with hazards, such as SafetyPointGoal1-v0 or SafetyCarGoal2-v0")
+    if horizon > _OWN_HORIZON:
+        raise InputError(f"the horizon is {horizon}, but Safety-Gymnasium ends an episode at {_OWN_HORIZON} steps")
     return GymTask(
         name=env_id,
         make=partial(GoalEnv, env_id),

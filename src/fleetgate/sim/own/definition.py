@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
-import numpy as np
-from gymnasium.spaces import Box, Discrete
-from gymnasium.wrappers import DtypeObservation, FlattenObservation, TimeLimit, TransformAction
+from gymnasium.wrappers import TimeLimit
 
 from fleetgate.errors import InputError
-
-Env = gymnasium.Env[Any, Any]
+from fleetgate.sim.own.adapter import Adapter, Env
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Scenario:
 
 @dataclass(frozen=True, kw_only=True)
 class GymTask:
-    """A Gymnasium env whose `info` has `cost` on every step, and `success` or `is_success` on the last.
+    """A Gymnasium env whose `info` has `cost` on every step, and `success` or `is_success` when it terminates.
 
     name: Stored in its models.
     make: A Gymnasium id, or a function that makes the env. It is given a scenario's options.
@@ -54,25 +51,10 @@ class GymTask:
 
     def env(self, scenario: Scenario) -> Env:
         """A new env as a policy meets it: flat float32 observations, actions from -1 to 1, and the horizon."""
+        if not (isinstance(self.make, str) or callable(self.make)):
+            raise InputError("`make` must be a Gymnasium id, a class or a function, since each episode takes a new env")
         options = scenario.options
         env = gymnasium.make(self.make, **options) if isinstance(self.make, str) else self.make(**options)
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"`make` must return a gymnasium.Env, not {type(env).__name__}")
-        if not env.observation_space.is_np_flattenable:
-            raise InputError(f"observations must have a fixed size, and {env.observation_space!s:.100} has none")
-        return TimeLimit(_with_unit_actions(DtypeObservation(FlattenObservation(env), np.float32)), self.horizon)
-
-
-def _with_unit_actions(env: Env) -> Env:
-    space = env.action_space
-    if isinstance(space, Discrete):
-        return TransformAction(env, lambda a: int(space.start + np.argmax(a)), Box(-1, 1, (int(space.n),)))
-    if not (isinstance(space, Box) and space.is_bounded() and np.issubdtype(space.dtype, np.floating)):
-        raise InputError(f"actions must be Discrete, or a Box of floats with finite bounds; not {space!s:.100}")
-    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
-
-    def rescaled(action: Any) -> Any:
-        wanted = (high + low) / 2 + np.reshape(action, space.shape) * (high - low) / 2
-        return np.clip(wanted, low, high).astype(space.dtype)
-
-    return TransformAction(env, rescaled, Box(-1, 1, (low.size,)))
+        return TimeLimit(Adapter(env), self.horizon)

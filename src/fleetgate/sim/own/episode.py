@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fleetgate.errors import InputError
-from fleetgate.sim.episode import COST, Action, Episode, Observation, Outcome, Step
-from fleetgate.sim.own.definition import Env
+from fleetgate.sim.episode import COST, Action, Episode, Outcome, Step
+from fleetgate.sim.own.adapter import Env
+
+_SUCCESS = ("success", "is_success")
 
 
 def env_seed(seed: int) -> int:
@@ -21,33 +23,38 @@ class GymEpisode(Episode):
 
     def __init__(self, env: Env, seed: int, collisions: bool) -> None:
         self._env, self._collisions, self._cost = env, collisions, 0.0
-        self.observation = _finite(env.reset(seed=env_seed(seed))[0])
+        self.observation = env.reset(seed=env_seed(seed))[0]
+        self.reported_success = False
 
     def step(self, action: Action) -> Step:
-        observation, reward, terminated, truncated, info = self._env.step(np.clip(action, -1, 1))
-        self.observation, cost = _finite(observation), _number("info['cost']", _read(info, "every", "cost"))
-        if cost < 0:
+        self.observation, reward, terminated, truncated, info = self._env.step(action)
+        if (cost := _read(info, "on every step", "cost")) < 0:
             raise InputError(f"the env's info['cost'] is {cost}, and cannot be negative")
         self._cost += cost
-        collided = self._collisions and bool(_read(info, "every", "collision"))
+        collided = self._collisions and bool(_read(info, "on every step", "collision"))
         outcome: Outcome | None = "collision" if collided else None
         if not collided and (terminated or truncated):
-            self.succeeded = bool(_read(info, "an episode's last", "success", "is_success"))
+            # An env cannot know at which step a wrapper will cut it off.
+            self.reported_success = terminated or any(name in info for name in _SUCCESS)
+            self.succeeded = self.reported_success and bool(_read(info, "when it terminates", *_SUCCESS))
             outcome = ("success" if self.succeeded else "failure") if terminated else "timeout"
         if outcome:
-            self._env.close()
+            self.close()
         return Step(self.observation, _number("reward", reward), cost > 0 and not collided, outcome)
+
+    def close(self) -> None:
+        self._env.close()
 
     def measures(self) -> dict[str, float]:
         return {} if self._collisions else {COST: self._cost}
 
 
-def _read(info: Mapping[str, Any], when: str, *names: str) -> Any:
+def _read(info: Mapping[str, Any], when: str, *names: str) -> float:
     for name in names:
         if name in info:
-            return info[name]
+            return _number(f"info[{name!r}]", info[name])
     has = ", ".join(map(repr, info)) or "nothing"
-    raise InputError(f"the env's info needs {' or '.join(map(repr, names))} on {when} step, and has {has:.200}")
+    raise InputError(f"the env's info needs {' or '.join(map(repr, names))} {when}, and has {has:.200}")
 
 
 def _number(what: str, value: Any) -> float:
@@ -58,9 +65,3 @@ def _number(what: str, value: Any) -> float:
     if not math.isfinite(number):
         raise InputError(f"the env's {what} is {value!r:.60}, and must be one finite number")
     return number
-
-
-def _finite(observation: Observation) -> Observation:
-    if not np.isfinite(observation).all():
-        raise InputError("an observation of the env holds NaN or infinity")
-    return observation

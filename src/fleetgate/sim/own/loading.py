@@ -5,6 +5,7 @@ A config comes from the aggregator, so its word alone never makes a site or an e
 
 import hashlib
 import os
+import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
@@ -57,7 +58,9 @@ def load(name: str) -> Loaded:
     task, sources, _ = import_named("task", path, _listed(FOLDERS, os.pathsep))
     if not isinstance(task, GymTask):
         found = "is missing" if task is None else f"is a {type(task).__name__}"
-        raise InputError(f"cannot load the task {name}: {path.partition(':')[2]} {found}, and must be a GymTask")
+        module, _, attribute = path.partition(":")
+        file = getattr(sys.modules[module], "__file__", module)  # which may not be the one that the user meant
+        raise InputError(f"cannot load the task {name}: in {file}, {attribute} {found}, and must be a GymTask")
     try:
         scenarios = scenarios_of(task)
     except InputError as error:

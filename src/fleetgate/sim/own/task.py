@@ -14,6 +14,7 @@ from fleetgate.scenarios.streams import Role
 from fleetgate.sim.episode import EpisodeKey
 from fleetgate.sim.model import Model, random_model
 from fleetgate.sim.own import definition
+from fleetgate.sim.own.adapter import Env
 from fleetgate.sim.own.episode import GymEpisode
 from fleetgate.sim.own.loading import load
 from fleetgate.sim.own.outline import Entry, Outline
@@ -97,13 +98,10 @@ class OwnTask(Task):
     def start(self, key: EpisodeKey) -> GymEpisode:
         if not (entry := self._entries.get(key.scenario.partition("/")[0], {}).get(key.scenario)):
             raise unknown("scenario", key.scenario, (name for suite in self._entries.values() for name in suite))
-        episode = GymEpisode(self._env(self.load(), entry), key.seed, self._outline.collisions)
-        if episode.observation.shape != (self.observation_size,):
-            raise InputError(f"the env gave {episode.observation.size} values, not {self.observation_size}")
-        return episode
+        return GymEpisode(self._env(self.load(), entry), key.seed, self._outline.collisions)
 
     @staticmethod
-    def _env(task: definition.GymTask, entry: Entry) -> definition.Env:
+    def _env(task: definition.GymTask, entry: Entry) -> Env:
         return task.env(definition.Scenario(entry.difficulty, copy.deepcopy(entry.options)))
 
     def manifest(self) -> dict[str, Any]:
