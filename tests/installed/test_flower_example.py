@@ -82,7 +82,10 @@ def our_weights(history):
             results.append(EpisodeResult(*key, outcome, turn < violations, 1.0, 1))
         return results
 
-    server = SimpleNamespace(train=train, evaluate=evaluate, finetune=lambda model, _: (model, []))
+    def finetune(model, episodes):
+        return model, evaluate(model, episodes)
+
+    server = SimpleNamespace(train=train, evaluate=evaluate, finetune=finetune)
     federation, state = Federation(config, config.build_task(), server, server, Progress(config, 0, id)), ServerState()
     for t in range(len(history)):
         played = federation.play_round(t, model, state)

@@ -32,8 +32,8 @@ def test_every_package_that_it_imports_is_declared():
         return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
 
     declared = {plain(line) for line in metadata.requires("fleetgate") if "'dev'" not in line}
-    # These come with MetaDrive, Numba and FastAPI, or run in another Python.
-    declared |= {"fleetgate", "panda3d", "llvmlite", "starlette"}
+    # These come with MetaDrive, Numba, Pydantic and FastAPI, or run in another Python.
+    declared |= {"fleetgate", "panda3d", "llvmlite", "pydantic-core", "starlette"}
     providers, imported = metadata.packages_distributions(), set()
     for file in (file for file in FILES if file.suffix == ".py"):
         for node in ast.walk(ast.parse(file.read_text())):
