@@ -15,6 +15,7 @@ from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.remote_catalog import RemoteCatalog
 from fleetgate.store.settings import store_settings
 from fleetgate.store.tables import episode_table
+from process_support import fleetgate_json
 from server_support import StoreServers
 
 MODEL = "960f48272194f018ea182900f8a138ea09114019e00c966cde527ada3cb763ac"
@@ -31,6 +32,18 @@ def test_a_format_1_run_opens_whole_and_resumes(tmp_path, pool):
 
     play(store, stored_config(store.header), pool)
     assert (store.status(), store.rounds_done()) == (("completed", None), 2)
+
+
+def test_a_format_1_run_of_an_own_task_opens_without_its_code_and_resumes_with_it(tmp_path):
+    store = EmbeddedStore(shutil.copytree(Path(__file__).with_name("own_task_format_1"), tmp_path / "run"))
+    assert summarise_run(store)["labels"] == {"ACCEPT": 1}
+    assert published_model(store).sha256.startswith("cc1f271b0b246ad3992e")
+    rows = [(row["weight"], row["cost_episodes"]) for row in client_table(store)[1]]
+    assert rows == [(0.3418357798351715, 2), (0.41995192257388103, 3), (0.23821229759094747, 5)]
+
+    shutil.copy(store.folder / "corridor.py.txt", tmp_path / "corridor.py")
+    resumed = fleetgate_json("resume", store.folder, "--transport=inprocess", "--workers=1", cwd=tmp_path)
+    assert (resumed["status"], resumed["rounds_done"]) == ("completed", 2)
 
 
 def test_a_format_1_run_in_redis_and_s3_opens_whole_and_resumes(tmp_path):
