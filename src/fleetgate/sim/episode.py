@@ -80,7 +80,7 @@ class Episode(ABC):
     def step(self, action: Action) -> Step:
         """Advance one step. The action is clipped to [-1, 1]."""
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """For an episode that is dropped before its end. Most have nothing to release."""
 
     @abstractmethod
