@@ -64,7 +64,7 @@ def replay(
 
 def _listing(comparison: "Comparison") -> str:
     pairs, name = comparison.pairs(), comparison.candidate
-    own = comparison.config.own_task is not None
+    own = comparison.of_own_task
     rows = [
         [str(p.episode), p.scenario, p.candidate.ending(own), p.prev.ending(own), f"{p.reward_gap:+.2f}", p.differs]
         for p in pairs

@@ -51,6 +51,7 @@ class Comparison:
             )
         self.candidate = (wanted or published or self.candidates)[0]
         self.engine: str = self.record.summary.get("accept_engine") or self.record.summary["engine"]
+        self.of_own_task = "own_task" in store.header.config
 
     def pairs(self) -> list[Pair]:
         """Those that differ first."""
