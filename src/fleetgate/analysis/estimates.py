@@ -57,6 +57,12 @@ def estimates(samples: Floats, confidence: float, plan: AnalysisPlan) -> list[Js
     ]
 
 
+def intervals_of(samples: Floats) -> list[Json]:
+    """For each row of per-seed values, outside a study: the mean, and its 95% interval."""
+    found = estimates(samples, 0.95, AnalysisPlan())
+    return [{name: estimate[name] for name in ("mean", "sd", "interval")} for estimate in found]
+
+
 def effects(table: SeedTable, contrast: Contrast, suite: str, seeds: Sequence[int], plan: AnalysisPlan) -> Json:
     """A contrast's estimate for every rate on one suite."""
     samples = np.array([table.differences(contrast, suite, metric, seeds) for metric in METRIC_NAMES])

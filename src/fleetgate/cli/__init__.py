@@ -18,8 +18,10 @@ from fleetgate.cli import (
     doctor,
     evaluating,
     exporting,
+    lab,
     measuring,
     operating,
+    peers,
     records,
     replaying,
     stores,
@@ -40,6 +42,8 @@ for _step in (archiving.archive, archiving.verify):
     studying.study.command()(_step)
 app.add_typer(studying.study, name="study")
 app.add_typer(measuring.twin, name="twin")
+app.add_typer(peers.peer, name="peer")
+app.add_typer(lab.lab, name="lab")
 
 _OPERATING = "Operating a federation"
 for _operation in (operating.submit, operating.status, operating.stop, stores.runs, stores.copy, doctor.doctor):

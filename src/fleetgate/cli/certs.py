@@ -20,6 +20,8 @@ class Role(StrEnum):
     OPERATOR = "operator"
     MONITOR = "monitor"
     STORE = "store"
+    COORDINATOR = "coordinator"
+    PEER = "peer"
 
 
 Ca = Annotated[Path, typer.Option(metavar="DIR", help="The authority's folder, with ca.crt and ca.key.")]
@@ -43,7 +45,7 @@ def issue(
     hosts: Annotated[
         list[str] | None, typer.Option("--host", help="A name or address by which a server is dialled. Repeatable.")
     ] = None,
-    ids: Annotated[str | None, typer.Option(help="The client ids that it may speak for, such as 0-3,7.")] = None,
+    ids: Annotated[str | None, typer.Option(help="The ids that a client or peer may speak for, such as 0-3,7.")] = None,
     days: Days = 365,
 ) -> None:
     """Issue a certificate for one role."""

@@ -75,10 +75,16 @@ class Tally(Meter):
 class Display(Meter):
     """Follows a run from a thread of its own, and prints each round's decision."""
 
-    def __init__(self, store: RunStore, stream: TextIO, on_round: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self,
+        store: RunStore,
+        stream: TextIO,
+        on_round: Callable[[], None] = lambda: None,
+        line: Callable[[text.Data], str] = text.round_line,
+    ) -> None:
         super().__init__(stream)
         self._store, self._shown, self._on_round = store, store.rounds_done(), on_round
-        self._stale = store.progress()
+        self._stale, self._line = store.progress(), line
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._follow, daemon=True)
 
@@ -100,7 +106,7 @@ class Display(Meter):
 
     def _refresh(self) -> None:
         for summary in self._store.summaries(self._shown):
-            self.say(text.round_line(summary))
+            self.say(self._line(summary))
             self._shown += 1
             self._on_round()
         if (progress := self._store.progress()) and progress != self._stale:

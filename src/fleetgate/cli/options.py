@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +9,18 @@ import typer
 from fleetgate.cli import completing
 from fleetgate.network import ALLOW_PLAINTEXT
 
-RUNS = Path("runs")
+RUNS, REPORTS = Path("runs"), Path("reports")
 
+
+class Transport(StrEnum):
+    GRPC = "grpc"
+    INPROCESS = "inprocess"
+
+
+TransportOption = Annotated[Transport, typer.Option(help="Services as separate processes, or all in this one.")]
+Out = Annotated[
+    Path | None, typer.Option(help="The run's folder.", show_default=f"the configured store, else {RUNS}/RUN_ID")
+]
 Run = Annotated[
     str, typer.Argument(metavar="RUN", help=f"A run's folder, or its id in the configured store or in {RUNS}/.")
 ]

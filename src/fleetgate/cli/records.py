@@ -5,17 +5,20 @@ from typing import Annotated
 
 import typer
 
-from fleetgate.cli import text
+from fleetgate.cli import peers, text
 from fleetgate.cli.options import Json, Run
 
 
 def show(run: Run, as_json: Json = False) -> None:
     """Show a run's status, and what each round decided."""
     from fleetgate.audit.report import stored_verdict
-    from fleetgate.cli.runs import open_run
+    from fleetgate.cli.runs import open_any_run
     from fleetgate.federation.summary import summarise_run
 
-    summary = summarise_run(store := open_run(run)) | {"audit": stored_verdict(store, every_round=True)}
+    if (store := open_any_run(run)).header.kind == "peer":
+        peers.show(run, as_json)
+        return
+    summary = summarise_run(store) | {"audit": stored_verdict(store, every_round=True)}
     print(json.dumps(summary, indent=2) if as_json else text.run_report(summary))
 
 

@@ -1,10 +1,17 @@
 """Finding the run that a user means: a folder, or an id in the configured store or in runs/."""
 
 import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import typer
+
 from fleetgate.cli.options import RUNS
-from fleetgate.errors import InputError
+from fleetgate.errors import FleetgateError, InputError
+from fleetgate.federation.config_file import check_federation
 from fleetgate.federation.orders import find_run
 from fleetgate.store.catalog import Catalog, FolderCatalog, check_reachable, open_catalog
 from fleetgate.store.embedded import DATABASE, EmbeddedStore
@@ -12,7 +19,7 @@ from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RUN_ID
 from fleetgate.store.settings import REDIS_URL, S3_URL, store_settings
 
-CLIENT_STATE = "clients"
+CLIENT_STATE, SERVER_STATE = "clients", "servers"
 
 
 def configured_store() -> Catalog:
@@ -29,6 +36,12 @@ def remote_store() -> Catalog:
 
 
 def open_run(run: str) -> RunStore:
+    """A federation's."""
+    check_federation((store := open_any_run(run)).header)
+    return store
+
+
+def open_any_run(run: str) -> RunStore:
     if RUN_ID.fullmatch(run) and not Path(run, DATABASE).exists():
         catalog = configured_store()
         if store := catalog.find(run) or FolderCatalog(RUNS).find(run):
@@ -36,6 +49,20 @@ def open_run(run: str) -> RunStore:
         if not (isinstance(catalog, FolderCatalog) or Path(run).exists()):
             return find_run(catalog, run)  # which names the nearest id
     return EmbeddedStore(Path(run))
+
+
+@contextmanager
+def resumable(store: RunStore) -> Iterator[None]:
+    """If the block is stopped or fails, say how to go on."""
+    how = f"Finished rounds are kept. Continue with: fleetgate resume {shlex.quote(store.name)}"
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(f"\nStopped. {how}", file=sys.stderr)
+        raise typer.Exit(130) from None
+    except FleetgateError as error:
+        error.add_note(how)
+        raise
 
 
 def local_folder(store: RunStore) -> Path:

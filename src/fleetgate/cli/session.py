@@ -1,20 +1,17 @@
 """Taking a stored run as far as it goes on this machine, and telling the user how it went."""
 
 import json
-import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import typer
-
 from fleetgate.audit.report import stored_verdict
 from fleetgate.cli import text
 from fleetgate.cli.display import Display
-from fleetgate.cli.runs import CLIENT_STATE, local_folder
+from fleetgate.cli.runs import CLIENT_STATE, local_folder, resumable
 from fleetgate.cli.supervisor import Supervisor
-from fleetgate.errors import FleetgateError, RunFailedError, StorageError
+from fleetgate.errors import RunFailedError, StorageError
 from fleetgate.exporting.extras import require_extra
 from fleetgate.exporting.tensorboard_log import TensorBoardLog
 from fleetgate.federation.audit_process import auditing
@@ -61,16 +58,10 @@ class Session:
             self.store.wait_until_free()
             check_resumable(self.store.header, config)
             allow_task(self.store.header, config)
-            try:
+            with resumable(self.store):
                 self._introduce(config, display)
                 with auditing(self.store, config, _warn, wait=True), display:
                     self._train(config)
-            except KeyboardInterrupt:
-                print(f"\nStopped. {self._how_to_resume()}", file=sys.stderr)
-                raise typer.Exit(130) from None
-            except FleetgateError as error:
-                error.add_note(self._how_to_resume())
-                raise
         follow()
         summary = summarise_run(self.store) | {"audit": stored_verdict(self.store)}
         print(json.dumps(summary, indent=2) if self.as_json else "\n" + text.outcome(summary))
@@ -120,6 +111,3 @@ class Session:
         display.say("Ctrl-C stops it, and finished rounds are kept.")
         if warning := note_environment(self.store):
             display.say(f"Warning: {warning}")
-
-    def _how_to_resume(self) -> str:
-        return f"Finished rounds are kept. Continue with: fleetgate resume {shlex.quote(self.store.name)}"

@@ -34,14 +34,15 @@ def copy(
     rewind: Annotated[bool, typer.Option("--rewind", help="Drop the target's rounds that RUN lacks.")] = False,
 ) -> None:
     """Copy a run's finished rounds between stores. A later copy adds what is new, and mends what is damaged."""
-    from fleetgate.cli.runs import CLIENT_STATE, local_folder, open_run, remote_store
+    from fleetgate.cli.runs import CLIENT_STATE, SERVER_STATE, local_folder, open_any_run, remote_store
     from fleetgate.federation.client_memory import ClientMemory
+    from fleetgate.peer.memory import copy_memories
     from fleetgate.store.copying import copy_run
     from fleetgate.store.embedded import DATABASE, EmbeddedStore
 
     if bool(to) == to_store:
         raise InputError("say where to: either --to DIR or --to-store")
-    source = open_run(run)
+    source = open_any_run(run)
     if to:
         held = EmbeddedStore(to) if (to / DATABASE).exists() else None
         copied = copy_run(source, held, partial(EmbeddedStore.create, to), rewind=rewind)
@@ -50,6 +51,7 @@ def copy(
         copied = copy_run(source, catalog.find(source.header.run_id), catalog.create, rewind=rewind)
     run_id, target = source.header.run_id, copied.target
     ClientMemory(local_folder(source) / CLIENT_STATE).copy_to(ClientMemory(local_folder(target) / CLIENT_STATE), run_id)
+    copy_memories(local_folder(source) / SERVER_STATE, local_folder(target) / SERVER_STATE, run_id)
     print(
         f"Copied {run_id} to {target.place}: {text.counted(copied.rounds_added, 'new round')}, "
         f"{text.counted(copied.blobs_written, 'blob')}. It is {target.status().state} there, "

@@ -1,4 +1,4 @@
-"""The evaluator, the aggregator and the client sites as processes on this machine."""
+"""A run's services as processes on this machine."""
 
 import json
 import os
@@ -18,6 +18,7 @@ from fleetgate.store.settings import VARIABLES
 _RESTARTS = 3
 _WATCH_SECONDS = 0.1
 _RELEASE_SECONDS = 3
+_WITH_A_LEASE = ("fleetgate_aggregator", "fleetgate_coordinator")
 _OF_TASKS = "FLEETGATE_TASK"  # how the names of the variables that a user's task needs begin
 
 
@@ -71,7 +72,7 @@ class _Service:
 
 
 class Supervisor:
-    """Restarts a site or the evaluator that dies, and ends every process when its block ends."""
+    """Restarts a service that dies, but for the aggregator, and ends every process when its block ends."""
 
     def __init__(self, run: str, folder: Path) -> None:
         """`run` is an absolute folder, or an id in the configured store. Logs go in `folder`."""
@@ -85,7 +86,7 @@ class Supervisor:
         try:
             for service in self._services:
                 # Given a moment, it gives up its lease, and the run can be resumed at once.
-                if service.module == "fleetgate_aggregator":
+                if service.module in _WITH_A_LEASE:
                     service.process.terminate()
                     with suppress(subprocess.TimeoutExpired):
                         service.process.wait(_RELEASE_SECONDS)
@@ -110,18 +111,34 @@ class Supervisor:
             ids, share = ",".join(map(str, range(site, clients, sites))), len(range(site, workers, sites))
             self._start("client", f"site-{site}", [*shared, f"--workers={share}", f"--ids={ids}"])
         self._watch(aggregator)
+        if aggregator.process.returncode:
+            raise aggregator.failure()
+
+    def run_peers(self, certificates: Sequence[Path], state: Path, overrides: Sequence[str]) -> None:
+        """The certificates are the coordinator's, then each server's."""
+        own, *theirs = (f"--tls={folder}" for folder in certificates)
+        settings = [f"--only={self._run}", f"--listen={ANY_LOOPBACK_PORT}", own, *(f"--set={o}" for o in overrides)]
+        coordinator = self._start("coordinator", "coordinator", settings)
+        coordinator.arguments.append(f"--listen={(address := coordinator.address())}")
+        for server, tls in enumerate(theirs):
+            self._start("peer", f"server-{server}", [f"--coordinator={address}", f"--state={state.resolve()}", tls])
+        self._watch(coordinator)
+        # The peers go on without it, so one that was killed is worth another start.
+        while coordinator.process.returncode < 0 and coordinator.restarts < _RESTARTS:
+            coordinator.restart()
+            self._watch(coordinator)
+        if coordinator.process.returncode:
+            raise coordinator.failure()
 
     def _start(self, kind: str, name: str, arguments: Sequence[str]) -> _Service:
         self._services.append(_Service(f"fleetgate_{kind}", arguments, self._folder / "logs" / f"{name}.log"))
         return self._services[-1]
 
-    def _watch(self, aggregator: _Service) -> None:
-        while aggregator.process.poll() is None:
+    def _watch(self, leader: _Service) -> None:
+        while leader.process.poll() is None:
             for service in self._services:
-                if service is not aggregator and service.process.poll():
+                if service is not leader and service.process.poll():
                     if service.restarts == _RESTARTS:
                         raise service.failure()
                     service.restart()
             time.sleep(_WATCH_SECONDS)
-        if aggregator.process.returncode:
-            raise aggregator.failure()

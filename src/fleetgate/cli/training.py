@@ -1,36 +1,30 @@
 """`run`, `resume` and `config`."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fleetgate.cli import operating
+from fleetgate.cli import operating, peers
 from fleetgate.cli.options import (
-    RUNS,
     AggregatorAddress,
     AllowPlaintext,
     ConfigFile,
     Json,
+    Out,
     Overrides,
     Preset,
     Run,
     TensorBoard,
     Tls,
+    Transport,
+    TransportOption,
     Workers,
     worker_count,
 )
 from fleetgate.errors import InputError
 
-
-class Transport(StrEnum):
-    GRPC = "grpc"
-    INPROCESS = "inprocess"
-
-
-TransportOption = Annotated[Transport, typer.Option(help="Services as separate processes, or all in this one.")]
 Sites = Annotated[int, typer.Option(min=1, help="Client processes over gRPC. They share out the clients and workers.")]
 
 
@@ -38,9 +32,7 @@ def run(
     file: ConfigFile = None,
     preset: Preset = "protocol",
     overrides: Overrides = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The run's folder.", show_default=f"the configured store, else {RUNS}/RUN_ID")
-    ] = None,
+    out: Out = None,
     transport: TransportOption = Transport.GRPC,
     workers: Workers = None,
     sites: Sites = 1,
@@ -90,13 +82,16 @@ def resume(
         (operator := operating.connect(aggregator, tls, allow_plaintext)).resume(run, overrides or [])
         operating.follow(operator, run, wait, as_json)
         return
-    from fleetgate.cli.runs import open_run
+    from fleetgate.cli.runs import open_any_run
     from fleetgate.cli.session import Session, check_tensorboard
 
+    if (store := open_any_run(run)).header.kind == "peer":
+        peers.resume(run, overrides, transport, workers, as_json)
+        return
     check_tensorboard(tensorboard)
     over_grpc = transport == Transport.GRPC
     Session(
-        open_run(run),
+        store,
         overrides or [],
         over_grpc,
         worker_count(workers),

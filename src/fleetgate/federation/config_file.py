@@ -38,7 +38,7 @@ def load_config(
     """An override beats the file, which beats the preset, which beats the base."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    given = _overridden(_read(file) if file else {}, overrides)
+    given = overridden(_read(file) if file else {}, overrides)
     return _resolved(merged(base or {}, PRESETS[preset]), given, code_folders(file))
 
 
@@ -50,7 +50,7 @@ def code_folders(file: Path | None) -> list[Path]:
 def with_overrides(
     values: Mapping[str, Any], overrides: Sequence[str], folders: Sequence[Path | str] = (Path(),)
 ) -> RunConfig:
-    return _resolved(values, _overridden({}, overrides), folders)
+    return _resolved(values, overridden({}, overrides), folders)
 
 
 def _resolved(defaults: Mapping[str, Any], given: Mapping[str, Any], folders: Sequence[Path | str]) -> RunConfig:
@@ -75,17 +75,29 @@ def _fitted(defaults: Mapping[str, Any], own: Outline) -> dict[str, Any]:
     return values
 
 
-def _overridden(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+def overridden(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     return reduce(merged, map(_parse_override, overrides), dict(values))
 
 
 def stored_config(header: RunHeader, overrides: Sequence[str] = ()) -> RunConfig:
     """A run's own config. Only the keys that are no part of its id can be overridden."""
-    config = validated(RunConfig, _overridden(header.config, overrides), "config")
+    check_federation(header)
+    config = validated(RunConfig, overridden(header.config, overrides), "config")
+    check_only_operation(overrides)
+    return config
+
+
+def check_federation(header: RunHeader) -> None:
+    if header.kind != "federation":
+        raise InputError(
+            f"{header.run_id} is a {header.kind} run, with no central model; see `fleetgate {header.kind} --help`"
+        )
+
+
+def check_only_operation(overrides: Sequence[str]) -> None:
     for override in overrides:
         if "operation" not in _parse_override(override):
             raise InputError(f"--set {override}: only operation.* keys can change once a run has begun")
-    return config
 
 
 def load_scenario(file: Path) -> OwnClient:
@@ -95,6 +107,8 @@ def load_scenario(file: Path) -> OwnClient:
 
 def _read(file: Path) -> dict[str, Any]:
     values = read_toml(file, "config")
+    if values.get("kind") == "peer":
+        raise InputError(f"{file} is the config of a peer run; use `fleetgate peer run`")
     # A path in a file is relative to that file.
     if isinstance(model := values.get("initial_model"), str) and model not in (BUILTIN_MODEL, ""):
         values["initial_model"] = str(file.parent / user_path(model))
@@ -136,13 +150,17 @@ def to_toml(config: RunConfig) -> str:
     values = config.every_key()
     if config.own_task:
         del values["driving"]
-    meanings = _UNDER_A_GENERIC_COST if config.generic_cost else {}
-    lines = ["# [chosen] marks a value that the method leaves open.", *_table_lines(config, values, "", meanings)]
+    lines = commented(config, values, _UNDER_A_GENERIC_COST if config.generic_cost else {})
     for client in values["clients"] if isinstance(config.clients, list) else ():
         lines += ["", "[[clients]]", tomli_w.dumps(client).strip()]
     if config.arms:
         lines += ["", tomli_w.dumps({"arms": values["arms"]}).strip()]
     return "\n".join(lines) + "\n"
+
+
+def commented(settings: Settings, values: Mapping[str, Any], meanings: Mapping[str, str]) -> list[str]:
+    """The keys in `values` as lines of TOML, but for tables that the user names or lists."""
+    return ["# [chosen] marks a value that the method leaves open.", *_table_lines(settings, values, "", meanings)]
 
 
 def _table_lines(settings: Settings, values: Mapping[str, Any], path: str, meanings: Mapping[str, str]) -> list[str]:
@@ -158,7 +176,7 @@ def _table_lines(settings: Settings, values: Mapping[str, Any], path: str, meani
                 f"[{path}{name}]",
                 *_table_lines(value, values[name], f"{path}{name}.", meanings),
             ]
-        elif not isinstance(value, list | dict):
-            meaning = meanings.get(path + name, field.description)
-            keys.append(f"{tomli_w.dumps({name: values[name]}).strip():<{_COMMENT_COLUMN}} # {meaning}")
+        elif not (isinstance(value, dict) or (isinstance(value, list) and isinstance(value[0], Settings))):
+            line = f"{name} = {value}" if isinstance(value, list) else tomli_w.dumps({name: values[name]}).strip()
+            keys.append(f"{line:<{_COMMENT_COLUMN}} # {meanings.get(path + name, field.description)}")
     return keys + tables

@@ -124,13 +124,17 @@ def allow_task(header: RunHeader, config: RunConfig) -> None:
         task.load()
 
 
-def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:
-    """Refuse to go on with other seeds or another rule than the run began with. Returns a user's rule."""
+def check_generator(header: RunHeader) -> None:
     if header.generator_version != GENERATOR_VERSION:
         raise InputError(
             f"the run draws episodes with generator {header.generator_version}, and this Fleetgate has "
             f"{GENERATOR_VERSION}; resume it with the release that started it"
         )
+
+
+def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:
+    """Refuse to go on with other seeds or another rule than the run began with. Returns a user's rule."""
+    check_generator(header)
     rule = _user_rule(config, stored_folders(header))
     if rule and rule.sha256 != header.rule_sha256:
         raise InputError(

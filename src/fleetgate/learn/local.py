@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetgate.learn.advantages import NO_PENALTY, explained_variance, make_batch
-from fleetgate.learn.experience import Sampler
+from fleetgate.learn.experience import Sampler, Segment
 from fleetgate.learn.lagrangian import combined_advantages, next_multiplier
 from fleetgate.learn.minibatches import epochs
 from fleetgate.learn.ppo import start_ppo
@@ -29,6 +29,7 @@ class Trained(NamedTuple):
     multiplier: float | None
     telemetry: dict[str, float]
     update_seconds: float  # for benchmarks; no record holds it
+    last_rollout: list[Segment]
 
 
 def _least_driven(scenarios: Sequence[str], seeds: range, last_length: Callable[[], int]) -> Iterator[EpisodeKey]:
@@ -95,4 +96,4 @@ def train_locally(
         telemetry["train_c_ind"] = count(sampler.finished).rates()["c_ind"]
     if constraint:
         telemetry["lambda_local"] = multiplier
-    return Trained(model, multiplier if constraint else None, telemetry, update_seconds)
+    return Trained(model, multiplier if constraint else None, telemetry, update_seconds, segments)

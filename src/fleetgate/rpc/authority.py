@@ -20,6 +20,7 @@ from fleetgate.rpc.identity import Identity
 AUTHORITY_KEY = "ca.key"
 DAYS = 365
 _AUTHORITY_DAYS = 3650
+_DIALLED = ("aggregator", "evaluator", "store", "coordinator", "peer")
 _CLOCK_SKEW = timedelta(hours=1)
 _LABEL = r"[A-Za-z0-9_]([A-Za-z0-9_-]{0,61}[A-Za-z0-9])?"
 
@@ -87,11 +88,15 @@ class Authority:
         """Write a new key, its certificate and the authority's. `hosts` are the names by which peers dial it."""
         if (folder / ids.CERTIFICATE).exists():
             raise InputError(f"{folder} already holds a certificate; renew it, or choose another folder")
-        if (identity.role == "client") != bool(identity.client_ids):
-            raise InputError("a client's certificate needs its client ids, and no other role takes any")
-        if (identity.role in ("aggregator", "evaluator", "store")) != bool(hosts):
-            raise InputError("an aggregator, evaluator or store needs its host names, and no other role takes any")
-        if identity.role in ("aggregator", "evaluator", "client"):
+        if (identity.role in ids.WITH_IDS) != bool(identity.client_ids):
+            raise InputError(
+                "a client's certificate needs its client ids, a peer's its id, and no other role takes any"
+            )
+        if (identity.role in _DIALLED) != bool(hosts):
+            raise InputError(
+                "an aggregator, evaluator, store, coordinator or peer needs its host names, and no other role takes any"
+            )
+        if identity.role not in ("operator", "monitor", "store"):
             hosts = [*hosts, ids.METRICS_HOST]
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = self._sign(key, identity, hosts, days)

@@ -41,7 +41,8 @@ class Caller(NamedTuple):
 
     def speaks_for(self, client_ids: Collection[int]) -> None:
         if self.identity and (others := set(client_ids) - self.identity.client_ids):
-            why = f"the certificate is for {self.identity}, and may not speak for client {format_ids(others):.200}"
+            who = f"{self.identity.role} {format_ids(others):.200}"
+            why = f"the certificate is for {self.identity}, and may not speak for {who}"
             _refuse(self.context, grpc.StatusCode.PERMISSION_DENIED, why)
 
 

@@ -16,8 +16,9 @@ from fleetgate.errors import InputError
 from fleetgate.files import read_text
 from fleetgate.scenarios.streams import MAX_SLOTS
 
-Role = Literal["aggregator", "evaluator", "client", "operator", "monitor", "store"]
+Role = Literal["aggregator", "evaluator", "client", "operator", "monitor", "store", "coordinator", "peer"]
 ROLES: tuple[Role, ...] = get_args(Role)
+WITH_IDS = ("client", "peer")
 CERTIFICATE, KEY, AUTHORITY = "tls.crt", "tls.key", "ca.crt"
 # Every service's certificate has this host name, so that Prometheus can scrape it at any address.
 METRICS_HOST = "fleetgate-metrics"
@@ -69,7 +70,7 @@ def identity_of(certificate: x509.Certificate) -> Identity:
     uris = _alternative_names(certificate).get_values_for_type(x509.UniformResourceIdentifier)
     claims = [uri.removeprefix(_URN) for uri in uris if uri.startswith(_URN)]
     role, _, ids = claims[0].partition(":") if len(claims) == 1 else ("", "", "")
-    if role not in ROLES or (role == "client") != bool(ids):
+    if role not in ROLES or (role in WITH_IDS) != bool(ids):
         raise InputError(
             f"the certificate of {certificate.subject.rfc4514_string()} needs exactly one alternative name "
             f"such as {_URN}operator or {_URN}client:0-3"

@@ -5,7 +5,7 @@ from typing import Any
 
 from cryptography import x509
 from prometheus_client import CollectorRegistry, ProcessCollector, disable_created_metrics
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from fleetgate import __version__
@@ -22,6 +22,20 @@ def gauge(name: str, meaning: str, samples: Samples, *labels: str) -> Metric:
     for values, value in samples.items():
         if value is not None:
             family.add_metric(values, float(value))
+    return family
+
+
+def of_run(run_id: str, families: Iterable[Metric]) -> Iterator[Metric]:
+    for family in families:
+        for sample in family.samples:
+            sample.labels["run_id"] = run_id
+        yield family
+
+
+def counter(name: str, meaning: str, counts: Mapping[Any, float], *labels: str) -> Metric:
+    family = CounterMetricFamily(f"fleetgate_{name}", meaning, labels=labels)
+    for values, count in counts.items():
+        family.add_metric(values, count)
     return family
 
 

@@ -3,10 +3,10 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import Metric
 
 from fleetgate.aggregate.acceptance import CONDITIONS, Label
 from fleetgate.aggregate.bounds import CHANNELS
@@ -15,7 +15,7 @@ from fleetgate.federation.monitor import Monitor, RunView
 from fleetgate.federation.progress import STAGES
 from fleetgate.federation.summary import pass_power, training_health
 from fleetgate.rpc.counters import PHASE_SECONDS
-from fleetgate.rpc.metrics import gauge
+from fleetgate.rpc.metrics import counter, gauge, of_run
 from fleetgate.store.columns import CANDIDATES
 from fleetgate.store.records import State
 
@@ -52,7 +52,7 @@ def aggregator_metrics(dispatcher: Dispatcher, monitor: Monitor) -> Iterator[Met
     yield gauge("playing", "Whether this aggregator plays a run", {(): bool(inbox and progress)})
     if view := monitor.view:
         state = "failed" if failure and failure.order.run_id == view.run_id else view.status.state
-        yield from _of_run(view.run_id, _recorded(view, state))
+        yield from of_run(view.run_id, _recorded(view, state))
     if inbox and progress:
         clients = {(str(client),): liveness for client, liveness in enumerate(inbox.liveness())}
         silence = {client: liveness.silent_seconds for client, liveness in clients.items()}
@@ -64,21 +64,7 @@ def aggregator_metrics(dispatcher: Dispatcher, monitor: Monitor) -> Iterator[Met
             gauge("client_silence_seconds", "Since a client was last heard from", silence, "client"),
             gauge("client_awaited", "Whether the round waits for a client", awaited, "client"),
         ]
-        yield from _of_run(inbox.run_id, live)
-
-
-def _of_run(run_id: str, families: Iterable[Metric]) -> Iterator[Metric]:
-    for family in families:
-        for sample in family.samples:
-            sample.labels["run_id"] = run_id
-        yield family
-
-
-def _counter(name: str, meaning: str, counts: Mapping[Any, int], *labels: str) -> Metric:
-    family = CounterMetricFamily(f"fleetgate_{name}", meaning, labels=labels)
-    for values, count in counts.items():
-        family.add_metric(values, count)
-    return family
+        yield from of_run(inbox.run_id, live)
 
 
 def _recorded(view: RunView, state: str) -> Iterator[Metric]:
@@ -89,9 +75,9 @@ def _recorded(view: RunView, state: str) -> Iterator[Metric]:
     labels, flags = Counter(row["label"] for row in rounds), Counter(flag for row in rounds for flag in row["flags"])
     failures = Counter((name, test) for row in rounds for name in CANDIDATES for test in row.get(f"{name}_failed", ()))
     failures.update({(name, test): 0 for name in CANDIDATES for test in CONDITIONS})
-    yield _counter("decisions", "Rounds by label", {(label,): labels[label] for label in get_args(Label)}, "label")
-    yield _counter("flags", "Rounds by flag", {(flag,): flags[flag] for flag in (*_FLAGS, *flags)}, "flag")
-    yield _counter("pass_failures", "Conditions of PASS that failed", failures, "candidate", "condition")
+    yield counter("decisions", "Rounds by label", {(label,): labels[label] for label in get_args(Label)}, "label")
+    yield counter("flags", "Rounds by flag", {(flag,): flags[flag] for flag in (*_FLAGS, *flags)}, "flag")
+    yield counter("pass_failures", "Conditions of PASS that failed", failures, "candidate", "condition")
     if health := training_health(rounds, config):
         breached = {(mark,): mark in health.breached for mark in health.shares}
         yield gauge("health_breached", "Whether a share is outside its limit", breached, "mark")

@@ -43,6 +43,11 @@ class RunHeader:
     rule_sha256: str | None  # of a user's weighting rule
     rule_folders: list[str]  # where that rule, or a user's task, is looked for
 
+    @property
+    def kind(self) -> str:
+        """Which commands play and read the run. A federation's config names no kind."""
+        return str(self.config.get("kind", "federation"))
+
 
 @dataclass(frozen=True)
 class RoundRecord:

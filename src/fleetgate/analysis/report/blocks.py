@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 # `code` is for hashes and keys, `signed` for differences, and `any` is shown by its value's type. None and NaN are
 # shown as a dash.
 Kind = Literal[
-    "text", "code", "bool", "int", "number", "signed", "p", "interval", "spread", "estimate", "effect", "any"
+    "text", "code", "bool", "int", "number", "signed", "p", "interval", "spread", "estimate", "effect", "level", "any"
 ]
 # The kinds whose value is a tuple, and what it holds. Each part has a column of its own in CSV.
 PARTS: dict[Kind, tuple[str, ...]] = {
@@ -20,6 +20,7 @@ PARTS: dict[Kind, tuple[str, ...]] = {
     "spread": ("mean", "sd"),
     "estimate": ("mean", "sd", "low", "high"),
     "effect": ("mean", "low", "high"),
+    "level": ("mean", "low", "high"),  # as an effect, without a plus sign
 }
 Tone = Literal["plain", "note", "warning", "good", "bad"]
 _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,11 @@ def p_value(value: float | None) -> str:
     return number(value, 4)
 
 
+def with_interval(estimate: Mapping[str, Any] | None, scale: float = 1) -> tuple[float, ...] | None:
+    """The value of an `effect` or a `level`."""
+    return tuple(scale * value for value in (estimate["mean"], *estimate["interval"])) if estimate else None
+
+
 def listed(items: Sequence[object]) -> str:
     """As in "a, b and c"."""
     words = [str(item) for item in items]
@@ -76,10 +81,10 @@ def cell(value: Any, column: Column) -> str:
             return MISSING if None in value else f"[{number(value[0], digits)}, {number(value[1], digits)}]"
         case "spread":
             return " \N{PLUS-MINUS SIGN} ".join(number(part, digits) for part in value if part is not None) or MISSING
-        case "estimate" | "effect":
+        case "estimate" | "effect" | "level":
             # The interval goes on a second line.
             spread = cell(value[:2], column._replace(kind="spread"))
-            head = spread if column.kind == "estimate" else number(value[0], digits, signed=True)
+            head = spread if column.kind == "estimate" else number(value[0], digits, signed=column.kind == "effect")
             return head if None in value[-2:] else f"{head}\n{cell(value[-2:], column._replace(kind='interval'))}"
     return _by_type(value)
 

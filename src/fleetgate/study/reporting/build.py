@@ -9,9 +9,8 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from fleetgate.analysis.report.blocks import Column, Figure, Report, Table, only
-from fleetgate.analysis.report.latex import to_latex
+from fleetgate.analysis.report.folder import PAGE, figure_files, table_files
 from fleetgate.analysis.report.page import FIGURES, TABLES, to_html
-from fleetgate.analysis.report.plotting import render
 from fleetgate.analysis.report.spreadsheet import to_csv
 from fleetgate.analysis.table_names import is_suite
 from fleetgate.errors import InputError, StorageError
@@ -23,7 +22,7 @@ from fleetgate.study.reporting.contents import contents
 from fleetgate.study.reporting.measures import Measured, Outcomes
 from fleetgate.study.reporting.provenance import Maker, this_code
 
-REPORT, PAGE, LISTING = "report", "report.html", "report.json"
+REPORT, LISTING = "report", "report.json"
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "statsmodels", "matplotlib")
 _RATES = ("sr", "cr", "or", "v_prox", "v", "c_ind")
 _MAX_LISTING_BYTES = 2**24
@@ -80,17 +79,13 @@ def draft(evidence: Evidence, made_by: Maker) -> Draft:
     if extra := [m for m in outcomes.all if not is_suite(m.evaluation.suite)]:
         files["per-seed-extra.csv"] = _per_seed(extra)
     report = contents(evidence, outcomes, made_by)
-    for table in only(Table, report.blocks):
-        files |= {f"{TABLES}/{table.name}.csv": to_csv(table), f"{TABLES}/{table.name}.tex": to_latex(table)}
-    return Draft(report, files)
+    return Draft(report, files | table_files(report))
 
 
 def report_files(evidence: Evidence) -> dict[str, bytes]:
     made_by = this_code(evidence)
     drafted = draft(evidence, made_by)
-    files = dict(drafted.files)
-    for figure in only(Figure, drafted.report.blocks):
-        files |= {f"{FIGURES}/{figure.name}.{extension}": data for extension, data in render(figure).items()}
+    files = drafted.files | figure_files(drafted.report)
     files[PAGE] = drafted.page(files)
     listing = Listing(
         analysis_code=made_by.sha256,

@@ -1,11 +1,12 @@
 """Rebuilding a report from the study's records, and comparing it with the one that is stored."""
 
 from fleetgate.analysis.report.comparing import difference
+from fleetgate.analysis.report.folder import PAGE
 from fleetgate.study import journal
 from fleetgate.study.conditions import ANALYSIS, code_sha256
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.folder import Study
-from fleetgate.study.reporting.build import LISTING, PAGE, REPORT, Listing, draft, log_sha256, read_listing, versions
+from fleetgate.study.reporting.build import LISTING, REPORT, Listing, draft, log_sha256, read_listing, versions
 from fleetgate.study.reporting.checks import Faults, hashes
 from fleetgate.study.reporting.packing import stays_inside
 from fleetgate.study.reporting.provenance import Maker, this_code

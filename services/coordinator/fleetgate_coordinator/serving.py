@@ -1,0 +1,84 @@
+"""The coordinator's parts, wired together."""
+
+import logging
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from prometheus_client.core import Metric
+
+from fleetgate.federation.orders import find_run
+from fleetgate.peer import runs
+from fleetgate.peer.config import MAX_SERVERS, PeerConfig, stored_peer_config
+from fleetgate.peer.coordinator import Coordinator
+from fleetgate.peer.desk import Desk
+from fleetgate.rpc import counters, service
+from fleetgate.rpc.channels import serving
+from fleetgate.rpc.coordinator import CoordinatorServicer
+from fleetgate.rpc.endpoints import serving_metrics, serving_probes
+from fleetgate.rpc.guard import Guard
+from fleetgate.rpc.metrics import Computed, of_run, service_registry
+from fleetgate.rpc.peer_metrics import peer_metrics
+from fleetgate.rpc.security import Security
+from fleetgate.store.catalog import open_catalog
+from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.interface import RunStore
+from fleetgate.store.settings import store_settings
+
+_THREADS = 3 * MAX_SERVERS
+log = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, folder: Path, security: Security) -> None:
+        self._security, self._guard = security, Guard(security)
+        self._catalog = open_catalog(store_settings(os.environ, security.allow_plaintext), folder)
+        self._desk: Desk | None = None
+        self._servicer, self._closing = CoordinatorServicer(lambda: self._desk, self._guard), threading.Event()
+
+    def play_only(self, run: str, overrides: Sequence[str], listen: str) -> None:
+        """For `fleetgate peer run`: a run that exists, by its absolute folder or its id."""
+        store = EmbeddedStore(Path(run)) if Path(run).is_absolute() else find_run(self._catalog, run)
+        with serving(listen, self._servicer.register, _THREADS, self._security) as address:
+            service.announce(address=address)
+            service.until_stopped(lambda: self._play(store, stored_peer_config(store.header, overrides)), self._halt)
+
+    def serve(self, config: PeerConfig, listen: str, metrics: str | None, probes: str | None) -> None:
+        def work() -> None:
+            store = self._catalog.find(runs.run_id(config)) or self._catalog.create(*runs.define_peer_run(config))
+            self._play(store, config)
+            log.info("the run has ended", extra={"run_id": store.header.run_id})
+            self._closing.wait()  # the peers still have to hear of it
+
+        with ExitStack() as stack:
+            address = stack.enter_context(serving(listen, self._servicer.register, _THREADS, self._security))
+            if metrics:
+                collectors = [counters.CALLS_REFUSED, Computed(self._metrics)]
+                registry = service_registry("coordinator", self._security, collectors, self._guard.certificates)
+                stack.enter_context(serving_metrics(metrics, registry, self._security, self._guard.note))
+            if probes:
+                stack.enter_context(serving_probes(probes, lambda: self._desk is not None))
+            log.info("serving", extra={"address": address, "store": self._catalog.place})
+            service.announce(address=address)
+            service.until_stopped(work, self._halt)
+
+    def _play(self, store: RunStore, config: PeerConfig) -> None:
+        if store.status().final:
+            self._desk = Desk(store.header.run_id, Coordinator(config, runs.last_entry(store)))
+            return
+        with runs.playing(store, config, self._halt) as (coordinator, record):
+            self._desk = Desk(store.header.run_id, coordinator)
+            if self._closing.is_set():
+                self._desk.halt()
+            self._desk.play(record)
+
+    def _halt(self, why: Exception | None = None) -> None:
+        self._closing.set()
+        if self._desk:
+            self._desk.halt(why)
+
+    def _metrics(self) -> Iterable[Metric]:
+        desk = self._desk
+        return of_run(desk.run_id, peer_metrics(desk.config, desk.recorded, desk.away())) if desk else ()

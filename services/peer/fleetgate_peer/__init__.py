@@ -1,0 +1,1 @@
+"""An edge server of a peer run."""

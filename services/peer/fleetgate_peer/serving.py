@@ -1,0 +1,62 @@
+"""An edge server's parts, wired together."""
+
+import logging
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+from fleetgate.federation.messages import PeerAwayError
+from fleetgate.federation.pool import WorkerPool
+from fleetgate.peer.config import MAX_SERVERS
+from fleetgate.peer.member import Member, Network
+from fleetgate.peer.memory import ServerMemory
+from fleetgate.rpc import counters, service
+from fleetgate.rpc.channels import Peer, serving
+from fleetgate.rpc.coordinator import RemoteCoordinator
+from fleetgate.rpc.endpoints import serving_metrics, serving_probes
+from fleetgate.rpc.guard import Guard
+from fleetgate.rpc.metrics import service_registry
+from fleetgate.rpc.peer import Neighbours, PeerServicer
+from fleetgate.rpc.security import Security
+
+_RETRY_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, server: int, coordinator: str, state: Path, security: Security) -> None:
+        self._server, self._state, self._security = server, state, security
+        self._coordinator, self._closing = RemoteCoordinator(Peer(coordinator, security)), threading.Event()
+        self._member: Member | None = None
+
+    def serve(self, listen: str, advertise: str | None, metrics: str | None, probes: str | None) -> None:
+        servicer = PeerServicer(lambda: self._member, Guard(self._security))
+        with ExitStack() as stack:
+            pool = stack.enter_context(WorkerPool(1))
+            address = stack.enter_context(serving(listen, servicer.register, MAX_SERVERS, self._security))
+            if metrics:
+                registry = service_registry("peer", self._security, [counters.CALLS_REFUSED])
+                stack.enter_context(serving_metrics(metrics, registry, self._security))
+            if probes:
+                stack.enter_context(serving_probes(probes, lambda: True))
+            service.announce(address=address)
+            service.until_stopped(lambda: self._follow(advertise or address, pool), self._leave)
+
+    def _follow(self, address: str, pool: WorkerPool) -> None:
+        network, trouble = Network(self._coordinator.check_in, Neighbours(self._security).fetch), None
+        while not self._closing.is_set():
+            try:
+                run_id, config = self._coordinator.enrol()
+            except PeerAwayError as error:
+                if trouble != str(error):
+                    log.info("waiting: %s", trouble := str(error))
+            else:
+                memory = ServerMemory(self._state, run_id, self._server)
+                self._member = Member(run_id, config, self._server, address, memory, network)
+                self._member.serve(pool)
+            self._closing.wait(_RETRY_SECONDS)
+
+    def _leave(self) -> None:
+        self._closing.set()
+        if self._member:
+            self._member.leave()

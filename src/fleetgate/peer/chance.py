@@ -1,0 +1,36 @@
+"""A peer run's random numbers. None depends on the links or the mixing, so runs with one seed are paired."""
+
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.scenarios import draws
+
+
+class Purpose(IntEnum):
+    """Stored runs depend on these numbers."""
+
+    LINKS = 0
+    TAU = 1
+    SIGMA = 2
+    DEVICES = 3
+    PROBE = 4
+    HELD_OUT = 5
+    SPLIT = 6
+    WEIGHTS = 7
+    MINIBATCH = 8
+    LINK_ORDER = 9
+
+
+def _entity(purpose: Purpose, round_: int, server: int) -> int:
+    return purpose << 40 | round_ << 16 | server
+
+
+def uniform(seed: int, purpose: Purpose, count: int, round_: int = 0, server: int = 0) -> Vector:
+    return draws.uniform(seed, draws.Component.TASK, count, _entity(purpose, round_, server))
+
+
+def permutation(seed: int, purpose: Purpose, count: int, round_: int = 0, server: int = 0) -> NDArray[np.intp]:
+    return draws.permutation(seed, draws.Component.TASK, count, _entity(purpose, round_, server))

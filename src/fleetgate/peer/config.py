@@ -1,0 +1,130 @@
+"""A peer run's config, from defaults, a TOML file and overrides."""
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
+
+from fleetgate.errors import InputError
+from fleetgate.federation.config_file import check_only_operation, commented, merged, overridden
+from fleetgate.files import read_toml
+from fleetgate.learn.settings import PpoSettings
+from fleetgate.peer.settings import (
+    ClassificationSettings,
+    ConnectivitySettings,
+    DcmuSettings,
+    EnergySettings,
+    PeerOperationSettings,
+    UtcSettings,
+)
+from fleetgate.scenarios.streams import MAX_ROUNDS, Namespace
+from fleetgate.settings import Settings, chosen, key, validated
+from fleetgate.sim.driving.settings import DrivingSettings, EngineName
+from fleetgate.sim.episode import Penalty
+from fleetgate.store.records import RunHeader
+
+KIND = "peer"
+MAX_SERVERS = 64
+Links = Literal["none", "ring", "random", "all", "utc"]
+
+_DRIVING_DEFAULTS = {"rounds": 30, "iterations": 2, "ppo": {"rollout_steps": 128}, "driving": {"maps_per_stratum": 8}}
+_KEYS_OF = {
+    "classification": {"classification"},
+    "driving": {"engine", "namespace", "score_episodes", "test_episodes", "ppo", "penalty", "driving"},
+}
+_MEANINGS = {"ppo.rollout_steps": "Steps that each connected vehicle adds to an iteration"}
+_MAX_ROLLOUT = 2**20
+
+
+class PeerConfig(Settings):
+    format_version: Literal[1] = key(1, "Version of this file's format")
+    kind: Literal["peer"] = key(KIND, "Sets it apart from a federation's config")
+    task: Literal["classification", "driving"] = key("classification", '"classification" or "driving"')
+    seed: int = key(0, "The run seed", ge=0, lt=2**53)
+    servers: int = key(5, "N, the edge servers", le=MAX_SERVERS)
+    devices: int = key(30, "Devices of each server", ge=1, le=1000)
+    rho: float = key(0.5, "Chance that a device is connected in a round", gt=0, le=1)
+    rounds: int = chosen(50, "T", ge=1, lt=MAX_ROUNDS)
+    iterations: int = chosen(1, "In a round: passes over the collected digits, or PPO iterations", ge=1, le=10_000)
+    links: Links = key("utc", 'How links are picked: "utc", "random", "ring", "all" or "none"')
+    gamma: float = key(0.3, "The budget, as a share of the N(N-1) directed links")
+    aggregation: Literal["dcmu", "average"] = key("dcmu", 'How a server mixes models: "dcmu" or "average"')
+    engine: EngineName = key("twin", 'Where vehicles drive: "twin" or "metadrive"')
+    namespace: Namespace = key("main", "Whose seeds and maps: main, pilot, tuning or development")
+    score_episodes: int = key(25, "Episodes of its own region that give a server's performance", ge=1, le=100_000)
+    test_episodes: int = chosen(100, "Held-out episodes of each region, for each final model", ge=1, le=100_000)
+    utc: UtcSettings = UtcSettings()
+    connectivity: ConnectivitySettings = ConnectivitySettings()
+    dcmu: DcmuSettings = DcmuSettings()
+    energy: EnergySettings = EnergySettings()
+    classification: ClassificationSettings = ClassificationSettings()
+    ppo: PpoSettings = PpoSettings()
+    penalty: Penalty = Penalty()
+    driving: DrivingSettings = DrivingSettings()
+    operation: PeerOperationSettings = PeerOperationSettings()
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if (n := self.servers) < 2:
+            raise ValueError(f"servers is {n}, and it takes 2 or more to exchange models")
+        if self.links not in ("none", "all") and not 1 <= self.budget <= n * (n - 1):
+            raise ValueError(
+                f"gamma = {self.gamma:g} gives a budget of {self.budget:g} links a round, and {n} servers can use "
+                f"1 to {n * (n - 1)}; choose a gamma from {math.ceil(1e4 / (n * (n - 1))) / 1e4:g} to 1"
+            )
+        if self.connectivity.guard and self.links == "none":
+            raise ValueError('connectivity.guard cannot connect servers with links = "none"')
+        if self.guarded and (window := self.connectivity.window) * int(self.budget) < n:
+            raise ValueError(
+                f"connectivity.guard needs {n} links in each window to connect {n} servers, and the budget is sure "
+                f"of only {window * int(self.budget)}; raise gamma or connectivity.window"
+            )
+        if isinstance(tau := self.energy.tau, list) and len(tau) != n:
+            raise ValueError(f"energy.tau has {len(tau)} values, for {n} servers")
+        if isinstance(sigma := self.energy.sigma, list) and [len(row) for row in sigma] != [n] * n:
+            raise ValueError(f"energy.sigma needs {n} rows of {n} values, for {n} servers")
+        if self.task == "driving" and self.devices * self.ppo.rollout_steps > _MAX_ROLLOUT:
+            raise ValueError(f"devices x ppo.rollout_steps may be at most {_MAX_ROLLOUT:,}")
+        return self
+
+    @property
+    def budget(self) -> float:
+        """Links a round. From gamma's decimal digits, so that 0.7 x 90 is 63 and not just under."""
+        return float(Fraction(str(self.gamma)) * self.servers * (self.servers - 1))
+
+    @property
+    def guarded(self) -> bool:
+        return self.connectivity.guard and self.links in ("random", "utc")
+
+    def as_dict(self) -> dict[str, Any]:
+        """As hashed, stored and sent: without the other task's keys."""
+        return self.model_dump(mode="json", exclude_none=True, exclude=_foreign_keys(self.task))
+
+
+def _foreign_keys(task: str) -> set[str]:
+    return {name for other, names in _KEYS_OF.items() if other != task for name in names}
+
+
+def load_peer_config(file: Path | None = None, overrides: Sequence[str] = ()) -> PeerConfig:
+    return resolved(overridden(read_toml(file, "config") if file else {}, overrides))
+
+
+def resolved(given: Mapping[str, Any]) -> PeerConfig:
+    config = validated(PeerConfig, merged(_DRIVING_DEFAULTS if given.get("task") == "driving" else {}, given), "config")
+    if foreign := sorted(_foreign_keys(config.task) & given.keys()):
+        raise InputError(f"bad config: {foreign[0]} does not apply to the task {config.task}")
+    return config
+
+
+def stored_peer_config(header: RunHeader, overrides: Sequence[str] = ()) -> PeerConfig:
+    if header.kind != KIND:
+        raise InputError(f"{header.run_id} is no peer run; `fleetgate show` shows it")
+    check_only_operation(overrides)
+    return validated(PeerConfig, overridden(header.config, overrides), "config")
+
+
+def peer_toml(config: PeerConfig) -> str:
+    return "\n".join(commented(config, config.as_dict(), _MEANINGS)) + "\n"

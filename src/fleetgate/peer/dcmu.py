@@ -1,0 +1,22 @@
+"""DCMU: the weights by which a server mixes its own model with those that it received."""
+
+import numpy as np
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.peer.settings import DcmuSettings
+from fleetgate.peer.utc import softmax
+
+
+def importance(losses: Vector) -> float:
+    """l = B sqrt(mean loss^2), over B samples."""
+    return float(len(losses) * np.sqrt(np.mean(np.square(losses, dtype=np.float64)))) if len(losses) else 0.0
+
+
+def mixing_weights(importances: Vector, sizes: Vector, settings: DcmuSettings) -> Vector:
+    """q = beta softmax(l) + (1 - beta) softmax(size). Both are first made shares, or one model would take all."""
+    sign = 1 if settings.importance == "high" else -1
+    return settings.beta * softmax(sign * _shares(importances)) + (1 - settings.beta) * softmax(_shares(sizes))
+
+
+def _shares(values: Vector) -> Vector:
+    return np.asarray(values / (values.sum() or 1))

@@ -1,0 +1,92 @@
+"""The coordinator among real peers: who is there, which reports have come, and when a round can close."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation.interfaces import HaltedError
+from fleetgate.peer.coordinator import Coordinator
+from fleetgate.peer.ledger import Entry
+from fleetgate.peer.messages import Briefing, CheckIn, Report
+
+_LOOK_SECONDS = 0.2
+log = logging.getLogger(__name__)
+
+
+class Desk:
+    def __init__(self, run_id: str, coordinator: Coordinator) -> None:
+        self.run_id, self.config, self._coordinator = run_id, coordinator.config, coordinator
+        self._changed, self._began = threading.Condition(), time.monotonic()
+        self._latest: dict[int, tuple[float, CheckIn]] = {}
+        self._reports: dict[int, dict[int, Report]] = {}
+        self._halted: Exception | None = None
+        self._open()
+
+    def check_in(self, call: CheckIn, wait: float) -> Briefing:
+        """Waits, for so many seconds, until there are links for the caller's round."""
+        if call.server >= self.config.servers:
+            raise InputError(f"there is no server {call.server}: the run has {self.config.servers}, counted from 0")
+        with self._changed:
+            if call.run_id == self.run_id:
+                self._note(call)
+                self._changed.wait_for(lambda: self._round >= call.round and self._gathered(), wait)
+            addresses = {server: latest.address for server, (_, latest) in self._latest.items()}
+            senders = self._senders[call.server] if self._gathered() else None
+            return Briefing(self.run_id, self._round, senders, addresses, self.away())
+
+    def play(self, record: Callable[[Entry], None]) -> None:
+        while self._round < self.config.rounds:
+            record(entry := self._coordinator.close(self._collect()))
+            log.info("round finished", extra={name: entry.summary[name] for name in ("round", "flags", "absent")})
+            # Only now, since peers forget what is recorded.
+            with self._changed:
+                self._reports.pop(self._round, None)
+                self._open()
+                self._changed.notify_all()
+
+    def halt(self, why: Exception | None = None) -> None:
+        self._halted = why or HaltedError()
+
+    def away(self) -> frozenset[int]:
+        """Those that have fallen silent, or never came."""
+        now, limits = time.monotonic(), self.config.operation
+        due = dict.fromkeys(range(self.config.servers), self._began + limits.join_deadline)
+        due |= {server: when + limits.silence for server, (when, _) in self._latest.copy().items()}
+        return frozenset(server for server, deadline in due.items() if now > deadline)
+
+    def _open(self) -> None:
+        self._round, self.recorded = self._coordinator.round, self._coordinator.last
+        self._senders = [self._coordinator.senders(i) for i in range(self.config.servers)]
+
+    def _gathered(self) -> bool:
+        return len(self._latest.keys() | self.away()) == self.config.servers
+
+    def _note(self, call: CheckIn) -> None:
+        for report in call.reports:
+            senders = [receipt.sender for receipt in report.receipts]
+            if report.server != call.server or call.server not in senders or max(senders) >= self.config.servers:
+                raise InputError(f"server {call.server}'s report of round {report.round} names the wrong servers")
+            if self._round <= report.round < self.config.rounds:
+                self._reports.setdefault(report.round, {})[call.server] = report
+        self._latest[call.server] = (time.monotonic(), call)
+        self._changed.notify_all()
+
+    def _collect(self) -> dict[int, Report]:
+        limit = self.config.operation.round_deadline
+        deadline = time.monotonic() + limit
+        with self._changed:
+            while not self._halted:
+                reports, late = self._reports.get(self._round, {}), time.monotonic() > deadline
+                past = {server for server, (_, call) in self._latest.items() if call.round > self._round}
+                awaited = set(range(self.config.servers)) - reports.keys() - past - self.away()
+                # With nobody there, the rounds must not run out.
+                if (reports or past) and (late or not awaited):
+                    return dict(reports)
+                if late:
+                    raise RunFailedError(
+                        f"no server reported round {self._round} within {limit:g} s (operation.round_deadline)"
+                    )
+                self._changed.wait(_LOOK_SECONDS)
+            raise self._halted

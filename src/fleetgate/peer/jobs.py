@@ -1,0 +1,122 @@
+"""An edge server's two steps in a round. Each is a pure function of its arguments, and runs in a worker."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetgate.aggregate.average import weighted_average
+from fleetgate.errors import InputError
+from fleetgate.peer import chance, dcmu
+from fleetgate.peer.chance import Purpose
+from fleetgate.peer.config import PeerConfig
+from fleetgate.peer.messages import Fate, Offer, Receipt, Report
+from fleetgate.peer.workload import Probe, Workload, workload
+from fleetgate.sim.model import Parameters, check_shapes, decode_tensors, encode_tensors, first_non_finite
+
+
+class Finished(NamedTuple):
+    """A server's round: all that it needs for the next, and that others may still ask for."""
+
+    report: Report
+    model: bytes  # its file
+    offer: Offer
+
+
+class Prepared(NamedTuple):
+    """A round, half way: the server has trained."""
+
+    server: int
+    round: int
+    from_round: int | None
+    devices: int
+    diverged: bool
+    performance_before: float
+    offer: Offer
+    probe: Probe
+
+
+@np.errstate(all="ignore")
+def prepare(config: PeerConfig, server: int, round_: int, last: Finished | None) -> Prepared:
+    """Collect from the connected devices, and train. An update that is not finite is dropped."""
+    work = workload(config)
+    start = work.initial()
+    if last:
+        stored = decode_tensors(last.model)
+        start = {name: stored[name] for name in start}
+    devices = np.flatnonzero(chance.uniform(config.seed, Purpose.DEVICES, config.devices, round_, server) < config.rho)
+    parameters, samples, probe = work.train(start, server, round_, devices)
+    diverged = _importance(work, parameters, probe) is None
+    return Prepared(
+        server=server,
+        round=round_,
+        from_round=last.report.round if last else None,
+        devices=len(devices),
+        diverged=diverged,
+        performance_before=last.report.performance if last else work.performance(start, server, round_),
+        offer=Offer(encode_tensors(start if diverged else parameters), samples),
+        probe=probe,
+    )
+
+
+@np.errstate(all="ignore")
+def mix(config: PeerConfig, own: Prepared, received: Mapping[int, Offer | None], links_round: int) -> Finished:
+    """Mix the models that can be used, in the order of their servers, and measure the result."""
+    work, mine = workload(config), decode_tensors(own.offer.parameters)
+    models, sizes = {own.server: mine}, {own.server: own.offer.samples}
+    importances = {own.server: _importance(work, mine, own.probe) or 0.0}
+    left_out: dict[int, Fate] = {}
+    for sender, offer in received.items():
+        if offer is None:
+            left_out[sender] = "away"
+        elif (theirs := _decoded(offer, mine)) is None:
+            left_out[sender] = "malformed"
+        elif (importance := _importance(work, theirs, own.probe)) is None:
+            left_out[sender] = "non-finite"
+        else:
+            models[sender], sizes[sender], importances[sender] = theirs, offer.samples, importance
+
+    order = sorted(models)
+    weights = np.full(len(order), 1 / len(order))
+    if config.aggregation == "dcmu" and len(order) > 1:
+        columns = (np.array([values[j] for j in order], np.float64) for values in (importances, sizes))
+        weights = dcmu.mixing_weights(*columns, settings=config.dcmu)
+    parameters = weighted_average([models[j] for j in order], weights)
+
+    receipts = [Receipt(sender=j, fate=fate) for j, fate in left_out.items()] + [
+        Receipt(sender=j, fate="mixed", importance=importances[j], weight=weight)
+        for j, weight in zip(order, weights.tolist(), strict=True)
+    ]
+    model, performance = work.file(parameters), work.performance(parameters, own.server, own.round)
+    report = Report(
+        server=own.server,
+        round=own.round,
+        links_round=links_round,
+        from_round=own.from_round,
+        devices=own.devices,
+        samples=own.offer.samples,
+        diverged=own.diverged,
+        receipts=sorted(receipts, key=lambda receipt: receipt.sender),
+        performance=performance,
+        gain=performance - own.performance_before,
+        test=work.test(parameters) if own.round == config.rounds - 1 else None,
+        model_sha256=hashlib.sha256(model).hexdigest(),
+    )
+    return Finished(report, model, own.offer)
+
+
+def _decoded(offer: Offer, like: Parameters) -> Parameters | None:
+    try:
+        check_shapes(tensors := decode_tensors(offer.parameters), {name: array.shape for name, array in like.items()})
+    except InputError:
+        return None
+    return tensors
+
+
+def _importance(work: Workload, parameters: Parameters, probe: Probe) -> float | None:
+    """None for a model that is not finite, or that overflows."""
+    if first_non_finite(parameters):
+        return None
+    return value if math.isfinite(value := dcmu.importance(work.losses(parameters, probe))) else None

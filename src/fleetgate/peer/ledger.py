@@ -1,0 +1,116 @@
+"""A round's record: each server's work and energy, each link's fate, and the graph's connectivity."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from fleetgate.peer import graph
+from fleetgate.peer.config import PeerConfig
+from fleetgate.peer.energy import KINDS, Tariff
+from fleetgate.peer.graph import Link
+from fleetgate.peer.messages import Report
+from fleetgate.store.records import Row, encode
+
+FLAGS = ("ABSENT", "REJOINED", "LINKS_KEPT", "LINK_LOST", "MODEL_REFUSED", "DIVERGED", "MODEL_RESET")
+ENERGIES = tuple(f"energy_{kind}" for kind in KINDS)
+
+
+class Entry(NamedTuple):
+    summary: Row
+    servers: list[Row]  # of those that reported
+    state: dict[str, Any]  # the round's `links` and `p`, and all that the next round needs
+
+
+def model_list(hashes: Iterable[str | None]) -> bytes:
+    """Each server's latest model, by its hash. The hash of this list stands for the run."""
+    return encode({"servers": list(hashes)})
+
+
+def server_rows(reports: Mapping[int, Report], tariff: Tariff, last: Entry | None) -> list[Row]:
+    """A link is charged to its receiver, unless nothing came over it."""
+    rows = []
+    for i, report in sorted(reports.items()):
+        came = [receipt.sender for receipt in report.receipts if receipt.sender != i and receipt.fate != "away"]
+        own = next(receipt for receipt in report.receipts if receipt.sender == i)
+        spent = tariff.data(report.devices), tariff.compute(i, report.samples), math.fsum(tariff.sigma[came, i])
+        seen = last.state["seen"][i] if last else None
+        rows.append(
+            report.model_dump(exclude={"receipts"})
+            | dict(zip(ENERGIES, spent, strict=True))
+            | {"own_importance": own.importance, "own_weight": own.weight}
+            | {"model_reset": seen is not None and (report.from_round is None or report.from_round < seen)}
+        )
+    return rows
+
+
+def link_rows(reports: Mapping[int, Report], tariff: Tariff, drawn: Iterable[Link]) -> dict[Link, Row]:
+    """The links that servers used, and those that were drawn for an absent one."""
+    rows: dict[Link, Row] = {(j, i): {"fate": "away"} for j, i in drawn if i not in reports}
+    for i, report in reports.items():
+        rows |= {(r.sender, i): r.model_dump(exclude={"sender"}) for r in report.receipts if r.sender != i}
+    return {
+        (j, i): {"sender": j, "receiver": i, "energy": float(tariff.sigma[j, i]) * (row["fate"] != "away")} | row
+        for (j, i), row in sorted(rows.items())
+    }
+
+
+def entry(
+    config: PeerConfig,
+    round_: int,
+    servers: list[Row],
+    links: Mapping[Link, Row],
+    p: list[float],
+    state: dict[str, Any],
+    last: Entry | None,
+) -> Entry:
+    n, present = config.servers, {row["server"]: row for row in servers}
+    nothing = {"window": [], "models": [None] * n, "seen": [None] * n, "spent": [[0.0] * len(KINDS)] * n, "flagged": {}}
+    before: dict[str, Any] = last.state if last else nothing
+    mixed = [link for link, row in links.items() if row["fate"] == "mixed"]
+    window = [*before["window"], [list(link) for link in mixed]][-config.connectivity.window :]
+    models = [present[i]["model_sha256"] if i in present else before["models"][i] for i in range(n)]
+    seen = [round_ if i in present else before["seen"][i] for i in range(n)]
+
+    energy = {name: math.fsum(row[name] for row in servers) for name in ENERGIES}
+    energy["energy"] = math.fsum(energy.values())
+    absent, fates = sorted(set(range(n)) - present.keys()), {row["fate"] for row in links.values()}
+    happened = (
+        absent,
+        last and present.keys() & set(last.summary["absent"]),
+        any(row["links_round"] != round_ for row in servers),
+        "away" in fates,
+        fates & {"non-finite", "malformed"},
+        any(row["diverged"] for row in servers),
+        any(row["model_reset"] for row in servers),
+    )
+    in_window = len(graph.components(n, {(j, i) for each in window for j, i in each}))
+    summary: Row = {
+        "round": round_,
+        **_mean_and_worst("performance", servers),
+        **_mean_and_worst("test", servers),
+        **energy,
+        "energy_so_far": energy["energy"] + (last.summary["energy_so_far"] if last else 0.0),
+        "links": len(links),
+        "links_mixed": len(mixed),
+        "components": len(graph.components(n, mixed)),
+        "window_components": in_window,
+        "window_connected": in_window == 1 if len(window) == config.connectivity.window else None,
+        "absent": absent,
+        "flags": [flag for flag, did in zip(FLAGS, happened, strict=True) if did],
+        "model_sha256": hashlib.sha256(model_list(models)).hexdigest(),
+    }
+    spent = [
+        [so_far + present.get(i, {}).get(name, 0.0) for so_far, name in zip(before["spent"][i], ENERGIES, strict=True)]
+        for i in range(n)
+    ]
+    flagged = dict(Counter(before["flagged"]) + Counter(summary["flags"]))
+    carried = {"window": window, "models": models, "seen": seen, "spent": spent, "flagged": flagged}
+    return Entry(summary, servers, {"links": list(links.values()), "p": p} | state | carried)
+
+
+def _mean_and_worst(name: str, servers: list[Row]) -> Row:
+    values = [row[name] for row in servers if row[name] is not None]
+    return {name: fmean(values) if values else None, f"worst_{name}": min(values, default=None)}

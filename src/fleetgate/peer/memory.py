@@ -1,0 +1,83 @@
+"""A server's own folder. Its models are nowhere else, and a round stays until the coordinator has recorded the next."""
+
+import hashlib
+import threading
+from pathlib import Path
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.files import read_bytes, write_atomic, writing
+from fleetgate.peer.config import MAX_SERVERS
+from fleetgate.peer.jobs import Finished
+from fleetgate.peer.messages import Offer, Report
+from fleetgate.settings import validated
+from fleetgate.sim.model import MAX_MODEL_BYTES
+from fleetgate.store.interface import checked_blob
+from fleetgate.store.records import decode, encode
+
+_MODEL, _SENT, _REPORT = _SUFFIXES = ("safetensors", "sent.safetensors", "json")
+
+
+class ServerMemory:
+    def __init__(self, folder: Path, run_id: str, server: int) -> None:
+        self.folder, self._lock = folder / run_id / f"server-{server}", threading.RLock()
+        self._reports: dict[int, Report] = {}
+        self._sent: dict[int, str] = {}
+        for path in self.folder.glob(f"round-*.{_REPORT}"):
+            saved = decode(_read(path), str(path))
+            try:
+                report = validated(Report, saved["report"], "report")
+                self._reports[report.round], self._sent[report.round] = report, saved["sent_sha256"]
+            except (InputError, KeyError):
+                raise StorageError(f"{path} is damaged") from None
+
+    def reports(self) -> list[Report]:
+        with self._lock:
+            return [self._reports[round_] for round_ in sorted(self._reports)]
+
+    def recall(self, round_: int) -> Finished | None:
+        with self._lock:
+            if (report := self._reports.get(round_)) is None:
+                return None
+            model, sent = (
+                checked_blob(_read(path := self._path(round_, suffix)), sha256, str(path))
+                for suffix, sha256 in ((_MODEL, report.model_sha256), (_SENT, self._sent[round_]))
+            )
+            return Finished(report, model, Offer(sent, report.samples))
+
+    def latest(self) -> Finished | None:
+        with self._lock:
+            return self.recall(max(self._reports)) if self._reports else None
+
+    def keep(self, finished: Finished) -> None:
+        """The report goes last, so a round is there whole or not at all."""
+        round_, sent = finished.report.round, hashlib.sha256(finished.offer.parameters).hexdigest()
+        write_atomic(self._path(round_, _MODEL), finished.model)
+        write_atomic(self._path(round_, _SENT), finished.offer.parameters)
+        write_atomic(self._path(round_, _REPORT), encode({"report": finished.report.model_dump(), "sent_sha256": sent}))
+        with self._lock:
+            self._reports[round_], self._sent[round_] = finished.report, sent
+
+    def forget(self, recorded: int) -> None:
+        """Drop all but the latest of the first `recorded` rounds."""
+        with self._lock:
+            for round_ in sorted(round_ for round_ in self._reports if round_ < recorded)[:-1]:
+                del self._reports[round_], self._sent[round_]
+                for suffix in reversed(_SUFFIXES):
+                    with writing(path := self._path(round_, suffix)):
+                        path.unlink(missing_ok=True)
+
+    def _path(self, round_: int, suffix: str) -> Path:
+        return self.folder / f"round-{round_}.{suffix}"
+
+
+def copy_memories(source: Path, target: Path, run_id: str) -> None:
+    """Add what the target lacks of one run's servers."""
+    for server in range(MAX_SERVERS):
+        ours, theirs = ServerMemory(source, run_id, server), ServerMemory(target, run_id, server)
+        for round_ in {report.round for report in ours.reports()} - {report.round for report in theirs.reports()}:
+            if finished := ours.recall(round_):
+                theirs.keep(finished)
+
+
+def _read(path: Path) -> bytes:
+    return read_bytes(path, "a server's file", MAX_MODEL_BYTES)

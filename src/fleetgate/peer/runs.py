@@ -1,0 +1,85 @@
+"""A peer run in a store, which holds the coordinator's records and no model."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from fleetgate.errors import StorageError, reason_for
+from fleetgate.federation.definition import ENVIRONMENT, RunDefinition, check_generator
+from fleetgate.federation.environment import environment
+from fleetgate.federation.interfaces import HaltedError
+from fleetgate.peer.config import PeerConfig, peer_toml
+from fleetgate.peer.coordinator import Coordinator
+from fleetgate.peer.energy import Tariff
+from fleetgate.peer.ledger import Entry, model_list
+from fleetgate.peer.workload import workload
+from fleetgate.scenarios.streams import GENERATOR_VERSION
+from fleetgate.store.contents import last_round
+from fleetgate.store.interface import OnLost, RunStore
+from fleetgate.store.records import RoundRecord, RunHeader, State, Status, encode
+
+# The version of the method as implemented, which is part of each run id.
+METHOD_VERSION = 1
+MANIFEST = "scenario_manifest.json"
+
+
+def config_sha256(config: PeerConfig) -> str:
+    return hashlib.sha256(json.dumps(config.as_dict() | {"operation": None}, sort_keys=True).encode()).hexdigest()
+
+
+def run_id(config: PeerConfig) -> str:
+    size = f"N{config.servers}-T{config.rounds}-s{config.seed}"
+    return f"peer-{config.links}-{config.aggregation}-{size}-v{METHOD_VERSION}-{config_sha256(config)[:10]}"
+
+
+def define_peer_run(config: PeerConfig) -> RunDefinition:
+    nothing_yet = model_list([None] * config.servers)
+    header = RunHeader(
+        run_id=run_id(config),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        config=config.as_dict(),
+        config_sha256=config_sha256(config),
+        initial_model_sha256=hashlib.sha256(nothing_yet).hexdigest(),
+        generator_version=GENERATOR_VERSION,
+        rule_sha256=None,
+        rule_folders=[],
+    )
+    tariff = Tariff.of(config.energy, config.servers, config.seed)
+    costs = {"tau": tariff.tau.tolist(), "sigma": tariff.sigma.tolist()}
+    documents = {
+        "resolved_config.toml": peer_toml(config).encode(),
+        ENVIRONMENT: encode(environment(), indent=1),
+        MANIFEST: encode({"task": config.task, **workload(config).manifest(), **costs}, indent=1),
+    }
+    return RunDefinition(header, documents, nothing_yet)
+
+
+def last_entry(store: RunStore) -> Entry | None:
+    return Entry(record.summary, record.clients, record.state) if (record := last_round(store)) else None
+
+
+@contextmanager
+def playing(
+    store: RunStore, config: PeerConfig, on_lost: OnLost | None = None
+) -> Iterator[tuple[Coordinator, Callable[[Entry], None]]]:
+    """The coordinator as the records leave it, and the means to add one. The status follows how the block ends."""
+    check_generator(store.header)
+    with store.lease(on_lost) as lease:
+        no_episodes = store.put_blob(encode({"episodes": []}))
+
+        def record(entry: Entry) -> None:
+            models = {"published": store.put_blob(model_list(entry.state["models"]))}
+            round_ = entry.summary["round"]
+            lease.commit_round(RoundRecord(round_, entry.summary, entry.servers, models, no_episodes, entry.state))
+
+        lease.set_status(Status("running"))
+        try:
+            yield Coordinator(config, last_entry(store)), record
+        except Exception as error:
+            state: State = "interrupted" if isinstance(error, HaltedError) else "failed"
+            with suppress(StorageError):
+                lease.set_status(Status(state, reason_for(error) or None))
+            raise
+        lease.set_status(Status("completed"))

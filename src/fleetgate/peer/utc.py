@@ -1,0 +1,75 @@
+"""UTC: a bandit that picks several links a round. Every array has an entry for each directed link."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetgate.aggregate.bounds import Vector
+
+Mask = NDArray[np.bool_]
+# A probability this near 0 or 1 is taken for it, which bounds 1 / p.
+_WHOLE = 1e-12
+
+
+def softmax(values: Vector) -> Vector:
+    powers = np.exp(values - values.max())
+    return np.asarray(powers / powers.sum())
+
+
+def probabilities(log_weights: Vector, budget: float, forced: Mask | None = None) -> Vector:
+    """p = budget w / sum w, capped at 1. What the cap takes off goes to the other links, so p sums to the budget."""
+    certain = np.zeros(len(log_weights), np.bool_) if forced is None else forced.copy()
+    p = np.ones(len(log_weights))
+    while not certain.all():
+        p[~certain] = max(budget - certain.sum(), 0) * softmax(log_weights[~certain])
+        if not (p > 1).any():
+            break
+        certain |= p > 1
+        p[certain] = 1
+    return p
+
+
+def dependent_rounding(p: Vector, luck: Vector) -> Mask:
+    """Choose each entry with its probability, and as many entries as p sums to. `luck` is uniform in [0, 1).
+
+    Two fractional entries trade mass, without changing either's mean, until one is whole. If the sum is itself
+    fractional, the last entry is left over and is chosen with its own chance.
+    """
+    x, held = p.tolist(), None
+    for j, draw in enumerate(luck.tolist()):
+        if not _fractional(x[j]):
+            continue
+        if held is None:
+            held, spare = j, draw
+            continue
+        a, b = min(1 - x[held], x[j]), min(x[held], 1 - x[j])
+        moved = a if draw < b / (a + b) else -b
+        x[held], x[j] = x[held] + moved, x[j] - moved
+        held = next((i for i in (held, j) if _fractional(x[i])), None)
+    if held is not None:
+        x[held] = spare < x[held]
+    return np.array(x) > 0.5
+
+
+def _fractional(value: float) -> bool:
+    return _WHOLE < value < 1 - _WHOLE
+
+
+def utilities(gains: Vector, costs: Vector, alpha: float, gain_scale: float) -> Vector:
+    """u = alpha S_p + (1 - alpha) S_c, in [0, 1].
+
+    S_p = 1/2 + gain / (2 gain_scale), clipped, for the receiver's gain. S_c = 1 - softmax(costs).
+    """
+    return np.asarray(alpha * np.clip(0.5 + gains / (2 * gain_scale), 0, 1) + (1 - alpha) * (1 - softmax(costs)))
+
+
+def estimates(utility: Vector, chosen: Mask, p: Vector) -> Vector:
+    """uhat = 1 - [chosen] (1 - u) / p, whose mean over draws is u. Only a chosen link's utility is read."""
+    uhat = np.ones(len(p))
+    uhat[chosen] -= (1 - utility[chosen]) / p[chosen]
+    return uhat
+
+
+def updated(log_weights: Vector, uhat: Vector, eta: float) -> Vector:
+    """w <- w exp(eta uhat). Only ratios matter, so the largest log-weight is kept at 0."""
+    raised = log_weights + eta * uhat
+    return np.asarray(raised - raised.max())

@@ -1,0 +1,73 @@
+"""What an edge server needs of a task."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.peer import chance
+from fleetgate.peer.chance import Purpose
+from fleetgate.peer.config import PeerConfig
+from fleetgate.peer.splits import Ints
+from fleetgate.sim.model import Array, Parameters
+
+
+class Probe(NamedTuple):
+    """The B local samples on which models are tried. They never leave their server."""
+
+    inputs: Array
+    targets: NDArray[Any]
+
+
+class Trained(NamedTuple):
+    parameters: Parameters
+    samples: int  # processed
+    probe: Probe
+
+
+class Workload(ABC):
+    def __init__(self, config: PeerConfig) -> None:
+        self.config = config
+
+    @abstractmethod
+    def manifest(self) -> dict[str, Any]:
+        """What each server works on, with `heterogeneity`."""
+
+    @abstractmethod
+    def initial(self) -> Parameters:
+        """The same for every server."""
+
+    @abstractmethod
+    def train(self, parameters: Parameters, server: int, round_: int, devices: Ints) -> Trained:
+        """On what these devices give, which may be nothing."""
+
+    @abstractmethod
+    def losses(self, parameters: Parameters, probe: Probe) -> Vector: ...
+
+    @abstractmethod
+    def performance(self, parameters: Parameters, server: int, round_: int) -> float:
+        """In [0, 1]. UTC learns from it."""
+
+    @abstractmethod
+    def test(self, parameters: Parameters) -> float:
+        """In [0, 1], on held-out cases that are the same for every server. No decision reads it."""
+
+    @abstractmethod
+    def file(self, parameters: Parameters) -> bytes:
+        """The model as it is stored: safetensors, with a format version."""
+
+    def probe(self, inputs: Array, targets: NDArray[Any], server: int, round_: int) -> Probe:
+        drawn = chance.permutation(self.config.seed, Purpose.PROBE, len(targets), round_, server)
+        return Probe(inputs[drawn[: self.config.dcmu.samples]], targets[drawn[: self.config.dcmu.samples]])
+
+
+def workload(config: PeerConfig) -> Workload:
+    # Late, since each is slow to import.
+    if config.task == "driving":
+        from fleetgate.peer.driving import Driving
+
+        return Driving(config)
+    from fleetgate.peer.digits import Digits
+
+    return Digits(config)
