@@ -53,6 +53,20 @@ x-site: &site
     FLEETGATE_STATE: /data/state
     FLEETGATE_WORKERS: ${FLEETGATE_SITE_WORKERS:-1}
 
+x-peer: &peer
+  <<: *fleetgate
+  profiles: [peer]
+  command: [fleetgate-peer]
+  depends_on:
+    peer-secrets:
+      condition: service_completed_successfully
+
+x-peer-environment: &peer-environment
+  <<: *service-environment
+  FLEETGATE_COORDINATOR: coordinator:7002
+  FLEETGATE_LISTEN: 0.0.0.0:7003
+  FLEETGATE_STATE: /data/state
+
 services:
   # Makes the passwords and certificates on the first start, renews certificates on later ones, and exits.
   secrets:
@@ -240,6 +254,82 @@ services:
       - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
 
+  # A run without a central model: `docker compose --profile peer up`. See docs/peer.md.
+  peer-secrets:
+    <<: *confined
+    profiles: [peer]
+    image: *image
+    pull_policy: never
+    command: [fleetgate, deploy, peer-secrets, /secrets, --servers=5]
+    user: "10001:10001"
+    restart: "no"
+    network_mode: none
+    volumes:
+      - vault:/secrets/vault
+      - prometheus-secrets:/secrets/prometheus
+      - coordinator-secrets:/secrets/coordinator
+      - peer-0-secrets:/secrets/peer-0
+      - peer-1-secrets:/secrets/peer-1
+      - peer-2-secrets:/secrets/peer-2
+      - peer-3-secrets:/secrets/peer-3
+      - peer-4-secrets:/secrets/peer-4
+
+  coordinator:
+    <<: *peer
+    command: [fleetgate-coordinator]
+    environment:
+      <<: [*service-environment, *store-environment]
+      FLEETGATE_LISTEN: 0.0.0.0:7002
+      FLEETGATE_SET: ${FLEETGATE_PEER_SET:-}
+    networks: [default, stores]
+    volumes:
+      - coordinator-secrets:/run/fleetgate:ro
+
+  peer-0:
+    <<: *peer
+    environment:
+      <<: *peer-environment
+      FLEETGATE_ADVERTISE: peer-0:7003
+    volumes:
+      - peer-0-secrets:/run/fleetgate:ro
+      - peer-0-data:/data
+
+  peer-1:
+    <<: *peer
+    environment:
+      <<: *peer-environment
+      FLEETGATE_ADVERTISE: peer-1:7003
+    volumes:
+      - peer-1-secrets:/run/fleetgate:ro
+      - peer-1-data:/data
+
+  peer-2:
+    <<: *peer
+    environment:
+      <<: *peer-environment
+      FLEETGATE_ADVERTISE: peer-2:7003
+    volumes:
+      - peer-2-secrets:/run/fleetgate:ro
+      - peer-2-data:/data
+
+  peer-3:
+    <<: *peer
+    environment:
+      <<: *peer-environment
+      FLEETGATE_ADVERTISE: peer-3:7003
+    volumes:
+      - peer-3-secrets:/run/fleetgate:ro
+      - peer-3-data:/data
+
+  peer-4:
+    <<: *peer
+    environment:
+      <<: *peer-environment
+      FLEETGATE_ADVERTISE: peer-4:7003
+    volumes:
+      - peer-4-secrets:/run/fleetgate:ro
+      - peer-4-data:/data
+
 networks:
   dashboard: # since no port is published from an internal network
   stores:
@@ -266,3 +356,14 @@ volumes:
   prometheus-data:
   grafana-secrets:
   grafana-data:
+  coordinator-secrets:
+  peer-0-secrets:
+  peer-0-data:
+  peer-1-secrets:
+  peer-1-data:
+  peer-2-secrets:
+  peer-2-data:
+  peer-3-secrets:
+  peer-3-data:
+  peer-4-secrets:
+  peer-4-data:

@@ -25,11 +25,11 @@ _ADDRESS = re.compile(r"([\w.-]+):([0-9]{4})\b|(?<=--tls-port\0)([0-9]{4})|(?<= 
 _OWN_HOSTS = ("0.0.0.0", "127.0.0.1", "localhost", None)
 
 
-def compose_config(*files, variables=None):
+def compose_config(*files, variables=None, profile="operator"):
     """As Compose itself understands them."""
     command = [tool("docker-compose"), "--env-file", os.devnull, *(f"--file={file}" for file in files)]
     done = subprocess.run(
-        [*command, "--profile", "operator", "config", "--format", "json"],
+        [*command, "--profile", profile, "config", "--format", "json"],
         env={"PATH": os.environ["PATH"]} | (variables or {}),
         capture_output=True,
         text=True,
@@ -90,6 +90,8 @@ class Container:
             link = self.root / "etc/prometheus"
             files = {path.name: path.read_text() for path in link.iterdir()}
             files["prometheus.yml"] = self._local(files["prometheus.yml"])
+            for targets in self.root.glob("run/fleetgate/*-targets.json"):
+                targets.write_text(self._local(targets.read_text()))
             link.unlink()
             link.mkdir()
             for name, text in files.items():

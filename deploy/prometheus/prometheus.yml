@@ -26,3 +26,10 @@ scrape_configs:
     tls_config: *mutual
     static_configs:
       - targets: ["site-a:9100", "site-b:9100"]
+
+  # The Compose profile `peer` writes this list. Without it there is nothing to scrape.
+  - job_name: peer
+    scheme: https
+    tls_config: *mutual
+    file_sd_configs:
+      - files: [/run/fleetgate/peer-targets.json]

@@ -25,6 +25,7 @@ from fleetgate.federation.config_file import load_config
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.records import Status
 from fleetgate.store.tables import round_table
+from peer_support import peer_config, play_peers
 
 ARMS = {"sgda": ["seed=1"], "sgda-2": ["seed=2"], "absolute": ["arm=E9p-N"], "study/fedavg": ["arm=E1"]}
 
@@ -34,6 +35,7 @@ def stores(tmp_path_factory, pool):
     folder, configs = tmp_path_factory.mktemp("runs"), {name: jump_config(*own) for name, own in ARMS.items()}
     configs["twin"] = load_config(None, "smoke", ["engine=twin", "clients=2", "ppo.rollout_steps=64"])
     played = {name: play(create(folder / name, config), config, pool) for name, config in configs.items()}
+    played["peers"] = play_peers(folder / "peers", peer_config(), pool)
     return played | {"new": create(folder / "new", jump_config("seed=3"))}
 
 
@@ -61,7 +63,7 @@ def test_runs_are_listed_paged_and_found_by_name_or_id(api, stores):
     assert {run["name"]: run["status"] for run in everything} == dict.fromkeys(stores, "completed") | {"new": "created"}
     pages = [api.json("/runs", offset=offset, limit=2) for offset in (0, 2, 4, 6)]
     assert [run for page in pages for run in page["items"]] == everything
-    assert {page["total"] for page in pages} == {6}
+    assert {page["total"] for page in pages} == {7}
     (nested,) = api.rows("/runs", q="e1 STUDY")
     assert (nested["name"], nested["health"], nested["accepts"]) == ("study/fedavg", "untested", None)
     assert api.json(f"/runs/{nested['run_id']}")["key"] == nested["key"]
@@ -128,7 +130,8 @@ def test_every_table_is_also_csv(api):
     paged = [path for path, item in paths.items() if "limit" in [p["name"] for p in item["get"].get("parameters", [])]]
     assert len(paged) > 10
     for template in paged:
-        path = template.removeprefix("/api/v1").format(run="sgda", round=1, client=2, column="gate")
+        run = "peers" if "/peer-runs/" in template else "sgda"
+        path = template.removeprefix("/api/v1").format(run=run, round=1, client=2, column="gate")
         rows, lines = api.rows(path, run="sgda"), read_csv(api.get(f"{path}.csv", params={"run": "sgda"}))
         assert len(lines) == len(rows) > 0, path
         assert list(lines[0]) == list(rows[0]) or "values" in rows[0], path
@@ -213,20 +216,22 @@ def test_generated_requests_get_no_server_error_and_only_what_the_schema_promise
     keys = [run["key"] for run in api.rows("/runs")]
 
     def exercise(operation, mode, answers):
+        first = "peers" if "/peer-runs/" in operation.path else "twin"
+
         @settings(max_examples=12, suppress_health_check=list(HealthCheck))
         @given(operation.as_strategy(generation_mode=mode))
         def ask(case):
             # Left alone, nearly every request would name no run, and stop there.
             if (turn := len(answers)) % 3:
                 real = {
-                    "run": "twin" if turn < 3 else keys[turn // 3 % len(keys)],
+                    "run": first if turn < 3 else keys[turn // 3 % len(keys)],
                     "round": 1,
                     "client": 1,
                     "episode": 0,
                 }
                 real = real if turn % 3 == 1 else {"run": real["run"]}
                 case.path_parameters.update({name: real[name] for name in real.keys() & case.path_parameters.keys()})
-                case.query.update({"run": keys} if "run" in case.query else {})
+                case.query.update({"run": [key for key in keys if key != "peers"]} if "run" in case.query else {})
             response = case.call()
             case.validate_response(response, checks=checks)
             assert response.status_code != 409, f"no run here is damaged: {response.text}"

@@ -13,8 +13,8 @@ def services():
     return compose_config(MAIN)["services"]
 
 
-def test_every_container_is_confined(services):
-    for service in services.values():
+def test_every_container_is_confined():
+    for service in compose_config(MAIN, profile="*")["services"].values():
         assert service["user"].split(":")[0] not in ("0", "root")
         assert (service["read_only"], service["cap_drop"]) == (True, ["ALL"])
         assert service["restart"] == "no" or service["healthcheck"]["test"]
@@ -43,10 +43,12 @@ def test_a_service_sees_its_own_secrets_only_and_from_files(services):
         assert all(key.endswith("_FILE") for key in secret)
 
 
-def test_the_image_makes_every_folder_that_the_first_step_writes(services):
+def test_the_image_makes_every_folder_that_the_first_steps_write():
     """Docker would give any other volume to root."""
-    made = re.search(r"install -d [^\n]*\\\n(.*)", (ROOT / "deploy/Dockerfile").read_text())[1].split()
-    assert {mount["target"] for mount in services["secrets"]["volumes"]} == {f"/secrets/{name}" for name in made}
+    made = re.search(r"install -d .* /data (.*)", (ROOT / "deploy/Dockerfile").read_text().replace("\\\n", ""))[1]
+    services = compose_config(MAIN, profile="peer")["services"]
+    written = {mount["target"] for step in ("secrets", "peer-secrets") for mount in services[step]["volumes"]}
+    assert written == {f"/secrets/{name}" for name in made.split()}
 
 
 def test_the_default_is_quick_on_the_cpu_with_sixteen_clients(services):

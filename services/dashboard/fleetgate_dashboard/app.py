@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from fleetgate import __version__
-from fleetgate_dashboard import clients, comparison, episodes, rounds, runs
+from fleetgate_dashboard import clients, comparison, episodes, peers, rounds, runs
 from fleetgate_dashboard.access import Access, Token, session_routes
 from fleetgate_dashboard.history import Shelf
 from fleetgate_dashboard.library import Library
@@ -34,13 +34,13 @@ def create_app(library: Library, token: str | None = None) -> FastAPI:
 
     # Before the API, whose routes would each be tried for every script.
     app.mount("/static", StaticFiles(directory=_STATIC))
-    for view in ("/", "/runs/{view:path}"):
+    for view in ("/", "/runs/{view:path}", "/peer-runs/{view:path}"):
         app.api_route(view, methods=["GET", "HEAD"], include_in_schema=False)(_page)
 
     # `Access` checks the token. This only puts it in the schema.
     bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
     api = APIRouter(prefix=API, responses=PROBLEMS, dependencies=bearer)
-    for part in (runs, comparison, rounds, clients, episodes):
+    for part in (runs, comparison, rounds, clients, episodes, peers):
         api.include_router(part.router)
     app.include_router(api)
 

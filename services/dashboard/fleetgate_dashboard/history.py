@@ -73,6 +73,8 @@ class Run:
         self.key, self.name, self.store, self._shelf = key, name, store, shelf
         # A folder may be emptied, and filled with another run.
         self._identity = (key, store.header.created, store.header.config_sha256)
+        if store.header.kind != "federation":
+            raise InputError(f"{name} is a {store.header.kind} run; the list of runs leads to it")
         try:
             self.config: RunConfig = stored_config(store.header)
         except InputError as error:
@@ -133,5 +135,6 @@ class Shelf:
         """The runs that are likeliest to be looked at first."""
         with suppress(*UNREADABLE):  # the request that needs one will say what is wrong
             for listed in self.newest_first()[:_RUNS_READ_AHEAD]:
-                (run := self.open(listed.key)).summaries()
-                run.client_series()
+                with suppress(InputError):  # of another kind
+                    (run := self.open(listed.key)).summaries()
+                    run.client_series()

@@ -39,9 +39,10 @@ async def _shelf(request: Request) -> Shelf:
 
 
 TheShelf = Annotated[Shelf, Depends(_shelf)]
+RunKey = Annotated[str, Path(max_length=4096, description="A run's key, or its id")]
 
 
-def _run(shelf: TheShelf, run: Annotated[str, Path(max_length=4096, description="A run's key, or its id")]) -> Run:
+def _run(shelf: TheShelf, run: RunKey) -> Run:
     return shelf.open(run)
 
 

@@ -19,6 +19,7 @@ from fleetgate.federation.summary import pass_power, training_health
 from fleetgate.store.interface import StoreDownError
 from fleetgate.store.records import Row, State
 from fleetgate_dashboard.history import Run, Shelf
+from fleetgate_dashboard.peers import listed_peer_run
 from fleetgate_dashboard.problems import UNREADABLE, describe, printable
 from fleetgate_dashboard.routing import Lazy, Shape, TheRun, TheShelf, table
 
@@ -57,6 +58,7 @@ class RunRow(Shape):
     cr: float | None = None
     c_ind: float | None = None
     model_sha256: str | None = None
+    kind: str = Field("federation", description="A run of the kind `peer` is under /peer-runs")
 
 
 class HealthMark(Shape):
@@ -154,7 +156,9 @@ def _engine(run: Run, engine: str) -> str:
 def _listed(shelf: Shelf, key: str, name: str) -> Row:
     """One damaged run must not hide the others."""
     try:
-        return RunRow(**_row(shelf.open(key))).model_dump()
+        opened = shelf.library.open(key)
+        row = listed_peer_run(*opened) if opened[2].header.kind == "peer" else _row(Run(shelf, *opened))
+        return RunRow(**row).model_dump()
     except StoreDownError:
         raise
     except UNREADABLE as error:

@@ -1,5 +1,6 @@
 """`deploy secrets` and `deploy servers`."""
 
+import json
 import re
 from pathlib import Path
 from typing import Annotated
@@ -30,6 +31,18 @@ def secrets(
             raise InputError(f"two sites have the client ids {format_ids(ids & taken)}")
         needs[name], taken = site(ids), taken | ids
     changes = provide(folder / "vault", {folder / name: need for name, need in needs.items()})
+    print("\n".join(changes) or "Every certificate is up to date.")
+
+
+@deploy.command(hidden=True)
+def peer_secrets(folder: Path, servers: Annotated[int, typer.Option(min=2, max=64)]) -> None:
+    """The first step of the Compose profile `peer`: certificates, and Prometheus's list of targets."""
+    from fleetgate.deploy.secrets import peer_services, provide, publish
+
+    needs = peer_services(servers)
+    changes = provide(folder / "vault", {folder / host: need for host, need in needs.items()})
+    targets = [{"targets": [f"{host}:9100"], "labels": {"job": need.service}} for host, need in needs.items()]
+    publish(folder / "prometheus/peer-targets.json", json.dumps(targets).encode())
     print("\n".join(changes) or "Every certificate is up to date.")
 
 

@@ -28,7 +28,7 @@ _READER_RIGHTS = "~fleetgate:* +@read -@dangerous +eval +ping"
 
 
 class Needs(NamedTuple):
-    service: str  # a key of SERVICES, or "client"
+    service: str  # a key of SERVICES, or a role
     identity: Identity | None
     passwords: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
@@ -55,6 +55,13 @@ SERVICES = {
 
 def site(client_ids: Iterable[int]) -> Needs:
     return Needs("client", Identity("client", frozenset(client_ids)))
+
+
+def peer_services(servers: int) -> dict[str, Needs]:
+    """By host name."""
+    peers = {f"peer-{i}": Needs("peer", Identity("peer", frozenset([i]))) for i in range(servers)}
+    services = {"coordinator": Needs("coordinator", Identity("coordinator"), _STORE_PASSWORDS), **peers}
+    return {host: needs.dialled_as(host, "localhost") for host, needs in services.items()}
 
 
 def first_run_warning(client_ids: Collection[int]) -> list[str]:

@@ -60,6 +60,10 @@ class Topology:
             if REDIS_URL in environment:
                 self._use_existing_stores(inventory, place, environment)
         self.prometheus = _unshared(prometheus)
+        # Without the peers' job: they run on one machine only.
+        self.prometheus["scrape_configs"] = [
+            job for job in self.prometheus["scrape_configs"] if "static_configs" in job
+        ]
         scraper = Placed("prometheus", inventory.storage.host)
         for job in self.prometheus["scrape_configs"]:
             port = int(job["static_configs"][0]["targets"][0].rpartition(":")[2])

@@ -21,7 +21,7 @@ class Tariff(NamedTuple):
     def of(cls, settings: EnergySettings, n: int, seed: int) -> Self:
         def spread(given: object, purpose: Purpose, *shape: int) -> Vector:
             if given == "drawn":
-                return 1.0 + (chance.uniform(seed, purpose, int(np.prod(shape))) < 0.5).reshape(shape)
+                return np.where(chance.uniform(seed, purpose, int(np.prod(shape))) < 0.5, 2.0, 1.0).reshape(shape)
             return np.broadcast_to(np.array(given, np.float64), shape)
 
         return cls(settings.psi, spread(settings.tau, Purpose.TAU, n), spread(settings.sigma, Purpose.SIGMA, n, n))

@@ -81,8 +81,8 @@ def mix(config: PeerConfig, own: Prepared, received: Mapping[int, Offer | None],
     order = sorted(models)
     weights = np.full(len(order), 1 / len(order))
     if config.aggregation == "dcmu" and len(order) > 1:
-        columns = (np.array([values[j] for j in order], np.float64) for values in (importances, sizes))
-        weights = dcmu.mixing_weights(*columns, settings=config.dcmu)
+        losses, data = (np.array([values[j] for j in order], np.float64) for values in (importances, sizes))
+        weights = dcmu.mixing_weights(losses, data, config.dcmu)
     parameters = weighted_average([models[j] for j in order], weights)
 
     receipts = [Receipt(sender=j, fate=fate) for j, fate in left_out.items()] + [

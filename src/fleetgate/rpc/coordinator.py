@@ -79,7 +79,8 @@ class RemoteCoordinator:
 
     def check_in(self, call: CheckIn, wait: float) -> Briefing:
         reports = [pb.ServerReport(**report.model_dump()) for report in call.reports]
-        request = pb.CheckInRequest(**call._asdict() | {"reports": reports}, wait_seconds=wait)
+        fields: dict[str, Any] = call._asdict() | {"reports": reports}
+        request = pb.CheckInRequest(**fields, wait_seconds=wait)
         answer = self._call(lambda stub: stub.CheckIn(request, _CALL_SECONDS))
         senders = list(answer.senders) if answer.has_links else None
         return Briefing(answer.run_id, answer.round, senders, dict(answer.addresses), frozenset(answer.away))

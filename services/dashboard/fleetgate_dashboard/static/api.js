@@ -51,5 +51,6 @@ export async function all(path, parameters, signal) {
 
 // A view's address is also the path of its data.
 export const runPath = (key) => `/runs/${encodeURIComponent(key)}`;
+export const peerPath = (key) => `/peer-runs/${encodeURIComponent(key)}`;
 export const roundPath = (key, round) => `${runPath(key)}/rounds/${round}`;
 export const clientPath = (key, round, client) => `${roundPath(key, round)}/clients/${client}`;

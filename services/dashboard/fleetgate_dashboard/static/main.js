@@ -1,6 +1,6 @@
 // Finds the view for the address, and keeps it current.
 
-import { ApiError, get, runPath } from "./api.js";
+import { ApiError, get } from "./api.js";
 import { callout, fill, h, link, note, state } from "./dom.js";
 import { sentence } from "./format.js";
 import { place, recall, remember, returnTo } from "./place.js";
@@ -17,6 +17,7 @@ const ROUTES = [
   [`${ROUND}/clients/(?<client>\\d+)`, "client", true],
   [`${ROUND}/episodes`, "episodes"],
   [`${ROUND}/episodes/(?<episode>\\d+)`, "episode"],
+  ["/peer-runs/(?<run>[^/]+)(/rounds/(?<round>\\d+))?", "peer_run"],
 ];
 
 const root = document.getElementById("view");
@@ -38,14 +39,15 @@ function route() {
   const [pattern, name, needsClients] = routeOf(location.pathname) ?? [];
   if (!name) throw new ApiError("not-found", "there is no such page");
   const { run, ...numbers } = location.pathname.match(`^${pattern}/?$`).groups ?? {};
-  const where = Object.fromEntries(Object.entries(numbers).map(([part, text]) => [part, Number(text)]));
+  const where = Object.fromEntries(Object.entries(numbers).map(([part, text]) => [part, text && Number(text)]));
   return { run, name, needsClients, where };
 }
 
 async function build(view) {
   const { run, name, needsClients, where } = route();
   // The server reads a large run while the browser reads the chart library.
-  const asked = run && view.get(`/runs/${run}`);
+  view.home = run && `/${location.pathname.split("/")[1]}/${run}`;
+  const asked = run && view.get(view.home);
   if (needsClients) view.get(`/runs/${run}/series/weight`, { limit: 1 }).catch(() => null);
   const missing = () => Promise.reject(new ApiError("offline", "its scripts could not be loaded, so reload this page"));
   const [found, module] = await Promise.all([asked, import(`./views/${name}.js`).catch(missing)]);
@@ -71,7 +73,7 @@ async function open() {
         await build(view);
         built = true;
       } else if (view.run) {
-        const run = await view.get(runPath(view.run.key));
+        const run = await view.get(view.home);
         if (replaced(view.run, run)) return open();
         view.run = run;
       }
@@ -145,7 +147,7 @@ async function start() {
 document.addEventListener("click", (event) => {
   const target = event.target.closest("a[href]");
   const plain = !(event.button || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
-  if (!plain || !target || !/^\/($|\?|runs\/)/.test(target.getAttribute("href"))) return;
+  if (!plain || !target || !/^\/($|\?|(peer-)?runs\/)/.test(target.getAttribute("href"))) return;
   event.preventDefault();
   go(target.href);
 });

@@ -1,6 +1,6 @@
 // One view of the page: its panels, and how they load, fail and stay current.
 
-import { ApiError, all, get, query, runPath } from "./api.js";
+import { ApiError, all, get, query } from "./api.js";
 import { callout, fill, h, link, note, state } from "./dom.js";
 import { sentence } from "./format.js";
 
@@ -10,6 +10,8 @@ export class View {
   #shared = new Map();
   /** What the API last said of the run, in a view of one. */
   run = null;
+  /** That run's address. */
+  home = null;
   charts = [];
 
   constructor(root, go) {
@@ -41,7 +43,7 @@ export class View {
 
   /** Name the view, in the tab and in the trail. Each step is [text, address]. */
   locate(...steps) {
-    const run = this.run ? [[this.run.name, runPath(this.run.key)]] : [];
+    const run = this.run ? [[this.run.name, this.home]] : [];
     const trail = [["Runs", "/"], ...run, ...steps];
     document.title = [...trail.slice(trail.length > 1).map(([text]) => text).reverse(), "Fleetgate"].join(" · ");
     const here = h("span", { "aria-current": "page" }, trail.pop()[0]);

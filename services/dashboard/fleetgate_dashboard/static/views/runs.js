@@ -1,6 +1,6 @@
 // Every run, and several of them on one chart.
 
-import { runPath } from "../api.js";
+import { peerPath, runPath } from "../api.js";
 import { RoundChart } from "../charts/by_round.js";
 import { badge, choice, code, h, link, note, state } from "../dom.js";
 import { NONE, listed, moment, statusBadge } from "../format.js";
@@ -63,7 +63,7 @@ export default function showRuns(view) {
   const charted = () =>
     view.search.has("run")
       ? view.search.getAll("run").filter(Boolean)
-      : shown.filter((run) => run.rounds_done).slice(0, CHARTED_AT_FIRST).map((run) => run.key);
+      : shown.filter((run) => run.rounds_done && run.kind === "federation").slice(0, CHARTED_AT_FIRST).map((run) => run.key);
 
   function tickBox(run) {
     const onchange = ({ target }) => {
@@ -71,11 +71,11 @@ export default function showRuns(view) {
       view.choose("run", keys.length ? keys : "");
     };
     const attributes = { type: "checkbox", "aria-label": `Chart ${run.name}`, checked: charted().includes(run.key), onchange };
-    return run.status !== "unreadable" && h("input", attributes);
+    return run.status !== "unreadable" && run.kind === "federation" && h("input", attributes);
   }
   const table = new Table("Runs", [
     text("Chart", null, tickBox),
-    prose("Run", null, (run) => [link(runPath(run.key), run.name), run.reason && note(run.reason)]),
+    prose("Run", null, (run) => [link((run.kind === "peer" ? peerPath : runPath)(run.key), run.name), run.reason && note(run.reason)]),
     text("Status", null, (run) => statusBadge(run.status)),
     text("Rounds", null, (run) => (run.rounds ? [`${run.rounds_done} of ${run.rounds}`, progress(run)] : NONE)),
     text("Time left", null, timeLeft),

@@ -1,0 +1,182 @@
+"""Routes for a run without a central model: its energy ledger, its links and their connectivity."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path
+from pydantic import Field
+
+from fleetgate.errors import InputError, StorageError
+from fleetgate.peer import graph, tables
+from fleetgate.peer.config import KIND, PeerConfig, stored_peer_config
+from fleetgate.peer.messages import Fate
+from fleetgate.scenarios.streams import MAX_ROUNDS
+from fleetgate.store.contents import finished_round
+from fleetgate.store.interface import RunStore
+from fleetgate.store.records import Row, State
+from fleetgate_dashboard.problems import printable
+from fleetgate_dashboard.routing import RunKey, Shape, TheShelf, table
+
+router = APIRouter(prefix="/peer-runs/{run}", tags=["peer runs"])
+
+
+class PeerRun(Shape):
+    key: str
+    name: str
+    run_id: str
+    created: str
+    status: State
+    reason: str | None
+    task: str
+    seed: int
+    servers: int
+    rounds: int
+    rounds_done: int
+    links: str = Field(description="How they are picked")
+    budget: float = Field(description="Links a round, for ring, random and utc")
+    aggregation: str
+    importance: str = Field(description="Which loss DCMU favours")
+    window: int
+    guard: bool
+    heterogeneity: dict[str, float]
+    performance: float | None = Field(description="The servers' mean in the latest round")
+    worst_performance: float | None
+    test: float | None = Field(description="On held-out cases, once the run has ended")
+    worst_test: float | None
+    energy: float
+    energy_data: float
+    energy_compute: float
+    energy_links: float
+    connected_share: float | None = Field(description="Of the windows")
+    flags: dict[str, int]
+    model_sha256: str | None = Field(description="Of the list of the servers' models")
+
+
+class PeerRound(Shape):
+    round: int
+    performance: float | None
+    worst_performance: float | None
+    test: float | None
+    worst_test: float | None
+    energy_data: float
+    energy_compute: float
+    energy_links: float
+    energy: float
+    energy_so_far: float
+    links: int
+    links_mixed: int
+    components: int = Field(description="Strongly connected, by this round's links")
+    window_components: int
+    window_connected: bool | None = Field(description="Null until there is a whole window")
+    absent: list[int]
+    flags: list[str]
+    model_sha256: str
+
+
+class PeerServer(Shape):
+    round: int
+    server: int
+    devices: int
+    samples: int
+    performance: float
+    gain: float
+    test: float | None
+    energy_data: float
+    energy_compute: float
+    energy_links: float = Field(description="Of the models that it received")
+    own_importance: float | None
+    own_weight: float
+    links_round: int
+    from_round: int | None
+    diverged: bool
+    model_reset: bool
+    model_sha256: str
+
+
+class PeerLink(Shape):
+    round: int
+    sender: int
+    receiver: int
+    fate: Fate
+    p: float = Field(description="Its chance in that round's draw")
+    forced: bool
+    energy: float
+    importance: float | None = None
+    weight: float | None = None
+    utility: float | None = None
+    estimate: float | None = None
+
+
+class LinkUse(Shape):
+    sender: int
+    receiver: int
+    rounds_mixed: int
+    rounds_lost: int
+    p: float = Field(description="Its chance in the latest round")
+
+
+def _config(store: RunStore) -> PeerConfig:
+    try:
+        return stored_peer_config(store.header)
+    except InputError as error:
+        raise StorageError(f"{store.name} is damaged, or from a later Fleetgate: {error}") from None
+
+
+def listed_peer_run(key: str, name: str, store: RunStore) -> Row:
+    """Its row among all the runs."""
+    config, header, status = _config(store), store.header, store.status()
+    return (
+        {"key": key, "name": name, "kind": KIND, "run_id": header.run_id, "created": header.created}
+        | {"status": status.state, "reason": status.reason and printable(status.reason)}
+        | {"arm": f"{config.links} + {config.aggregation}", "seed": config.seed, "clients": config.servers}
+        | {"task": config.task, "engine": config.engine if config.task == "driving" else config.task}
+        | {"rounds": config.rounds, "rounds_done": store.rounds_done()}
+    )
+
+
+def _opened(shelf: TheShelf, run: RunKey) -> tuple[str, str, RunStore]:
+    key, name, store = shelf.library.open(run)
+    if store.header.kind != KIND:
+        raise InputError(f"{name} is no peer run; the list of runs leads to it")
+    return key, name, store
+
+
+Opened = Annotated[tuple[str, str, RunStore], Depends(_opened)]
+Round = Annotated[int, Path(ge=0, le=MAX_ROUNDS)]
+
+
+@router.get("")
+def get_peer_run(opened: Opened) -> PeerRun:
+    """How a peer run stands now."""
+    return PeerRun(**tables.summarise_peer_run(opened[2]) | listed_peer_run(*opened))
+
+
+@table(router, "/rounds", PeerRound)
+def list_peer_rounds(opened: Opened) -> Sequence[Row]:
+    """Each round's performance, energy and connectivity."""
+    return opened[2].summaries()
+
+
+@table(router, "/links", LinkUse)
+def list_link_use(opened: Opened) -> Sequence[Row]:
+    """Every link, and how often it was used."""
+    if not (records := opened[2].rounds(columns=("server",))):
+        return []
+    used = Counter((row["sender"], row["receiver"], row["fate"] == "mixed") for row in tables.link_rows(records))
+    return [
+        {"sender": j, "receiver": i, "rounds_mixed": used[j, i, True], "rounds_lost": used[j, i, False], "p": p}
+        for (j, i), p in zip(graph.all_links(_config(opened[2]).servers), records[-1].state["p"], strict=True)
+    ]
+
+
+@table(router, "/rounds/{round}/servers", PeerServer)
+def list_peer_servers(opened: Opened, round: Round) -> Sequence[Row]:
+    """The ledger of one round, for each server that reported."""
+    return tables.server_rows([finished_round(opened[2], round)])
+
+
+@table(router, "/rounds/{round}/links", PeerLink)
+def list_peer_links(opened: Opened, round: Round) -> Sequence[Row]:
+    """The graph of one round."""
+    return tables.link_rows([finished_round(opened[2], round)])
