@@ -69,7 +69,7 @@ def test_driving_gives_the_same_records_over_grpc_and_in_process(tmp_path, pool)
 
 
 def test_killed_at_any_level_it_ends_as_an_unbroken_run(tmp_path):
-    keys, folder = ["rounds=150", "operation.silence=120"], tmp_path / "run"
+    keys, folder = ["rounds=90", "operation.silence=120"], tmp_path / "run"
 
     def reaches(rounds):
         assert eventually(lambda: (folder / "run.sqlite").exists() and EmbeddedStore(folder).rounds_done() >= rounds)

@@ -77,7 +77,7 @@ def _contrasts(result: Row) -> Table:
         for row in result["contrasts"]
     ]
     note = (
-        "Paired by seed. The intervals are not corrected; p is a two-sided sign-flip test of the mean, over all rows."
+        "Paired by seed. p is a two-sided sign-flip test of the mean, corrected over all rows. The intervals are not."
     )
     return Table("contrasts", f"{METHOD} less the other arm", columns, rows, note)
 
@@ -118,19 +118,30 @@ def _legend(canvas: "Canvas", aggregations: bool) -> None:
     plotting.legend(canvas, {}, marks)
 
 
+def _errors(estimate: Row, scale: float = 1) -> list[list[float]]:
+    return [[scale * abs(end - estimate["mean"])] for end in estimate["interval"]]
+
+
+def _look(row: Row) -> dict[str, Any]:
+    return {"color": _COLOURS[row["links"]], "marker": _MARKERS[row["aggregation"]], "elinewidth": 0.7}
+
+
 def _against_energy(result: Row, measure: str, canvas: "Canvas") -> None:
-    grid = canvas.subplots(2, 2, sharex="col", sharey="row")
-    for axes_row, (y, whose) in zip(
-        grid, (("performance", "Mean"), ("worst_performance", "Worst server's")), strict=True
-    ):
-        for axes, x in zip(axes_row, ("energy", "energy_links"), strict=True):
-            for row in result["summaries"]:
-                errors = [[[abs(end - row[name]["mean"])] for end in row[name]["interval"]] for name in (y, x)]
-                look = {"color": _COLOURS[row["links"]], "marker": _MARKERS[row["aggregation"]], "elinewidth": 0.6}
-                axes.errorbar(row[x]["mean"], row[y]["mean"], *errors, **look)
-        axes_row[0].set_ylabel(f"{whose} {measure}")
-    grid[1, 0].set_xlabel("All energy")
-    grid[1, 1].set_xlabel("Energy of the links")
+    """The arms at the budget lie on top of each other, so the paired differences stand beside them."""
+    linked = [row for row in result["contrasts"] if row["links"] != "none"]
+    whose = {"performance": "Mean", "worst_performance": "Worst server's"}
+    for (levels, gaps), name in zip(canvas.subplots(2, 2, sharex="col"), whose, strict=True):
+        for row in result["summaries"]:
+            x, y = row["energy_links"], row[name]
+            levels.errorbar(x["mean"], y["mean"], _errors(y), _errors(x), **_look(row))
+        levels.set_ylabel(f"{whose[name]} {measure}")
+        for place, row in enumerate(linked):
+            gaps.errorbar(100 * row[name]["mean"], place, xerr=_errors(row[name], 100), **_look(row))
+        gaps.set_yticks(range(len(linked)), [str(Arm(row["links"], row["aggregation"])) for row in linked])
+        gaps.axvline(0, color=plotting.INK, linewidth=0.7)
+        gaps.invert_yaxis()
+    levels.set_xlabel("Energy of the links; the rest is equal in all arms")
+    gaps.set_xlabel(f"Points by which {METHOD} is ahead")
     _legend(canvas, aggregations=True)
 
 
