@@ -60,10 +60,12 @@ def read_csv(response):
 
 def test_runs_are_listed_paged_and_found_by_name_or_id(api, stores):
     everything = api.rows("/runs")
-    assert {run["name"]: run["status"] for run in everything} == dict.fromkeys(stores, "completed") | {"new": "created"}
+    statuses = dict.fromkeys(stores.keys() - {"peers"}, "completed") | {"new": "created"}
+    assert {run["name"]: run["status"] for run in everything} == statuses
+    assert {run["name"] for run in api.rows("/runs", every_kind=True)} == stores.keys()
     pages = [api.json("/runs", offset=offset, limit=2) for offset in (0, 2, 4, 6)]
     assert [run for page in pages for run in page["items"]] == everything
-    assert {page["total"] for page in pages} == {7}
+    assert {page["total"] for page in pages} == {6}
     (nested,) = api.rows("/runs", q="e1 STUDY")
     assert (nested["name"], nested["health"], nested["accepts"]) == ("study/fedavg", "untested", None)
     assert api.json(f"/runs/{nested['run_id']}")["key"] == nested["key"]
@@ -224,14 +226,14 @@ def test_generated_requests_get_no_server_error_and_only_what_the_schema_promise
             # Left alone, nearly every request would name no run, and stop there.
             if (turn := len(answers)) % 3:
                 real = {
-                    "run": first if turn < 3 else keys[turn // 3 % len(keys)],
+                    "run": first if turn < 3 or first == "peers" else keys[turn // 3 % len(keys)],
                     "round": 1,
                     "client": 1,
                     "episode": 0,
                 }
                 real = real if turn % 3 == 1 else {"run": real["run"]}
                 case.path_parameters.update({name: real[name] for name in real.keys() & case.path_parameters.keys()})
-                case.query.update({"run": [key for key in keys if key != "peers"]} if "run" in case.query else {})
+                case.query.update({"run": keys} if "run" in case.query else {})
             response = case.call()
             case.validate_response(response, checks=checks)
             assert response.status_code != 409, f"no run here is damaged: {response.text}"

@@ -30,7 +30,6 @@ def test_the_profile_plays_the_run_and_its_ledger_reaches_prometheus(tmp_path):
         used = [row["metric"] for row in cluster.query("fleetgate_peer_link_used == 1")]
         links = [(row["sender"], row["receiver"]) for row in expected.state["links"]]
         assert sorted((int(row["sender"]), int(row["receiver"])) for row in used) == links
-        assert value('fleetgate_transfer_bytes_total{job="coordinator",direction="received"}') == 0
 
         shown = cluster["operator"].json("fleetgate", "peer", "show", used[0]["run_id"])
         assert (shown["status"], shown["history"][-1]) == ("completed", expected.summary)

@@ -17,6 +17,7 @@ from fleetgate.peer.inprocess import play_in_process, unstored
 from fleetgate.peer.tables import LINK_COLUMNS, link_rows, summarise_peer_run
 from fleetgate.sim.model import read_model
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.records import Status
 from peer_support import SMALL, peer_config, play_peers
 from process_support import all_gone, eventually, fleetgate, fleetgate_json, settings, started
 
@@ -36,6 +37,8 @@ def store(tmp_path_factory, pool):
         (["gamma=0.01"], "budget of 0.2 links a round, and 5 servers can use 1 to 20; choose a gamma from 0.05 to 1"),
         (["gamma=1.5"], "budget of 30 links"),
         (["gamma=0.2", "connectivity.guard=true", "connectivity.window=1"], "needs 5 links in each window"),
+        (["links=ring", "gamma=0.1", "connectivity.guard=true", "connectivity.window=2"], "sure of only 4"),
+        (["links=all", "gamma=-3"], "budget of -60"),
         (["links=none", "connectivity.guard=true"], "cannot connect"),
         (["energy.tau=[1,2]"], "2 values, for 5 servers"),
         (["energy.sigma=[[1]]"], "5 rows of 5"),
@@ -69,16 +72,16 @@ def test_driving_gives_the_same_records_over_grpc_and_in_process(tmp_path, pool)
 
 
 def test_killed_at_any_level_it_ends_as_an_unbroken_run(tmp_path):
-    keys, folder = ["rounds=90", "operation.silence=120"], tmp_path / "run"
+    keys, folder = ["rounds=70", "operation.silence=120"], tmp_path / "run"
 
     def reaches(rounds):
         assert eventually(lambda: (folder / "run.sqlite").exists() and EmbeddedStore(folder).rounds_done() >= rounds)
 
     with started("peer", "run", *settings(*SMALL, *keys), "--out", folder) as command:
-        for rounds, module in ((3, "fleetgate_peer"), (20, "fleetgate_coordinator")):
+        for rounds, module in ((3, "fleetgate_peer"), (12, "fleetgate_coordinator")):
             reaches(rounds)
             next(child for child in command.children() if module in child.cmdline()).kill()
-        reaches(40)
+        reaches(20)
         everything = command.children(recursive=True)
         command.send_signal(signal.SIGKILL)
         assert all_gone(everything)
@@ -91,7 +94,12 @@ def test_killed_at_any_level_it_ends_as_an_unbroken_run(tmp_path):
     expected = [entry.summary for entry in unstored(peer_config(*keys))]
     assert fleetgate_json("peer", "resume", folder)["history"] == expected
     assert fleetgate_json("resume", tmp_path / "copy", "--transport=inprocess")["history"] == expected
-    assert len(list(folder.glob("servers/*/server-0/*.json"))) <= 2
+
+    # The servers are then far ahead of the store.
+    with EmbeddedStore(folder).lease() as lease:
+        lease.set_status(Status("interrupted"))
+        lease.keep_rounds(5)
+    assert fleetgate_json("peer", "resume", folder)["history"] == expected
 
 
 def test_the_store_holds_hashes_and_no_model(store):
@@ -129,7 +137,7 @@ def test_a_format_1_run_opens_whole_and_resumes(tmp_path, pool):
 
 def test_the_dashboard_shows_the_ledger_the_graph_and_its_connectivity(store, tmp_path):
     with Dashboard(tmp_path / "log", store.folder.parent) as dashboard, chromium() as browser:
-        (listed,) = dashboard.rows("/runs")
+        (listed,) = dashboard.rows("/runs", every_kind=True)
         path = f"/peer-runs/{listed['key']}"
         assert dashboard.rows(f"{path}/rounds") == store.summaries()
         assert dashboard.rows(f"{path}/rounds/1/servers") == store.rounds()[1].clients

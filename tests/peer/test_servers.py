@@ -9,7 +9,7 @@ from fleetgate.peer.coordinator import Coordinator
 from fleetgate.peer.inprocess import unstored
 from fleetgate.peer.messages import Offer
 from fleetgate.peer.settings import DcmuSettings
-from fleetgate.peer.workload import workload
+from fleetgate.peer.workload import Probe, workload
 from fleetgate.sim.model import decode_tensors, encode_tensors
 from peer_support import peer_config
 
@@ -65,6 +65,8 @@ def test_a_bad_model_is_left_out_with_a_record_and_changes_no_byte(aggregation):
     for data, fate in bad.items():
         mixed = jobs.mix(config, own, {1: good.offer, 2: Offer(data, 10)}, 0)
         assert mixed.model == clean.model
+        without_samples = own._replace(probe=Probe(*(part[:0] for part in own.probe)))
+        assert jobs.mix(config, without_samples, {2: Offer(data, 10)}, 0).report.receipts[1].fate == fate
         entry = Coordinator(config).close({0: mixed.report})
         (link,) = (row for row in entry.state["links"] if (row["sender"], row["receiver"]) == (2, 0))
         assert (link["fate"], link["weight"], link["utility"], link["energy"] > 0) == (fate, 0, 0, True)

@@ -7,9 +7,8 @@ import grpc
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
 
-from fleetgate.errors import InputError, RunFailedError
+from fleetgate.errors import InputError
 from fleetgate.federation.messages import PeerAwayError
-from fleetgate.peer import jobs
 from fleetgate.peer.coordinator import Coordinator
 from fleetgate.peer.desk import Desk
 from fleetgate.peer.inprocess import unstored
@@ -115,7 +114,7 @@ def test_a_certificate_speaks_for_its_own_server_and_only_peers_get_models(tmp_p
     authority, desk = Authority.create(tmp_path / "ca"), Desk("run", Coordinator(peer_config()))
     coordinator, one, nine = security("coordinator"), security("peer", 1), security("peer", 9)
     with serving("127.0.0.1:0", CoordinatorServicer(lambda: desk, Guard(coordinator)).register, 2, coordinator) as at:
-        remote, call = RemoteCoordinator(Peer(at, one)), CheckIn("run", 1, "127.0.0.1:1", 0, [])
+        remote, call = RemoteCoordinator(Peer(at, one)), CheckIn("run", 1, "127.0.0.1:1", 0, [], range(0))
         assert remote.enrol() == ("run", peer_config())
         assert remote.check_in(call, 0).addresses == {1: "127.0.0.1:1"}
         with pytest.raises(InputError, match="may not speak for peer 0"):
@@ -127,18 +126,3 @@ def test_a_certificate_speaks_for_its_own_server_and_only_peers_get_models(tmp_p
             Neighbours(coordinator).fetch(at, "run", 1, 0)
         with pytest.raises(PeerAwayError, match="failed to connect"):
             Neighbours(PLAINTEXT).fetch(at, "run", 1, 0)
-
-
-def test_with_nobody_there_no_round_passes():
-    desk = Desk("run", Coordinator(peer_config("operation.join_deadline=0.01", "operation.round_deadline=0.3")))
-    with pytest.raises(RunFailedError, match="no server reported round 0"):
-        desk.play(pytest.fail)
-
-
-def test_a_server_that_answers_and_never_finishes_is_absent_at_the_deadline():
-    config, entries = peer_config("servers=2", "rounds=1", "operation.round_deadline=0.3"), []
-    desk, report = Desk("run", Coordinator(config)), jobs.mix(config, jobs.prepare(config, 0, 0, None), {}, 0).report
-    desk.check_in(CheckIn("run", 0, "a:1", 1, [report]), 0)
-    desk.check_in(CheckIn("run", 1, "b:1", 0, []), 0)
-    desk.play(entries.append)
-    assert (entries[0].summary["absent"], desk.away()) == ([1], frozenset())

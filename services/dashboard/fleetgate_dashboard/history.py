@@ -106,6 +106,7 @@ class Listed(NamedTuple):
     key: str
     name: str
     run_id: str
+    kind: str = "federation"
 
 
 class Shelf:
@@ -124,7 +125,7 @@ class Shelf:
         for key, name in self.library.names().items():
             try:
                 header = self.library.open(key)[2].header
-                listed.append(Listed(str(header.created), key, name, header.run_id))
+                listed.append(Listed(str(header.created), key, name, header.run_id, header.kind))
             except StoreDownError:
                 raise
             except UNREADABLE:
@@ -134,7 +135,6 @@ class Shelf:
     def read_ahead(self) -> None:
         """The runs that are likeliest to be looked at first."""
         with suppress(*UNREADABLE):  # the request that needs one will say what is wrong
-            for listed in self.newest_first()[:_RUNS_READ_AHEAD]:
-                with suppress(InputError):  # of another kind
-                    (run := self.open(listed.key)).summaries()
-                    run.client_series()
+            for listed in [run for run in self.newest_first() if run.kind == "federation"][:_RUNS_READ_AHEAD]:
+                (run := self.open(listed.key)).summaries()
+                run.client_series()

@@ -64,7 +64,7 @@ class PeerRound(Shape):
     energy_links: float
     energy: float
     energy_so_far: float
-    links: int
+    links_chosen: int
     links_mixed: int
     components: int = Field(description="Strongly connected, by this round's links")
     window_components: int
@@ -99,8 +99,8 @@ class PeerLink(Shape):
     sender: int
     receiver: int
     fate: Fate
-    p: float = Field(description="Its chance in that round's draw")
-    forced: bool
+    p: float | None = Field(None, description="Its chance in that round's draw; null if it was kept from an earlier")
+    forced: bool | None = None
     energy: float
     importance: float | None = None
     weight: float | None = None
@@ -130,7 +130,7 @@ def listed_peer_run(key: str, name: str, store: RunStore) -> Row:
         {"key": key, "name": name, "kind": KIND, "run_id": header.run_id, "created": header.created}
         | {"status": status.state, "reason": status.reason and printable(status.reason)}
         | {"arm": f"{config.links} + {config.aggregation}", "seed": config.seed, "clients": config.servers}
-        | {"task": config.task, "engine": config.engine if config.task == "driving" else config.task}
+        | {"task": config.task, "engine": config.engine if config.task == "driving" else None}
         | {"rounds": config.rounds, "rounds_done": store.rounds_done()}
     )
 

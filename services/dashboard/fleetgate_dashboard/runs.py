@@ -173,11 +173,14 @@ def about(request: Request, shelf: TheShelf) -> About:
 
 @table(router, "/runs", RunRow)
 def list_runs(
-    shelf: TheShelf, q: Annotated[str, Query(max_length=200, description="Words that its name or id must hold")] = ""
+    shelf: TheShelf,
+    q: Annotated[str, Query(max_length=200, description="Words that its name or id must hold")] = "",
+    every_kind: Annotated[bool, Query(description="Also those that /runs/RUN does not serve")] = False,
 ) -> Sequence[Row]:
-    """Every run, the newest first."""
+    """Every run of a federation, the newest first."""
     words = q.casefold().split()
     found = [run for run in shelf.newest_first() if all(w in f"{run.name} {run.run_id}".casefold() for w in words)]
+    found = [run for run in found if every_kind or run.kind == "federation"]
     return Lazy(found, lambda run: _listed(shelf, run.key, run.name))
 
 

@@ -20,6 +20,12 @@ Overrides = Annotated[
         "--set", metavar="KEY=VALUE", help="Set a config key. Repeatable.", autocompletion=completing.peer_keys
     ),
 ]
+InProcessWorkers = Annotated[
+    int | None,
+    typer.Option(
+        "--workers", min=1, max=1024, help="In-process. Over gRPC each server has one.", show_default="as fit"
+    ),
+]
 Table = Annotated[Path | None, typer.Option(metavar="FILE", help="That table, as .csv, .jsonl or .parquet.")]
 
 
@@ -29,7 +35,7 @@ def run(
     overrides: Overrides = None,
     out: Out = None,
     transport: TransportOption = Transport.GRPC,
-    workers: Workers = None,
+    workers: InProcessWorkers = None,
     as_json: Json = False,
 ) -> None:
     """Play a coordinator and its edge servers on this machine. For driving, add --set task=driving."""
@@ -49,7 +55,7 @@ def resume(
     run: Run,
     overrides: Overrides = None,
     transport: TransportOption = Transport.GRPC,
-    workers: Workers = None,
+    workers: InProcessWorkers = None,
     as_json: Json = False,
 ) -> None:
     """Continue a peer run from its last recorded round."""

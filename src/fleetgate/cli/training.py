@@ -86,6 +86,8 @@ def resume(
     from fleetgate.cli.session import Session, check_tensorboard
 
     if (store := open_any_run(run)).header.kind == "peer":
+        if tensorboard or sites != 1 or accept_multiplier_reset:
+            raise InputError("a peer run has no TensorBoard logs, sites or multipliers")
         peers.resume(run, overrides, transport, workers, as_json)
         return
     check_tensorboard(tensorboard)

@@ -149,7 +149,7 @@ def _curves(result: Row, measure: str, canvas: "Canvas") -> None:
     panels = dict(zip(AGGREGATIONS, plotting.panels(canvas, len(AGGREGATIONS), sharey=True), strict=True))
     for row in result["summaries"]:
         axes = panels[row["aggregation"]]
-        axes.plot(row["curves"]["energy_so_far"], row["curves"]["performance"], color=_COLOURS[row["links"]])
+        axes.plot(row["curves"]["energy_so_far"], row["curves"]["seen"], color=_COLOURS[row["links"]])
         axes.set(title=row["aggregation"], xlabel="Energy so far")
         axes.locator_params("x", nbins=4)
     panels["average"].set_ylabel(f"Mean {measure}")

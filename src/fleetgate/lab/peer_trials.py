@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from fleetgate.errors import FleetgateError
+from fleetgate.errors import FleetgateError, InputError
 from fleetgate.federation.config_file import merged
 from fleetgate.federation.environment import environment
 from fleetgate.federation.pool import WorkerPool
@@ -21,7 +21,8 @@ from fleetgate.store.records import Row, decode, encode
 
 LINKS: tuple[str, ...] = get_args(Links)
 AGGREGATIONS = {"average": ("average", "high"), "dcmu": ("dcmu", "high"), "dcmu-low": ("dcmu", "low")}
-CURVES = ("performance", "worst_performance", "energy_so_far")
+# By round. Unlike a row's performance, these are what UTC sees.
+CURVES = {"seen": "performance", "worst_seen": "worst_performance", "energy_so_far": "energy_so_far"}
 
 
 class Arm(NamedTuple):
@@ -39,6 +40,10 @@ class Trial(NamedTuple):
 
 def planned(config: PeerConfig, seeds: int) -> dict[str, Trial]:
     """By run id. The seeds count up from the config's."""
+    if (config.links, config.aggregation, config.dcmu.importance) != ("utc", "dcmu", "high"):
+        raise InputError(
+            "a comparison sets links, aggregation and dcmu.importance itself; leave them at their defaults"
+        )
     trials: dict[str, Trial] = {}
     for seed in range(config.seed, config.seed + seeds):
         for arm in (Arm(links, aggregation) for links in LINKS for aggregation in AGGREGATIONS):
@@ -56,7 +61,7 @@ def play(config: PeerConfig) -> Row:
     for entry in unstored(config):
         rounds.append(entry.summary)
         report_life()
-    curves = {name: [row[name] for row in rounds] for name in CURVES}
+    curves = {name: [row[column] for row in rounds] for name, column in CURVES.items()}
     return totals(rounds) | {"curves": curves, "heterogeneity": workload(config).manifest()["heterogeneity"]}
 
 

@@ -42,6 +42,7 @@ _MAX_ROLLOUT = 2**20
 class PeerConfig(Settings):
     format_version: Literal[1] = key(1, "Version of this file's format")
     kind: Literal["peer"] = key(KIND, "Sets it apart from a federation's config")
+    method_version: Literal[1] = key(1, "Of the method as implemented. Peers and a resumed run must agree on it")
     task: Literal["classification", "driving"] = key("classification", '"classification" or "driving"')
     seed: int = key(0, "The run seed", ge=0, lt=2**53)
     servers: int = key(5, "N, the edge servers", le=MAX_SERVERS)
@@ -50,7 +51,7 @@ class PeerConfig(Settings):
     rounds: int = chosen(50, "T", ge=1, lt=MAX_ROUNDS)
     iterations: int = chosen(1, "In a round: passes over the collected digits, or PPO iterations", ge=1, le=10_000)
     links: Links = key("utc", 'How links are picked: "utc", "random", "ring", "all" or "none"')
-    gamma: float = key(0.3, "The budget, as a share of the N(N-1) directed links")
+    gamma: float = key(0.3, "The budget, as a share of the N(N-1) directed links", ge=-1e6, le=1e6)
     aggregation: Literal["dcmu", "average"] = key("dcmu", 'How a server mixes models: "dcmu" or "average"')
     engine: EngineName = key("twin", 'Where vehicles drive: "twin" or "metadrive"')
     namespace: Namespace = key("main", "Whose seeds and maps: main, pilot, tuning or development")
@@ -70,14 +71,15 @@ class PeerConfig(Settings):
     def _possible(self) -> Self:
         if (n := self.servers) < 2:
             raise ValueError(f"servers is {n}, and it takes 2 or more to exchange models")
-        if self.links not in ("none", "all") and not 1 <= self.budget <= n * (n - 1):
+        if not (0 if self.links in ("none", "all") else 1) <= self.budget <= n * (n - 1):
             raise ValueError(
                 f"gamma = {self.gamma:g} gives a budget of {self.budget:g} links a round, and {n} servers can use "
                 f"1 to {n * (n - 1)}; choose a gamma from {math.ceil(1e4 / (n * (n - 1))) / 1e4:g} to 1"
             )
         if self.connectivity.guard and self.links == "none":
             raise ValueError('connectivity.guard cannot connect servers with links = "none"')
-        if self.guarded and (window := self.connectivity.window) * int(self.budget) < n:
+        window = self.connectivity.window
+        if self.connectivity.guard and self.links != "all" and window * int(self.budget) < n:
             raise ValueError(
                 f"connectivity.guard needs {n} links in each window to connect {n} servers, and the budget is sure "
                 f"of only {window * int(self.budget)}; raise gamma or connectivity.window"

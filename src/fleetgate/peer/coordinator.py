@@ -56,7 +56,8 @@ class Coordinator:
             log_weights = utc.updated(log_weights, uhat, settings.eta)
             learnt |= {"utility": utility, "estimate": uhat}
         for place, link in enumerate(self._links):
-            if link in links:
+            kept = link[1] in reports and reports[link[1]].links_round != self.round
+            if link in links and not kept:
                 links[link] |= {name: values[place].item() for name, values in learnt.items()}
 
         drawn = [*self._history()[1:], self._among(draw.chosen)] if config.guarded else []

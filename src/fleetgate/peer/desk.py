@@ -21,26 +21,29 @@ class Desk:
         self._changed, self._began = threading.Condition(), time.monotonic()
         self._latest: dict[int, tuple[float, CheckIn]] = {}
         self._reports: dict[int, dict[int, Report]] = {}
+        self._overdue: dict[int, int] = {}  # the round that each was still in at a deadline
+        self._recalled: set[int] = set()
         self._halted: Exception | None = None
         self._open()
 
     def check_in(self, call: CheckIn, wait: float) -> Briefing:
-        """Waits, for so many seconds, until there are links for the caller's round."""
-        if call.server >= self.config.servers:
-            raise InputError(f"there is no server {call.server}: the run has {self.config.servers}, counted from 0")
+        """Waits, for so many seconds, until there are links for the caller."""
+        if (server := call.server) >= self.config.servers:
+            raise InputError(f"there is no server {server}: the run has {self.config.servers}, counted from 0")
         with self._changed:
             if call.run_id == self.run_id:
                 self._note(call)
-                self._changed.wait_for(lambda: self._round >= call.round and self._gathered(), wait)
-            addresses = {server: latest.address for server, (_, latest) in self._latest.items()}
-            senders = self._senders[call.server] if self._gathered() else None
-            return Briefing(self.run_id, self._round, senders, addresses, self.away())
+                self._changed.wait_for(
+                    lambda: self._gathered() and (self._round >= call.round or server in self._recalled), wait
+                )
+            addresses = {other: latest.address for other, (_, latest) in self._latest.items()}
+            senders = self._senders[server] if self._gathered() else None
+            return Briefing(self.run_id, self._round, senders, addresses, self.away(), server in self._recalled)
 
     def play(self, record: Callable[[Entry], None]) -> None:
         while self._round < self.config.rounds:
             record(entry := self._coordinator.close(self._collect()))
             log.info("round finished", extra={name: entry.summary[name] for name in ("round", "flags", "absent")})
-            # Only now, since peers forget what is recorded.
             with self._changed:
                 self._reports.pop(self._round, None)
                 self._open()
@@ -50,11 +53,12 @@ class Desk:
         self._halted = why or HaltedError()
 
     def away(self) -> frozenset[int]:
-        """Those that have fallen silent, or never came."""
-        now, limits = time.monotonic(), self.config.operation
+        """Those that have fallen silent, never came, or are stuck in a round that has closed."""
+        now, limits, latest = time.monotonic(), self.config.operation, self._latest.copy()
         due = dict.fromkeys(range(self.config.servers), self._began + limits.join_deadline)
-        due |= {server: when + limits.silence for server, (when, _) in self._latest.copy().items()}
-        return frozenset(server for server, deadline in due.items() if now > deadline)
+        due |= {server: when + limits.silence for server, (when, _) in latest.items()}
+        stuck = {server for server, (_, call) in latest.items() if call.round <= self._overdue.get(server, -1)}
+        return frozenset(stuck | {server for server, deadline in due.items() if now > deadline})
 
     def _open(self) -> None:
         self._round, self.recorded = self._coordinator.round, self._coordinator.last
@@ -64,25 +68,46 @@ class Desk:
         return len(self._latest.keys() | self.away()) == self.config.servers
 
     def _note(self, call: CheckIn) -> None:
+        server = call.server
         for report in call.reports:
             senders = [receipt.sender for receipt in report.receipts]
-            if report.server != call.server or call.server not in senders or max(senders) >= self.config.servers:
-                raise InputError(f"server {call.server}'s report of round {report.round} names the wrong servers")
-            if self._round <= report.round < self.config.rounds:
-                self._reports.setdefault(report.round, {})[call.server] = report
-        self._latest[call.server] = (time.monotonic(), call)
+            if report.server != server or server not in senders or max(senders) >= self.config.servers:
+                raise InputError(f"server {server}'s report of round {report.round} names the wrong servers")
+        due = [report for report in call.reports if self._round <= report.round < self.config.rounds]
+        if call.round <= self._round or any(r.round == r.links_round == self._round for r in due):
+            self._recalled.discard(server)
+        for report in due if server not in self._recalled else ():
+            self._reports.setdefault(report.round, {})[server] = report
+        self._latest[server] = (time.monotonic(), call)
         self._changed.notify_all()
+
+    def _recall_runaways(self) -> None:
+        """Kept links stand as far as every server got on them.
+
+        One that went further is to play those rounds again. It may have been cut off alone, and would otherwise
+        keep its old links, and UTC from learning, for as far as it had run.
+        """
+        away = self.away()
+        if any(call.round <= self._round for server, (_, call) in self._latest.items() if server not in away):
+            reports = self._reports.get(self._round, {})
+            for server in [server for server, report in reports.items() if report.links_round != self._round]:
+                self._recalled.add(server)
+                for later in self._reports.values():
+                    later.pop(server, None)
+                self._changed.notify_all()
 
     def _collect(self) -> dict[int, Report]:
         limit = self.config.operation.round_deadline
         deadline = time.monotonic() + limit
         with self._changed:
             while not self._halted:
+                self._recall_runaways()
                 reports, late = self._reports.get(self._round, {}), time.monotonic() > deadline
-                past = {server for server, (_, call) in self._latest.items() if call.round > self._round}
+                past = {s for s, (_, call) in self._latest.items() if self._round in call.covers} - self._recalled
                 awaited = set(range(self.config.servers)) - reports.keys() - past - self.away()
                 # With nobody there, the rounds must not run out.
                 if (reports or past) and (late or not awaited):
+                    self._overdue |= dict.fromkeys(awaited, self._round)
                     return dict(reports)
                 if late:
                     raise RunFailedError(

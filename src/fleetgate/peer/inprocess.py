@@ -42,6 +42,4 @@ def play_in_process(store: RunStore, config: PeerConfig, folder: Path, pool: Wor
             calls = [(config, own, {j: offers.get(j) for j in coordinator.senders(own.server)}, t) for own in prepared]
             for finished in each(jobs.mix, calls):
                 memories[finished.report.server].keep(finished)
-            record(coordinator.close({r.server: r for memory in memories for r in memory.reports() if r.round == t}))
-            for memory in memories:
-                memory.forget(t + 1)
+            record(coordinator.close({r.server: r for memory in memories for r in memory.reports(range(t, t + 1))}))

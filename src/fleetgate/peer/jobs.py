@@ -14,7 +14,9 @@ from fleetgate.peer.chance import Purpose
 from fleetgate.peer.config import PeerConfig
 from fleetgate.peer.messages import Fate, Offer, Receipt, Report
 from fleetgate.peer.workload import Probe, Workload, workload
-from fleetgate.sim.model import Parameters, check_shapes, decode_tensors, encode_tensors, first_non_finite
+from fleetgate.sim.model import Parameters, check_shapes, decode_tensors, encode_tensors
+
+_LARGEST_WEIGHT = 1e6
 
 
 class Finished(NamedTuple):
@@ -55,7 +57,8 @@ def prepare(config: PeerConfig, server: int, round_: int, last: Finished | None)
         from_round=last.report.round if last else None,
         devices=len(devices),
         diverged=diverged,
-        performance_before=last.report.performance if last else work.performance(start, server, round_),
+        # On this round's cases too, or a gain in driving would be mostly the luck of the episodes.
+        performance_before=work.performance(start, server, round_),
         offer=Offer(encode_tensors(start if diverged else parameters), samples),
         probe=probe,
     )
@@ -116,7 +119,7 @@ def _decoded(offer: Offer, like: Parameters) -> Parameters | None:
 
 
 def _importance(work: Workload, parameters: Parameters, probe: Probe) -> float | None:
-    """None for a model that is not finite, or that overflows."""
-    if first_non_finite(parameters):
+    """None for a model that is not finite, or has all but overflowed."""
+    if not all(np.abs(array).max() <= _LARGEST_WEIGHT for array in parameters.values()):
         return None
     return value if math.isfinite(value := dcmu.importance(work.losses(parameters, probe))) else None

@@ -93,7 +93,7 @@ def entry(
         **_mean_and_worst("test", servers),
         **energy,
         "energy_so_far": energy["energy"] + (last.summary["energy_so_far"] if last else 0.0),
-        "links": len(links),
+        "links_chosen": len(links),
         "links_mixed": len(mixed),
         "components": len(graph.components(n, mixed)),
         "window_components": in_window,

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
 from fleetgate.errors import FleetgateError
@@ -45,6 +46,7 @@ class Member:
         self._offered: dict[int, Offer] = {}
         self._changed, self._over = threading.Condition(), threading.Event()
         self._briefing = Briefing(run_id, 0, None, {}, frozenset())
+        self._calling = threading.Lock()
         self._failing_since: dict[int, float] = {}
 
     def offer(self, round_: int) -> Answer:
@@ -56,7 +58,7 @@ class Member:
         return finished.offer if (finished := self._memory.recall(round_)) else "never"
 
     def serve(self, pool: WorkerPool) -> None:
-        """Until the coordinator has recorded every round, or plays another run."""
+        """Until the coordinator plays another run."""
         threading.Thread(target=self._beat, daemon=True).start()
         try:
             while links := self._next_links():
@@ -69,12 +71,14 @@ class Member:
 
     def _play(self, pool: WorkerPool, senders: list[int], links_round: int) -> None:
         t, config = self._round, self._config
+        # Well before the coordinator's, so that a stuck sender does not make this server late too.
+        fetch = partial(self._fetch, deadline=time.monotonic() + self._limits.round_deadline / 2)
         own = pool.submit(jobs.prepare, config, self.server, t, self._last).result()
         with self._changed:
             self._offered = {t: own.offer}
             self._changed.notify_all()
         with ThreadPoolExecutor(len(senders) or 1) as fetchers:
-            received = dict(zip(senders, fetchers.map(self._fetch, senders), strict=True))
+            received = dict(zip(senders, fetchers.map(fetch, senders), strict=True))
         if self._over.is_set():
             return  # being stopped must not be recorded as lost links
         self._last = pool.submit(jobs.mix, config, own, received, links_round).result()
@@ -97,29 +101,38 @@ class Member:
                     report = self._last.report
                     return [r.sender for r in report.receipts if r.sender != self.server], report.links_round
             elif briefing := self._check_in(WAIT_SECONDS):
-                if briefing.run_id != self.run_id or briefing.round >= rounds:
+                if briefing.run_id != self.run_id:
                     return None
+                if briefing.recalled:
+                    self._go_back(briefing.round)
                 self._move_to(briefing.round)  # past those that it missed
-                if briefing.round == self._round and briefing.senders is not None:
+                if briefing.round == self._round < rounds and briefing.senders is not None:
                     return briefing.senders, briefing.round
-                continue
+                if briefing.round < rounds:
+                    continue
             self._over.wait(WAIT_SECONDS)
         return None
+
+    def _go_back(self, round_: int) -> None:
+        with self._calling, self._changed:
+            self._memory.drop_from(round_)
+            self._last, self._round, self._offered = self._memory.latest(), round_, {}
 
     def _coordinator_away(self) -> bool:
         return self._failing(_COORDINATOR) > self._limits.silence
 
     def _check_in(self, wait: float) -> Briefing | None:
-        # The round first: every round before it then has its report in the list, if it was played.
-        round_, reports = self._round, self._memory.reports()
-        round_ = reports[_REPORTS_A_CALL].round if len(reports) > _REPORTS_A_CALL else round_
-        call = CheckIn(self.run_id, self.server, self._address, round_, reports[:_REPORTS_A_CALL])
-        if (briefing := self._tried(_COORDINATOR, lambda: self._network.check_in(call, wait))) is None:
-            return None
-        if briefing.run_id == self.run_id:
-            # A coordinator that has just restarted knows no addresses yet.
-            self._briefing = briefing._replace(addresses=self._briefing.addresses | briefing.addresses)
-            self._memory.forget(briefing.round)
+        # One at a time, so that the coordinator never hears older news after newer.
+        with self._calling:
+            before, round_ = self._briefing, self._round
+            covers = range(before.round, min(round_, before.round + _REPORTS_A_CALL))
+            call = CheckIn(self.run_id, self.server, self._address, round_, self._memory.reports(covers), covers)
+            briefing = self._tried(_COORDINATOR, lambda: self._network.check_in(call, wait))
+            if briefing and briefing.run_id == self.run_id:
+                # A coordinator that has just restarted knows no addresses yet.
+                self._briefing = briefing._replace(addresses=before.addresses | briefing.addresses)
+                for back in before.away - briefing.away:
+                    self._failing_since.pop(back, None)
         return briefing
 
     def _beat(self) -> None:
@@ -127,9 +140,7 @@ class Member:
             with suppress(FleetgateError):  # the round loop meets the same error
                 self._check_in(0)
 
-    def _fetch(self, sender: int) -> Offer | None:
-        deadline = time.monotonic() + self._limits.round_deadline
-
+    def _fetch(self, sender: int, deadline: float) -> Offer | None:
         def ask() -> Answer:
             if not (address := self._briefing.addresses.get(sender)):
                 raise PeerAwayError(f"server {sender} has not checked in")
@@ -138,12 +149,12 @@ class Member:
             except FleetgateError as error:  # whatever is wrong with a neighbour costs only its link
                 raise PeerAwayError(str(error)) from None
 
-        while time.monotonic() < deadline and not self._over.is_set():
+        while not self._over.is_set():
             if sender in self._briefing.away and not self._coordinator_away():
                 break
             if isinstance(answer := self._tried(sender, ask), Offer):
                 return answer
-            if answer == "never" or self._failing(sender) > self._limits.silence:
+            if answer == "never" or self._failing(sender) > self._limits.silence or time.monotonic() > deadline:
                 break
             if answer is None:
                 self._over.wait(WAIT_SECONDS)

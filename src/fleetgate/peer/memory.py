@@ -1,4 +1,4 @@
-"""A server's own folder. Its models are nowhere else, and a round stays until the coordinator has recorded the next."""
+"""A server's own folder. Its models are nowhere else. Every round stays, for a coordinator that is restored."""
 
 import hashlib
 import threading
@@ -9,6 +9,7 @@ from fleetgate.files import read_bytes, write_atomic, writing
 from fleetgate.peer.config import MAX_SERVERS
 from fleetgate.peer.jobs import Finished
 from fleetgate.peer.messages import Offer, Report
+from fleetgate.scenarios.streams import MAX_ROUNDS
 from fleetgate.settings import validated
 from fleetgate.sim.model import MAX_MODEL_BYTES
 from fleetgate.store.interface import checked_blob
@@ -30,9 +31,9 @@ class ServerMemory:
             except (InputError, KeyError):
                 raise StorageError(f"{path} is damaged") from None
 
-    def reports(self) -> list[Report]:
+    def reports(self, among: range = range(MAX_ROUNDS)) -> list[Report]:
         with self._lock:
-            return [self._reports[round_] for round_ in sorted(self._reports)]
+            return [self._reports[round_] for round_ in among if round_ in self._reports]
 
     def recall(self, round_: int) -> Finished | None:
         with self._lock:
@@ -57,10 +58,9 @@ class ServerMemory:
         with self._lock:
             self._reports[round_], self._sent[round_] = finished.report, sent
 
-    def forget(self, recorded: int) -> None:
-        """Drop all but the latest of the first `recorded` rounds."""
+    def drop_from(self, first: int) -> None:
         with self._lock:
-            for round_ in sorted(round_ for round_ in self._reports if round_ < recorded)[:-1]:
+            for round_ in sorted((round_ for round_ in self._reports if round_ >= first), reverse=True):
                 del self._reports[round_], self._sent[round_]
                 for suffix in reversed(_SUFFIXES):
                     with writing(path := self._path(round_, suffix)):

@@ -47,13 +47,14 @@ class Report(Settings):
 
 
 class CheckIn(NamedTuple):
-    """A peer's heartbeat, which also brings every report that may not be recorded yet."""
+    """A peer's heartbeat, which also brings reports that may not be recorded yet."""
 
     run_id: str
     server: int
     address: str
     round: int  # the first that it has not finished
     reports: list[Report]
+    covers: range  # a round in this without a report is one that it sat out
 
 
 class Briefing(NamedTuple):
@@ -62,3 +63,4 @@ class Briefing(NamedTuple):
     senders: list[int] | None  # this peer's in that round; None until the servers have gathered
     addresses: dict[int, str]
     away: frozenset[int]
+    recalled: bool = False  # it is to drop what it played from that round on

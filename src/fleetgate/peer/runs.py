@@ -20,8 +20,6 @@ from fleetgate.store.contents import last_round
 from fleetgate.store.interface import OnLost, RunStore
 from fleetgate.store.records import RoundRecord, RunHeader, State, Status, encode
 
-# The version of the method as implemented, which is part of each run id.
-METHOD_VERSION = 1
 MANIFEST = "scenario_manifest.json"
 
 
@@ -31,7 +29,7 @@ def config_sha256(config: PeerConfig) -> str:
 
 def run_id(config: PeerConfig) -> str:
     size = f"N{config.servers}-T{config.rounds}-s{config.seed}"
-    return f"peer-{config.links}-{config.aggregation}-{size}-v{METHOD_VERSION}-{config_sha256(config)[:10]}"
+    return f"peer-{config.links}-{config.aggregation}-{size}-v{config.method_version}-{config_sha256(config)[:10]}"
 
 
 def define_peer_run(config: PeerConfig) -> RunDefinition:

@@ -12,7 +12,16 @@ from fleetgate.store.records import RoundRecord, Row, decode
 
 ROUND_COLUMNS = (
     *("round", "performance", "worst_performance", "test", "worst_test", *ENERGIES, "energy", "energy_so_far"),
-    *("links", "links_mixed", "components", "window_components", "window_connected", "absent", "flags", "model_sha256"),
+    *(
+        "links_chosen",
+        "links_mixed",
+        "components",
+        "window_components",
+        "window_connected",
+        "absent",
+        "flags",
+        "model_sha256",
+    ),
 )
 SERVER_COLUMNS = (
     *("round", "server", "devices", "samples", "performance", "gain", "test", *ENERGIES, "own_importance"),

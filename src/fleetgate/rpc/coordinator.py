@@ -56,7 +56,8 @@ class CoordinatorServicer(stubs.CoordinatorServiceServicer):
         with self._guard.admit(context, "peer", [request.server]):
             split_address(request.address)
             reports = [_report(report) for report in request.reports]
-            call = CheckIn(request.run_id, request.server, request.address, request.round, reports)
+            covers = range(request.covers_from, request.covers_until)
+            call = CheckIn(request.run_id, request.server, request.address, request.round, reports, covers)
             briefing = self._desk().check_in(call, max(0.0, min(_MAX_WAIT_SECONDS, request.wait_seconds)))
         return pb.CheckInResponse(**briefing._asdict(), has_links=briefing.senders is not None)
 
@@ -79,11 +80,20 @@ class RemoteCoordinator:
 
     def check_in(self, call: CheckIn, wait: float) -> Briefing:
         reports = [pb.ServerReport(**report.model_dump()) for report in call.reports]
-        fields: dict[str, Any] = call._asdict() | {"reports": reports}
-        request = pb.CheckInRequest(**fields, wait_seconds=wait)
+        request = pb.CheckInRequest(
+            run_id=call.run_id,
+            server=call.server,
+            address=call.address,
+            round=call.round,
+            reports=reports,
+            wait_seconds=wait,
+            covers_from=call.covers.start,
+            covers_until=call.covers.stop,
+        )
         answer = self._call(lambda stub: stub.CheckIn(request, _CALL_SECONDS))
         senders = list(answer.senders) if answer.has_links else None
-        return Briefing(answer.run_id, answer.round, senders, dict(answer.addresses), frozenset(answer.away))
+        away = frozenset(answer.away)
+        return Briefing(answer.run_id, answer.round, senders, dict(answer.addresses), away, answer.recalled)
 
     def _call(self, call: Callable[[stubs.CoordinatorServiceStub], T]) -> T:
         stub = stubs.CoordinatorServiceStub(self._peer.channel())

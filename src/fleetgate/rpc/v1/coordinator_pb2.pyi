@@ -77,6 +77,8 @@ class CheckInRequest(_message.Message):
     ROUND_FIELD_NUMBER: _builtins.int
     REPORTS_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    COVERS_FROM_FIELD_NUMBER: _builtins.int
+    COVERS_UNTIL_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     server: _builtins.int
     address: _builtins.str
@@ -85,9 +87,11 @@ class CheckInRequest(_message.Message):
     """The first round that it has not finished."""
     wait_seconds: _builtins.float
     """How long to wait for the links of `round`."""
+    covers_from: _builtins.int
+    covers_until: _builtins.int
     @_builtins.property
     def reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServerReport]:
-        """Of every finished round that may not be recorded yet."""
+        """Of the rounds that it played, from `covers_from` up to but without `covers_until`."""
 
     def __init__(
         self,
@@ -98,10 +102,12 @@ class CheckInRequest(_message.Message):
         round: _builtins.int = ...,
         reports: _abc.Iterable[Global___ServerReport] | None = ...,
         wait_seconds: _builtins.float = ...,
+        covers_from: _builtins.int = ...,
+        covers_until: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "reports", b"reports", "round", b"round", "run_id", b"run_id", "server", b"server", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "covers_from", b"covers_from", "covers_until", b"covers_until", "reports", b"reports", "round", b"round", "run_id", b"run_id", "server", b"server", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -137,11 +143,14 @@ class CheckInResponse(_message.Message):
     SENDERS_FIELD_NUMBER: _builtins.int
     ADDRESSES_FIELD_NUMBER: _builtins.int
     AWAY_FIELD_NUMBER: _builtins.int
+    RECALLED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     round: _builtins.int
     """The first round that is not recorded."""
     has_links: _builtins.bool
     """False until every server has come, or is given up."""
+    recalled: _builtins.bool
+    """The caller ran further on kept links than the others, and is to play again from `round`."""
     @_builtins.property
     def senders(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Whose models the caller gets in `round`."""
@@ -159,10 +168,11 @@ class CheckInResponse(_message.Message):
         senders: _abc.Iterable[_builtins.int] | None = ...,
         addresses: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
         away: _abc.Iterable[_builtins.int] | None = ...,
+        recalled: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "away", b"away", "has_links", b"has_links", "round", b"round", "run_id", b"run_id", "senders", b"senders"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "away", b"away", "has_links", b"has_links", "recalled", b"recalled", "round", b"round", "run_id", b"run_id", "senders", b"senders"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -57,7 +57,7 @@ async function compare(view, parameters, gone = []) {
 export default function showRuns(view) {
   const offset = () => Math.min(Math.max(parseInt(view.search.get("offset")) || 0, 0), 2 ** 31);
   const words = () => (view.search.get("q") ?? "").slice(0, 200);
-  const listing = () => view.get("/runs", { q: words(), offset: offset(), limit: PAGE });
+  const listing = () => view.get("/runs", { q: words(), every_kind: true, offset: offset(), limit: PAGE });
   let shown = [];
   // An empty `run` stands for a choice of none.
   const charted = () =>
@@ -104,7 +104,7 @@ export default function showRuns(view) {
     load: listing,
     draw(page) {
       shown = page.items;
-      if (download.dataset.words !== words()) download.replaceChildren(csv("/runs", "runs", { q: words() || null }));
+      if (download.dataset.words !== words()) download.replaceChildren(csv("/runs", "runs", { q: words() || null, every_kind: true }));
       download.dataset.words = words();
       if (page.total) return [table.show(shown), pager(offset(), PAGE, page.total, (to) => view.choose("offset", to || null))];
       if (words()) return state("No run has those words in its name or id.");
