@@ -7,9 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from fleetgate.analysis.seed_table import SeedRow
-from fleetgate.analysis.table_files import MAX_BYTES, MAX_ROWS
 from fleetgate.analysis.table_names import Names
-from fleetgate.analysis.table_reader import read_seed_table
+from fleetgate.analysis.table_reader import SEED_TABLE, read_seed_table
 from fleetgate.errors import InputError
 
 HEADER = "arm,seed,suite,sr,cr,or,v_prox\n"
@@ -173,10 +172,10 @@ def test_a_refusal_names_the_file_and_the_cause(read, case):
 
 def test_limits(read):
     with pytest.raises(InputError, match="limit of 16 MiB"):
-        read(b"\n" * (MAX_BYTES + 1))
+        read(b"\n" * (SEED_TABLE.max_bytes + 1))
     with pytest.raises(InputError, match="limit of 20,000 rows"):
-        read(HEADER + "x\n" * MAX_ROWS)
-    zeros = dict.fromkeys(HEADER.strip().split(","), pyarrow.repeat(0, MAX_ROWS + 1))
+        read(HEADER + "x\n" * SEED_TABLE.max_rows)
+    zeros = dict.fromkeys(HEADER.strip().split(","), pyarrow.repeat(0, SEED_TABLE.max_rows + 1))
     with pytest.raises(InputError, match="limit of 20,000 rows"):
         read(parquet(**zeros))
 

@@ -118,7 +118,7 @@ def test_tables_and_the_federations_commands(store, tmp_path):
     for command in ("audit", "evaluate", "status"):
         refused = fleetgate(command, store.folder)
         assert (refused.returncode, "is a peer run" in refused.stderr) == (2, True)
-    assert "use `fleetgate peer run`" in fleetgate("run", store.folder / "resolved_config.toml").stderr
+    assert "it is for `fleetgate peer`" in fleetgate("run", store.folder / "resolved_config.toml").stderr
     with pytest.raises(InputError, match="is no peer run"):
         stored_peer_config(replace(store.header, config={}))
 

@@ -16,7 +16,7 @@ from fleetgate.federation.arms import Merge, Participation
 from fleetgate.federation.config import departures
 from fleetgate.federation.status import run_status
 from fleetgate.federation.summary import pass_power, training_health
-from fleetgate.store.interface import StoreDownError
+from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Row, State
 from fleetgate_dashboard.history import Run, Shelf
 from fleetgate_dashboard.peers import listed_peer_run
@@ -153,12 +153,26 @@ def _engine(run: Run, engine: str) -> str:
     return engine if run.config.task == "driving" else run.config.task
 
 
+def _listed_fit(key: str, name: str, store: RunStore) -> Row:
+    about = {
+        "key": key,
+        "name": name,
+        "kind": "coupling",
+        "run_id": store.header.run_id,
+        "created": store.header.created,
+    }
+    return about | {
+        "status": store.status().state,
+        "reason": "A coupling fit; `fleetgate coupling show` writes its page",
+    }
+
+
 def _listed(shelf: Shelf, key: str, name: str) -> Row:
     """One damaged run must not hide the others."""
     try:
         opened = shelf.library.open(key)
-        row = listed_peer_run(*opened) if opened[2].header.kind == "peer" else _row(Run(shelf, *opened))
-        return RunRow(**row).model_dump()
+        list_it = {"peer": listed_peer_run, "coupling": _listed_fit}.get(opened[2].header.kind)
+        return RunRow(**list_it(*opened) if list_it else _row(Run(shelf, *opened))).model_dump()
     except StoreDownError:
         raise
     except UNREADABLE as error:

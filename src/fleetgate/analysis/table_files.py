@@ -4,19 +4,17 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fleetgate.analysis.table_names import COLUMNS, column_name, columns_in
 from fleetgate.errors import InputError
 from fleetgate.files import read_bytes
 
-MAX_BYTES = 16 * 2**20
-MAX_ROWS = 20_000
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 200
+HEADER_WITHIN = 200
+_PARQUET_ROWS_AT_ONCE = 4096
 _ENDLESS = "\ufeff"  # stands for a cell past the csv module's limit; `_text` leaves none
 _WORKBOOK = "a workbook or a zip archive; save the sheet as CSV"
 _OTHER_FORMATS = {
@@ -31,18 +29,34 @@ class Line(NamedTuple):
     cells: list[str]
 
 
-def read_lines(path: Path) -> list[Line]:
+class Kind(NamedTuple):
+    """What is expected of one kind of table."""
+
+    max_bytes: int
+    max_rows: int
+    max_cells: int
+    least_width: int
+    fit: Callable[[Sequence[Line]], int]  # how well a separator splits the first rows
+    wanted: Callable[[list[str]], list[str]]  # of a Parquet file's columns; none, to get only their names
+
+
+def read_lines(path: Path, kind: Kind) -> Iterator[Line]:
     """Every row that holds anything, with its cells trimmed."""
-    data = read_bytes(path, "table", MAX_BYTES)
+    data, rows, cells = read_bytes(path, "table", kind.max_bytes), 0, 0
     try:
-        lines = _parquet(data) if data.startswith(b"PAR1") else _csv(_text(data))
-        trimmed = (Line(number, [cell.strip() for cell in cells]) for number, cells in lines)
-        filled = list(islice((line for line in trimmed if any(line.cells)), MAX_ROWS + 1))
+        for number, raw in _parquet(data, kind) if data.startswith(b"PAR1") else _csv(_text(data), kind):
+            if any(trimmed := list(map(str.strip, raw))):
+                _check_size(rows := rows + 1, cells := cells + len(trimmed), kind)
+                yield Line(number, trimmed)
     except InputError as error:
         raise InputError(f"table {path}: {error}") from None
-    if len(filled) > MAX_ROWS:
-        raise InputError(f"table {path} is longer than the limit of {MAX_ROWS:,} rows")
-    return filled
+
+
+def _check_size(rows: int, cells: int, kind: Kind) -> None:
+    if rows > kind.max_rows:
+        raise InputError(f"it is longer than the limit of {kind.max_rows:,} rows")
+    if cells > kind.max_cells:
+        raise InputError(f"it is larger than the limit of {kind.max_cells:,} cells")
 
 
 def _text(data: bytes) -> str:
@@ -74,28 +88,26 @@ def _records(text: str, separator: str) -> Iterator[Line]:
         yield Line(number, [_ENDLESS])
 
 
-def _csv(text: str) -> Iterator[Line]:
-    """Split by the separator that shows most of the header. Excel's `sep=` line is then only a title."""
+def _csv(text: str, kind: Kind) -> Iterator[Line]:
+    """Split by the separator that fits best. Excel's `sep=` line is then only a title."""
 
-    def columns_found(separator: str) -> int:
-        return max(
-            (len(columns_in(cells)) for _, cells in islice(_records(text, separator), _HEADER_WITHIN)), default=0
-        )
+    def fit(separator: str) -> int:
+        return kind.fit(list(islice(_records(text, separator), HEADER_WITHIN)))
 
     if not re.search(rf"[^\s{_SEPARATORS}]", text):
         return
     declared = re.match(r'"?sep=([^\r\n"])', text, re.IGNORECASE)
-    separator = max(_SEPARATORS + (declared[1] if declared else ""), key=columns_found)
+    separator = max(_SEPARATORS + (declared[1] if declared else ""), key=fit)
     for line in _records(text, separator):
-        for cell in line.cells:
+        for cell in line.cells if re.search(f"[\n{_ENDLESS}]", "".join(line.cells)) else ():
             # An open quote swallows the rows below it, which nobody would miss if it stood in a column of notes.
-            swallowed = any(row.count(separator) >= len(COLUMNS) - 1 for row in cell.split("\n")[1:])
+            swallowed = any(row.count(separator) >= kind.least_width - 1 for row in cell.split("\n")[1:])
             if swallowed or cell == _ENDLESS:
                 raise InputError(f"row {line.number}: a quotation mark is not closed, or a cell is far too long")
         yield line
 
 
-def _parquet(data: bytes) -> Iterator[Line]:
+def _parquet(data: bytes, kind: Kind) -> Iterator[Line]:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -113,16 +125,15 @@ def _parquet(data: bytes) -> Iterator[Line]:
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
         names = file.schema_arrow.names
-        wanted = [name for name in dict.fromkeys(names) if column_name(name)]
-        if file.metadata.num_rows > MAX_ROWS:
-            raise InputError(f"it is longer than the limit of {MAX_ROWS:,} rows")
-        if len(columns_in(names)) < len(COLUMNS):
+        wanted, rows = list(dict.fromkeys(kind.wanted(names))), file.metadata.num_rows
+        _check_size(rows, rows * len(wanted), kind)
+        if not wanted:
             yield Line(0, names)
             return
         table = file.read(wanted, use_threads=False)
-        columns = list(map(texts, table.column_names, table.columns))
+        yield Line(0, table.column_names)
+        for start in range(0, rows, _PARQUET_ROWS_AT_ONCE):
+            columns = map(texts, table.column_names, table.slice(start, _PARQUET_ROWS_AT_ONCE).columns)
+            yield from (Line(number, list(cells)) for number, cells in enumerate(zip(*columns, strict=True), start + 1))
     except (pyarrow.ArrowException, OSError, UnicodeDecodeError) as error:
         raise InputError(f"it cannot be read as Parquet: {error}") from None
-    yield Line(0, table.column_names)
-    for number, cells in enumerate(zip(*columns, strict=True), 1):
-        yield Line(number, list(cells))

@@ -6,15 +6,23 @@ from typing import TypeVar
 
 from fleetgate.analysis import table_numbers as numbers
 from fleetgate.analysis.seed_table import SeedRow
-from fleetgate.analysis.table_files import Line, read_lines
+from fleetgate.analysis.table_files import Kind, Line, read_lines
 from fleetgate.analysis.table_layout import Block, blocks, shown
-from fleetgate.analysis.table_names import RATES, Names
+from fleetgate.analysis.table_names import COLUMNS, RATES, Names, column_name, columns_in
 from fleetgate.errors import InputError
 
 _Value = TypeVar("_Value")
 _PROBLEMS_SHOWN = 5
 # Outcomes that no episode has together.
 _EXCLUSIVE = (("cr", "or", "v_prox"), ("sr", "cr"))
+SEED_TABLE = Kind(
+    max_bytes=16 * 2**20,
+    max_rows=20_000,
+    max_cells=16 * 2**20,
+    least_width=len(COLUMNS),
+    fit=lambda lines: max((len(columns_in(line.cells)) for line in lines), default=0),
+    wanted=lambda names: list(filter(column_name, names)) if len(columns_in(names)) == len(COLUMNS) else [],
+)
 
 
 def read_seed_table(
@@ -22,7 +30,7 @@ def read_seed_table(
 ) -> list[SeedRow]:
     """The rows in the file's order. `arms` and `suites` are a plan's; `note` hears of each remark passed over."""
     names = Names(arms, suites)
-    lines = read_lines(path)
+    lines = list(read_lines(path, SEED_TABLE))
     try:
         found, remarks = blocks(lines, names)
         rows = _rows(found, names)

@@ -12,6 +12,7 @@ from fleetgate.cli import (
     archiving,
     auditing,
     certs,
+    coupling,
     dashboard,
     deploying,
     deploying_kubernetes,
@@ -43,6 +44,7 @@ for _step in (archiving.archive, archiving.verify):
 app.add_typer(studying.study, name="study")
 app.add_typer(measuring.twin, name="twin")
 app.add_typer(peers.peer, name="peer")
+app.add_typer(coupling.coupling, name="coupling")
 app.add_typer(lab.lab, name="lab")
 
 _OPERATING = "Operating a federation"

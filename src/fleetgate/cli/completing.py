@@ -7,14 +7,25 @@ def presets(incomplete: str) -> list[str]:
     return [name for name in PRESETS if name.startswith(incomplete)]
 
 
+def keys(incomplete: str) -> list[str]:
+    from fleetgate.federation.config import RunConfig
+
+    return _starting(RunConfig().every_key(), incomplete)
+
+
 def peer_keys(incomplete: str) -> list[str]:
-    from fleetgate.federation.config import flattened
     from fleetgate.peer.config import PeerConfig
 
-    return [name for name, _ in flattened(PeerConfig().model_dump()) if name.startswith(incomplete)]
+    return _starting(PeerConfig().model_dump(), incomplete)
 
 
-def keys(incomplete: str) -> list[str]:
-    from fleetgate.federation.config import RunConfig, flattened
+def coupling_keys(incomplete: str) -> list[str]:
+    from fleetgate.coupling.config import CouplingConfig
 
-    return [name for name, _ in flattened(RunConfig().every_key()) if name.startswith(incomplete)]
+    return _starting(CouplingConfig().model_dump(), incomplete)
+
+
+def _starting(values: dict[str, object], incomplete: str) -> list[str]:
+    from fleetgate.federation.config import flattened
+
+    return [name for name, _ in flattened(values) if name.startswith(incomplete)]

@@ -2,9 +2,7 @@
 
 import json
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from fleetgate.cli import peers_text
 from fleetgate.cli.display import Display
@@ -18,7 +16,7 @@ from fleetgate.peer.inprocess import play_in_process
 from fleetgate.peer.memory import ServerMemory
 from fleetgate.peer.runs import last_entry
 from fleetgate.peer.tables import summarise_peer_run
-from fleetgate.rpc.authority import Authority
+from fleetgate.rpc.authority import passing_certificates
 from fleetgate.rpc.identity import Identity
 from fleetgate.store.catalog import name_for_a_child
 from fleetgate.store.interface import RunStore
@@ -47,15 +45,10 @@ def play(store: RunStore, overrides: Sequence[str], over_grpc: bool, workers: in
 
 
 def _play_as_services(store: RunStore, servers: int, overrides: Sequence[str]) -> None:
-    """Under an authority that lasts as long as the command."""
     identities = [Identity("coordinator"), *(Identity("peer", frozenset([server])) for server in range(servers))]
-    with tempfile.TemporaryDirectory(prefix="fleetgate-") as private:
-        authority = Authority.create(Path(private, "ca"))
-        folders = [Path(private, str(identity)) for identity in identities]
-        for folder, identity in zip(folders, identities, strict=True):
-            authority.issue(folder, identity, ["127.0.0.1"])
-        with Supervisor(name_for_a_child(store), local_folder(store)) as supervisor:
-            supervisor.run_peers(folders, local_folder(store) / SERVER_STATE, overrides)
+    folder = local_folder(store)
+    with passing_certificates(identities) as certificates, Supervisor(name_for_a_child(store), folder) as supervisor:
+        supervisor.run_peers(certificates, folder / SERVER_STATE, overrides)
     if not store.status().final:
         raise RunFailedError("the coordinator process was told to stop")
 

@@ -13,11 +13,13 @@ def show(run: Run, as_json: Json = False) -> None:
     """Show a run's status, and what each round decided."""
     from fleetgate.audit.report import stored_verdict
     from fleetgate.cli.runs import open_any_run
+    from fleetgate.federation.config_file import check_federation
     from fleetgate.federation.summary import summarise_run
 
     if (store := open_any_run(run)).header.kind == "peer":
         peers.show(run, as_json)
         return
+    check_federation(store.header)
     summary = summarise_run(store) | {"audit": stored_verdict(store, every_round=True)}
     print(json.dumps(summary, indent=2) if as_json else text.run_report(summary))
 

@@ -107,8 +107,8 @@ def load_scenario(file: Path) -> OwnClient:
 
 def _read(file: Path) -> dict[str, Any]:
     values = read_toml(file, "config")
-    if values.get("kind") == "peer":
-        raise InputError(f"{file} is the config of a peer run; use `fleetgate peer run`")
+    if (kind := values.get("kind")) in ("peer", "coupling"):
+        raise InputError(f"{file} is no federation's config; it is for `fleetgate {kind}`")
     # A path in a file is relative to that file.
     if isinstance(model := values.get("initial_model"), str) and model not in (BUILTIN_MODEL, ""):
         values["initial_model"] = str(file.parent / user_path(model))
@@ -176,7 +176,7 @@ def _table_lines(settings: Settings, values: Mapping[str, Any], path: str, meani
                 f"[{path}{name}]",
                 *_table_lines(value, values[name], f"{path}{name}.", meanings),
             ]
-        elif not (isinstance(value, dict) or (isinstance(value, list) and isinstance(value[0], Settings))):
-            line = f"{name} = {value}" if isinstance(value, list) else tomli_w.dumps({name: values[name]}).strip()
+        elif not (isinstance(value, dict) or (isinstance(value, list) and value and isinstance(value[0], Settings))):
+            line = tomli_w.dumps({name: values[name]}, indent=0).replace(",\n]", "]").replace("\n", "")
             keys.append(f"{line:<{_COMMENT_COLUMN}} # {meanings.get(path + name, field.description)}")
     return keys + tables

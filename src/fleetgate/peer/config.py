@@ -123,7 +123,7 @@ def resolved(given: Mapping[str, Any]) -> PeerConfig:
 
 def stored_peer_config(header: RunHeader, overrides: Sequence[str] = ()) -> PeerConfig:
     if header.kind != KIND:
-        raise InputError(f"{header.run_id} is no peer run; `fleetgate show` shows it")
+        raise InputError(f"{header.run_id} is no peer run, but of the kind {header.kind}")
     check_only_operation(overrides)
     return validated(PeerConfig, overridden(header.config, overrides), "config")
 

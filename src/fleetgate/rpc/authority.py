@@ -2,7 +2,9 @@
 
 import ipaddress
 import re
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Self
@@ -138,3 +140,14 @@ class Authority:
         write_atomic(folder / ids.AUTHORITY, ids.certificates_pem(dict.fromkeys(trusted)))
         write_atomic(folder / ids.CERTIFICATE, ids.certificates_pem([certificate]))
         return certificate
+
+
+@contextmanager
+def passing_certificates(identities: Sequence[Identity]) -> Iterator[list[Path]]:
+    """A folder for each, for services on this machine, under an authority that lasts as long as the block."""
+    with tempfile.TemporaryDirectory(prefix="fleetgate-") as private:
+        authority = Authority.create(Path(private, "ca"))
+        folders = [Path(private, str(identity)) for identity in identities]
+        for folder, identity in zip(folders, identities, strict=True):
+            authority.issue(folder, identity, ["127.0.0.1"] * (identity.role in _DIALLED))
+        yield folders

@@ -22,6 +22,7 @@ const METRICS = {
   c_max: "c_max",
   beta_work: "beta",
 };
+const PAGES = { federation: runPath, peer: peerPath };
 const GROUPS = { run: "each run", arm: "each arm: mean and range" };
 
 function healthBadge(run) {
@@ -75,7 +76,7 @@ export default function showRuns(view) {
   }
   const table = new Table("Runs", [
     text("Chart", null, tickBox),
-    prose("Run", null, (run) => [link((run.kind === "peer" ? peerPath : runPath)(run.key), run.name), run.reason && note(run.reason)]),
+    prose("Run", null, (run) => [PAGES[run.kind] ? link(PAGES[run.kind](run.key), run.name) : run.name, run.reason && note(run.reason)]),
     text("Status", null, (run) => statusBadge(run.status)),
     text("Rounds", null, (run) => (run.rounds ? [`${run.rounds_done} of ${run.rounds}`, progress(run)] : NONE)),
     text("Time left", null, timeLeft),

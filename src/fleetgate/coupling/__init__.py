@@ -1,0 +1,1 @@
+"""Who influences whom: a graph-attention server over the states of clients' frozen filters."""

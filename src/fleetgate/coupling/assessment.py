@@ -1,0 +1,102 @@
+"""Judging a fit on its held-out rows, beside the baselines. This is the experimenter's view, with everyone's data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.linear_model import RidgeCV
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.coupling import explanation
+from fleetgate.coupling.client import Client
+from fleetgate.coupling.federation import Hub, Problem
+from fleetgate.coupling.series import Rows, Timeline, carried_forward
+from fleetgate.coupling.server import Head
+from fleetgate.errors import InputError
+from fleetgate.store.records import Row
+
+MODELS = ("fixed", "augmented", "server", "no_feedback", "centralised")
+# A link is notable if it is this strong, and if the held-out rows bear it out.
+LEAST_INFLUENCE, LEAST_GAIN = 0.1, 0.02
+_RIDGES = np.logspace(-4, 1, 11)
+
+
+def _centralised(clients: Sequence[Client], timeline: Timeline) -> list[Vector]:
+    """Ridge regression on everyone's last two rows, each column's penalty chosen on the training rows."""
+    y = np.hstack([carried_forward(client.y) for client in clients])
+
+    def lagged(rows: Rows) -> Vector:
+        return np.hstack([y[rows - 1], y[rows - 2]])
+
+    train = timeline.train
+    ridge = RidgeCV(_RIDGES * len(train), alpha_per_target=True).fit(lagged(train), y[train])
+    ends = np.cumsum([client.y.shape[1] for client in clients])
+    return np.split(ridge.predict(lagged(timeline.held_out)), ends[:-1], axis=1)
+
+
+def _without_feedback(problem: Problem, hub: Hub, target: int) -> Head:
+    states = [hub.states[n] for n in range(len(hub.states))]
+    head = Head(problem.config.model_copy(update={"anchor": 1.0}), hub.heads[target].sources, states, problem.timeline)
+    for _ in range(problem.config.rounds):
+        head.exchange(None)
+    return head
+
+
+def _errors(problem: Problem, clients: Sequence[Client], hub: Hub) -> dict[str, dict[str, float]]:
+    """The mean squared error of each one-step prediction, in standardised columns."""
+    rows, errors = problem.timeline.held_out, {}
+    for m, (client, central) in enumerate(zip(clients, _centralised(clients, problem.timeline), strict=True)):
+        states = [
+            client.predict(rows, augmented=False).states,
+            client.predict(rows).states,
+            *(explanation.predictions(head, rows) for head in (hub.heads[m], _without_feedback(problem, hub, m))),
+        ]
+        found = [float(np.nanmean((y - client.y[rows]) ** 2)) for y in (*map(client.expected, states), central)]
+        if not np.isfinite(found).all():
+            raise InputError(f"the held-out error of client {problem.names[m]} is not finite; look for extreme values")
+        errors[problem.names[m]] = dict(zip(MODELS, found, strict=True))
+    return errors
+
+
+def assess(problem: Problem, clients: Sequence[Client], hub: Hub) -> Row:
+    """Tables of pairs are by target, then source. A pair that the graph rules out has 0."""
+    names, timeline = problem.names, problem.timeline
+    explained = [explanation.explain(hub.heads[m], timeline) for m in range(len(names))]
+
+    def pairs(values: Sequence[Sequence[object]], otherwise: object = 0.0) -> dict[str, Row]:
+        return {
+            target: dict.fromkeys(names, otherwise)
+            | {names[n]: v for n, v in zip(hub.heads[m].sources, own, strict=True)}
+            for m, (target, own) in enumerate(zip(names, values, strict=True))
+        }
+
+    influence, gain = pairs([e.influence.tolist() for e in explained]), pairs([e.gain.tolist() for e in explained])
+    links = [
+        {"source": source, "target": target, "influence": size, "gain": gain[target][source]}
+        for target, own in influence.items()
+        for source, size in own.items()
+        if source != target and size >= LEAST_INFLUENCE and gain[target][source] >= LEAST_GAIN
+    ]
+    both = np.concatenate([[e.attention, e.influence] for e in explained], axis=1)
+    return {
+        "clients": {
+            each.name: {"columns": each.columns, "latents": hub.states[m].shape[1]}
+            | {"bytes_sent": hub.bytes_in[m], "bytes_received": hub.bytes_out[m], "bytes_raw": each.values.nbytes}
+            for m, each in enumerate(problem.observed)
+        },
+        "rows": {"all": len(timeline.follows), "train": len(timeline.train), "held_out": len(timeline.held_out)},
+        "influence": influence,
+        "attention": pairs([e.attention.tolist() for e in explained]),
+        "gain": gain,
+        "links": sorted(links, key=lambda link: -link["influence"]),
+        "errors": _errors(problem, clients, hub),
+        "correlation": {
+            "means": explanation.correlation(*both),
+            "over_time": pairs([e.correlation for e in explained], None),
+        },
+        "series": {
+            "sample": [int(rows[0]) for rows in explanation.stretches(timeline)],
+            "held_out_from": timeline.split,
+            "influence": pairs([e.influence_series.T.tolist() for e in explained], None),
+            "attention": pairs([e.attention_series.T.tolist() for e in explained], None),
+        },
+    }

@@ -1,0 +1,74 @@
+"""What the server's model says of each target: attention and the size of its Jacobians, over time and on average."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.coupling import attention
+from fleetgate.coupling.series import Rows, Timeline
+from fleetgate.coupling.server import Head
+
+STRETCHES = 200
+_CELLS = 2**20  # of the Jacobians held at once
+
+
+class Explained(NamedTuple):
+    """By source, in the order of the target's sources. Series have a row for each stretch of time."""
+
+    influence: Vector
+    attention: Vector
+    gain: Vector
+    influence_series: Vector
+    attention_series: Vector
+    correlation: list[float | None]  # of the two, over rows
+
+
+def stretches(timeline: Timeline) -> list[Rows]:
+    return np.array_split(timeline.scored, min(STRETCHES, len(timeline.scored)))
+
+
+def _pieces(head: Head, rows: Rows) -> Iterator[Rows]:
+    step = max(1, _CELLS // head.weights["W"].size)
+    return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+def predictions(head: Head, rows: Rows, without: int | None = None) -> Vector:
+    """htilde_s; or what it would be if the source in one place stayed at its mean."""
+    kept = np.arange(len(head.sources))[:, None] != without
+    parts = [attention.forward(head.weights, head.inputs(piece) * kept).prediction for piece in _pieces(head, rows)]
+    return np.concatenate(parts)
+
+
+def sizes(jacobians: Vector) -> Vector:
+    """|J| = Frobenius norm / sqrt(the target's size): the RMS move of the target, for white noise of 1 in the source."""
+    return np.asarray(np.sqrt(np.square(jacobians).sum(axis=-1).mean(axis=-1)))
+
+
+def correlation(first: Vector, second: Vector) -> float | None:
+    if min(np.ptp(first), np.ptp(second)) < 1e-12:
+        return None
+    return float(np.corrcoef(first.ravel(), second.ravel())[0, 1])
+
+
+def explain(head: Head, timeline: Timeline) -> Explained:
+    parts = []
+    for piece in _pieces(head, timeline.scored):
+        at = attention.forward(head.weights, head.inputs(piece))
+        parts.append([sizes(attention.jacobians(head.weights, at)), at.alpha])
+    size, alpha = np.concatenate(parts, axis=1)
+    rows = timeline.held_out
+    whole, *without = (
+        np.mean((predictions(head, rows, place) - head.following(rows)) ** 2)
+        for place in (None, *range(len(head.sources)))
+    )
+    count = len(stretches(timeline))
+    return Explained(
+        influence=size.mean(axis=0),
+        attention=alpha.mean(axis=0),
+        gain=1 - whole / np.maximum(without, np.finfo(float).tiny),
+        influence_series=np.array([part.mean(axis=0) for part in np.array_split(size, count)]),
+        attention_series=np.array([part.mean(axis=0) for part in np.array_split(alpha, count)]),
+        correlation=[correlation(*pair) for pair in zip(alpha.T, size.T, strict=True)],
+    )

@@ -1,0 +1,72 @@
+"""A platoon in the twin. The leader changes speed at random, and MetaDrive's IDM drivers follow it in one lane."""
+
+import math
+
+import numpy as np
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.coupling.series import Flags, Observed
+from fleetgate.scenarios import draws
+from fleetgate.scenarios.draws import Component
+from fleetgate.scenarios.knobs import DrivingScenario, Knobs
+from fleetgate.scenarios.maps import episode_map
+from fleetgate.scenarios.streams import Streams
+from fleetgate.sim.driving.road import Road
+from fleetgate.sim.driving.scene import ACTOR, VEHICLE
+from fleetgate.sim.driving.settings import STEP_SECONDS, DrivingSettings
+from fleetgate.sim.driving.staging import stage
+from fleetgate.sim.driving.vehicles import EGO, place_vehicle
+from fleetgate.sim.records import Records
+from fleetgate.sim.twin.engine import shared_twin
+
+NAMES = ("leader", "follower1", "follower2", "follower3")
+SENSOR_NOISE = 0.02  # in m/s and m/s^2
+# An IDM driver looks 30 m ahead, and above about 3.5 m/s wants a longer gap than that.
+SPEED, SPEED_SPREAD, SPEED_MEMORY = 2.0, 0.6, 0.98
+_ROAD = DrivingScenario("platoon", Knobs(*[0.0] * 6))
+_SETTINGS = DrivingSettings(maps_per_stratum=1, horizon=3000)
+_SPACING, _LANE, _SETTLING_ROWS, _THROTTLE_GAIN = 19.0, 2.5, 100, 0.3
+
+
+def _places(road: Road) -> Records:
+    """Slots in the leftmost lane, one behind another, the leader's first."""
+    slots, route = road.slots, road.route
+    distances = np.hypot(slots["x"][:, None] - route.left_edge[:, 0], slots["y"][:, None] - route.left_edge[:, 1])
+    metre = distances.argmin(axis=1)
+    ours = (distances.min(axis=1) < _LANE) & (np.cos(slots["heading"] - route.heading[metre]) > 0.9)
+    chosen: list[int] = []
+    for slot in sorted(np.flatnonzero(ours), key=metre.__getitem__):
+        if not chosen or metre[slot] - metre[chosen[-1]] >= _SPACING:
+            chosen.append(slot)
+    return slots[chosen[: len(NAMES)][::-1]]
+
+
+def _drive(seed: int) -> Vector:
+    """One episode's speed and acceleration, by step and vehicle. A driver reacts within a step, so none is skipped."""
+    twin, map_id = shared_twin(), episode_map(_ROAD, seed, 1)
+    actors, vehicles = np.zeros(len(NAMES), ACTOR), np.zeros(len(NAMES), VEHICLE)
+    for actor, vehicle, slot in zip(actors, vehicles, _places(road := twin.road(map_id)), strict=True):
+        place_vehicle(actor, vehicle, int(EGO), slot, 0.5)
+    episode = twin.start(map_id, stage(road, _SETTINGS, _ROAD, seed)._replace(actors=actors, vehicles=vehicles))
+    pilots, wish, rows = episode.world.pilots, 0.0, []
+    pilots["moving"][1:], episode.world.tally["awake"] = True, len(NAMES)
+    for luck in draws.normal(seed, Component.TASK, _SETTINGS.horizon):
+        wish, before = SPEED_MEMORY * wish + math.sqrt(1 - SPEED_MEMORY**2) * luck, pilots["speed"].copy()
+        pilots["overtake_timer"] = 0
+        throttle = _THROTTLE_GAIN * (SPEED + SPEED_SPREAD * wish - episode.speed)
+        if episode.step(np.array([episode.autopilot()[0], throttle], np.float32)).outcome:
+            break
+        rows.append(np.column_stack([pilots["speed"], (pilots["speed"] - before) / STEP_SECONDS]))
+    return np.array(rows[_SETTLING_ROWS:])
+
+
+def record(seed: int, rows: int) -> tuple[list[Observed], Flags]:
+    """Episodes, one after another. Each vehicle senses only its own motion."""
+    episodes: list[Vector] = []
+    seeds = iter(Streams("development", seed).seeds("train", 0, 0))
+    while sum(map(len, episodes)) < rows:
+        episodes.append(_drive(next(seeds)))
+    motion = np.concatenate(episodes)[:rows]
+    motion = motion + SENSOR_NOISE * draws.normal(seed, Component.OBSERVATION_NOISE, motion.size).reshape(motion.shape)
+    follows = np.concatenate([np.arange(len(episode)) > 0 for episode in episodes])[:rows]
+    return [Observed(n, [f"{n}_speed", f"{n}_acceleration"], motion[:, i]) for i, n in enumerate(NAMES)], follows

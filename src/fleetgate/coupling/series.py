@@ -1,0 +1,71 @@
+"""Observations over time, and the rows that train or are held out."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.errors import InputError
+
+Rows = NDArray[np.intp]
+Flags = NDArray[np.bool_]
+MIN_TRAIN, MIN_HELD_OUT = 50, 20
+
+
+class Timeline(NamedTuple):
+    """What every client and the server know of the rows."""
+
+    follows: Flags  # whether a row comes one step after the row before it
+    split: int  # the first row that is held out
+
+    @classmethod
+    def of(cls, follows: Flags, train_share: float) -> Self:
+        made = cls(follows, int(train_share * len(follows)))
+        if len(made.train) < MIN_TRAIN or len(made.held_out) < MIN_HELD_OUT:
+            raise InputError(
+                f"too few rows: of {len(follows):,}, {len(made.train):,} can train and {len(made.held_out):,} can be "
+                f"held out, and it takes {MIN_TRAIN} and {MIN_HELD_OUT}. A row counts if two come before it without a gap"
+            )
+        return made
+
+    @property
+    def scored(self) -> Rows:
+        """A prediction of row t reads rows t - 1 and t - 2."""
+        return np.flatnonzero(self.follows[2:] & self.follows[1:-1]) + 2
+
+    @property
+    def train(self) -> Rows:
+        return (rows := self.scored)[rows < self.split]
+
+    @property
+    def held_out(self) -> Rows:
+        return (rows := self.scored)[rows >= self.split]
+
+
+class Observed(NamedTuple):
+    name: str
+    columns: list[str]
+    values: Vector  # a row for each time; NaN where one is missing
+
+
+class Scaling(NamedTuple):
+    mean: Vector
+    spread: Vector
+
+    @classmethod
+    def of(cls, training: Vector) -> Self:
+        spread = np.nanstd(training, axis=0)
+        return cls(np.nanmean(training, axis=0), np.where(spread > 0, spread, 1.0))
+
+    def standard(self, values: Vector) -> Vector:
+        return (values - self.mean) / self.spread
+
+    def restored(self, standard: Vector) -> Vector:
+        return standard * self.spread + self.mean
+
+
+def carried_forward(standard: Vector) -> Vector:
+    """A missing value takes the one before it, or else the mean."""
+    latest = np.maximum.accumulate(np.where(np.isnan(standard), 0, np.arange(len(standard))[:, None]))
+    return np.nan_to_num(np.take_along_axis(standard, latest, axis=0))

@@ -1,0 +1,86 @@
+"""Made-up systems with a known coupling: a one-layer graph attention moves the states, and sensors see them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fleetgate.aggregate.bounds import Vector
+from fleetgate.coupling import attention
+from fleetgate.coupling.attention import Weights
+from fleetgate.coupling.series import Flags, Observed
+from fleetgate.scenarios import draws
+
+PROCESS_NOISE, SENSOR_NOISE, ATTENTION = 0.25, 0.1, 0.3
+OWN, CROSS = (0.6, 0.9), (0.4, 0.7)  # the ranges of a link's strength at even attention
+MOST_GAIN = 0.95
+_SETTLING = 50
+
+
+class Design(NamedTuple):
+    clients: int = 3
+    latents: int = 1
+    observations: int = 8
+    steps: int = 1000
+    coupled: bool = True
+
+
+class System(NamedTuple):
+    observed: list[Observed]
+    states: Vector  # by row and client
+    links: Flags  # by target and source, without self-loops
+    heads: list[tuple[list[int], Weights]]  # each target's sources, itself first, and weights
+
+    def truth(self) -> tuple[Vector, Vector]:
+        """Attention and Jacobians of the step from each row, by target and source."""
+        steps, count, size = self.states.shape
+        alpha, jacobians = np.zeros((steps, count, count)), np.zeros((steps, count, count, size, size))
+        for m, (sources, weights) in enumerate(self.heads):
+            at = attention.forward(weights, self.states[:, sources], reach=1.0)
+            alpha[:, m, sources], jacobians[:, m, sources] = at.alpha, attention.jacobians(weights, at)
+        return alpha, jacobians
+
+
+class _Luck:
+    def __init__(self, seed: int) -> None:
+        self._seed, self._used = seed, 2**44  # clear of the entities that a fit with this seed draws
+
+    def uniform(self, *shape: int) -> Vector:
+        self._used += 1
+        return draws.uniform(self._seed, draws.Component.TASK, int(np.prod(shape)), self._used).reshape(shape)
+
+    def normal(self, *shape: int) -> Vector:
+        self._used += 1
+        return draws.normal(self._seed, draws.Component.TASK, int(np.prod(shape)), self._used).reshape(shape)
+
+
+def system(design: Design, seed: int) -> System:
+    """As many links as clients are drawn among all pairs, so some run both ways and some clients have none."""
+    count, size, luck = design.clients, design.latents, _Luck(seed)
+    ranks = np.argsort(np.argsort((luck.uniform(count, count) + np.eye(count)).ravel())).reshape(count, count)
+    links = (ranks < min(count, count * (count - 1) // 2)) & design.coupled
+    heads, linear = [], np.zeros((count, size, count, size))
+    for m in range(count):
+        sources = [m, *np.flatnonzero(links[m]).tolist()]
+        blocks = [np.diag(np.interp(luck.uniform(size), (0, 1), OWN))]
+        for _ in sources[1:]:
+            turn = np.linalg.qr(luck.normal(size, size)).Q * np.sign(luck.normal(size))
+            blocks.append(turn * np.interp(luck.uniform(1), (0, 1), CROSS))
+        linear[m][:, sources] = np.stack(blocks, axis=1)
+        a, b = ATTENTION * luck.normal(2, size)
+        heads.append((sources, {"W": len(sources) * np.array(blocks), "a": a, "b": b}))
+
+    # A loop of links could otherwise hold the states at one of two extremes, and the held-out rows at the other.
+    radius = np.abs(np.linalg.eigvals(linear.reshape(count * size, -1))).max()
+    for _, weights in heads:
+        weights["W"] *= min(1, MOST_GAIN / radius)
+
+    states = PROCESS_NOISE * luck.normal(_SETTLING + design.steps, count, size)
+    for t in range(1, len(states)):
+        for m, (sources, weights) in enumerate(heads):
+            states[t, m] += attention.forward(weights, states[None, t - 1, sources], reach=1.0).prediction[0]
+    states, observed = states[_SETTLING:], []
+    for m in range(count):
+        seen = states[:, m] @ luck.normal(size, design.observations) / np.sqrt(size)
+        columns = [f"c{m}_y{i}" for i in range(design.observations)]
+        observed.append(Observed(f"c{m}", columns, seen + SENSOR_NOISE * luck.normal(*seen.shape)))
+    return System(observed, states, links, heads)

@@ -1,0 +1,1 @@
+"""Coupling fits on a table or a demo, and their reports."""

@@ -1,0 +1,91 @@
+"""From a user's table to clients."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fleetgate.analysis.report.wording import counted
+from fleetgate.analysis.sensor_layout import Note
+from fleetgate.analysis.sensor_table import Sensors, matches, named, read_sensors
+from fleetgate.coupling.config import MAX_CLIENTS, CouplingConfig
+from fleetgate.coupling.federation import Problem
+from fleetgate.coupling.series import Observed, Timeline
+from fleetgate.errors import InputError
+
+_LARGEST = 1e100  # whose square still has room
+_NO_CLIENT = "of no client"
+
+
+def read_problem(path: Path, config: CouplingConfig, folders: Sequence[str], note: Note) -> Problem:
+    sensors = read_sensors(path, config.table, [name for own in config.clients.values() for name in own], note)
+    try:
+        timeline = Timeline.of(sensors.follows, config.train_share)
+        return Problem(config, timeline, _clients(sensors, timeline, config, note), folders)
+    except InputError as error:
+        raise InputError(f"table {path}: {error}") from None
+
+
+def _groups(sensors: Sensors, config: CouplingConfig) -> dict[str, list[str]]:
+    """Each client's columns, usable or not."""
+    names = [*sensors.columns, *(name for name, why in sensors.no_sensors.items() if why == "text")]
+    groups: dict[str, list[str]] = {}
+    if not config.clients:
+        prefixed = [name for name in names if "_" in name[1:]]
+        # Without any prefix, each column is a client.
+        for name in prefixed or sensors.columns:
+            groups.setdefault(name.partition("_")[0] or name, []).append(name)
+        # Words such as shift_name do not make a client.
+        return {client: own for client, own in groups.items() if own[1:] or own[0] in sensors.columns}
+    for client, patterns in config.clients.items():
+        if idle := [pattern for pattern in patterns if not any(matches(name, [pattern]) for name in names)]:
+            raise InputError(f"clients.{client}: no sensor matches {idle[0]!r:.80}; there are {named(names)}")
+        groups[client] = [name for name in names if matches(name, patterns)]
+        for other, own in groups.items():
+            if other != client and (shared := set(own) & set(groups[client])):
+                raise InputError(f"the column {min(shared)} belongs to both {other} and {client}")
+    return groups
+
+
+def _unusable(name: str, sensors: Sensors, timeline: Timeline) -> str | None:
+    values = sensors.columns[name]
+    if (extreme := np.abs(values) > _LARGEST).any():
+        raise InputError(f"row {sensors.rows[extreme.argmax()]}, column {name}: {values[extreme][0]:g} is too large")
+    known = (training := values[: timeline.split])[~np.isnan(training)]
+    if 2 * len(known) < len(training) or np.isnan(values[timeline.held_out]).all():
+        return "mostly empty"
+    if np.ptp(known) <= 1e-12 * np.abs(known).max():
+        return "constant in the training rows"
+    return None
+
+
+def _clients(sensors: Sensors, timeline: Timeline, config: CouplingConfig, note: Note) -> list[Observed]:
+    groups = _groups(sensors, config)
+    grouped = {name for own in groups.values() for name in own}
+    reasons = {name: _unusable(name, sensors, timeline) if name in grouped else _NO_CLIENT for name in sensors.columns}
+    dropped = sensors.no_sensors | {name: why for name, why in reasons.items() if why}
+    for why in dict.fromkeys(dropped.values()):
+        names = [name for name in dropped if dropped[name] == why]
+        note(f"Dropped {counted(len(names), 'column')} ({why}): {named(names)}")
+    if not 2 <= len(groups) <= MAX_CLIENTS:
+        raise InputError(
+            f"it takes 2 to {MAX_CLIENTS} clients, and the columns name {len(groups)} ({named(list(groups))}). "
+            "A column's text before its first _ names its client, unless a config has [clients]"
+        )
+    observed = []
+    for client, own in groups.items():
+        if not (usable := [name for name in own if name not in dropped]):
+            why = named([f"{name} is {dropped[name]}" for name in own]) or "it has none"
+            raise InputError(f"client {client} has no usable column: {why}. To go on without it, use table.ignore")
+        observed.append(Observed(client, usable, np.column_stack([sensors.columns[name] for name in usable])))
+    holes = {
+        name: int(np.isnan(column).sum())
+        for each in observed
+        for name, column in zip(each.columns, each.values.T, strict=True)
+    }
+    if holed := [name for name, count in holes.items() if count]:
+        note(
+            f"Found {counted(sum(holes.values()), 'missing value')} in {named(holed)}. The filters skip them, they are "
+            "not scored, and as an input each is filled with the value before it"
+        )
+    return observed
