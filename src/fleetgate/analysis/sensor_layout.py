@@ -45,7 +45,7 @@ SENSOR_TABLE = Kind(max_bytes=2**28, max_rows=500_000, max_cells=25_000_000, lea
 
 
 def _header(first: Sequence[Line]) -> Line:
-    """The fullest row of names above the data. A row of units may be as full, but repeats itself and has no prefixes."""
+    """The fullest row of names above the data. One of units may be as full, but repeats and has no prefixes."""
     least = max(2, median(map(_numbers, first)) / 2)
     above = list(itertools.takewhile(lambda line: _numbers(line) < least, first))
     if not above:

@@ -23,12 +23,13 @@ def _could_group(mark: str) -> str:
 
 def _decimal_in(text: str) -> set[str]:
     """The marks that some cell shows to be decimal. 1,234 shows nothing; 1,23 and 1.234,5 do."""
-    patterns = {
-        mark: rf"^(?!{_could_group(mark)}$){_SIGN}(?:\d*|\d{{1,3}}(?:[{other}{_SPACES}]\d{{3}})+)[{mark}]\d+(?:e{_SIGN}\d+)? ?%?$"
-        for mark, other in _OTHER.items()
-        if mark in text
-    }
-    return {mark for mark, pattern in patterns.items() if re.search(pattern, text, re.MULTILINE | re.IGNORECASE)}
+
+    def shown(mark: str) -> bool:
+        whole = rf"{_SIGN}(?:\d*|\d{{1,3}}(?:[{_OTHER[mark]}{_SPACES}]\d{{3}})+)"
+        pattern = rf"^(?!{_could_group(mark)}$){whole}[{mark}]\d+(?:e{_SIGN}\d+)? ?%?$"
+        return mark in text and bool(re.search(pattern, text, re.MULTILINE | re.IGNORECASE))
+
+    return set(filter(shown, _OTHER))
 
 
 def decimal_marks(columns: Mapping[str, Texts], given: str) -> dict[str, str]:

@@ -42,7 +42,7 @@ def predictions(head: Head, rows: Rows, without: int | None = None) -> Vector:
 
 
 def sizes(jacobians: Vector) -> Vector:
-    """|J| = Frobenius norm / sqrt(the target's size): the RMS move of the target, for white noise of 1 in the source."""
+    """|J| = Frobenius norm / sqrt(the target's size): the target's RMS move, for unit white noise in the source."""
     return np.asarray(np.sqrt(np.square(jacobians).sum(axis=-1).mean(axis=-1)))
 
 

@@ -25,7 +25,7 @@ class Timeline(NamedTuple):
         if len(made.train) < MIN_TRAIN or len(made.held_out) < MIN_HELD_OUT:
             raise InputError(
                 f"too few rows: of {len(follows):,}, {len(made.train):,} can train and {len(made.held_out):,} can be "
-                f"held out, and it takes {MIN_TRAIN} and {MIN_HELD_OUT}. A row counts if two come before it without a gap"
+                f"held out, and it takes {MIN_TRAIN} and {MIN_HELD_OUT}. A row counts if no gap is just before it"
             )
         return made
 

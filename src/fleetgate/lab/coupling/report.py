@@ -15,7 +15,7 @@ def report(result: Row) -> Report:
     rows = result["rows"]
     subtitle = (
         f"{result['source']}: {counted(len(result['clients']), 'client')}, {rows['train']:,} rows to train and "
-        f"{rows['held_out']:,} held out. This is a local, first-order account on an assumed graph, and no proof of cause."
+        f"{rows['held_out']:,} held out. This is a local, first-order account on an assumed graph: no proof of cause."
     )
     sections = [
         Section("influence", "Influence", _influence(result)),
@@ -109,7 +109,7 @@ def _recovery(recovery: Row) -> list[Block]:
     columns += [Column(title, digits=2) for title in ("Cross only", "Attention", "Largest absent", "Missed", "False")]
     note = (
         f"Means over {len(recovery['seeds'])} seeds, with 95% bootstrap intervals; the sections above show the first. "
-        "The AUC ranks true links against absent ones by |J|. Correlations are with the true values at every row; Cross "
+        "The AUC ranks true links against absent ones by |J|. Correlations are with the truth at every row; Cross "
         "only leaves out each client's effect on itself. Largest absent is the highest |J| of an absent link in any "
         "seed. Missed and False count notable links a seed."
     )

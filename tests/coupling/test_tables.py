@@ -1,0 +1,164 @@
+"""Tables as plants export them."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fleetgate.coupling.config import load_coupling_config
+from fleetgate.coupling.runs import identity
+from fleetgate.errors import InputError
+from fleetgate.lab.coupling.tables import read_problem
+
+NAMES = ["time", "P1_flow", "P1_level", "P2_speed"]
+VALUES = (np.random.default_rng(0).normal(size=(120, 3)) * [1, 10, 300] + [0, 0, 2000]).round(2)
+# Hourly across a month's end, on days that could be months.
+TIMES = [datetime(2024, 1, 30, 20) + timedelta(hours=hour) for hour in range(120)]
+
+
+def lines(separator=",", when="%Y-%m-%d %H:%M:%S", number="{:.2f}".format, names=NAMES):
+    rows = ([time.strftime(when), *map(number, row)] for time, row in zip(TIMES, VALUES, strict=True))
+    return [separator.join(cells) for cells in (names, *rows)]
+
+
+def german(value):
+    return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+def beside(name, cell):
+    return [f"{line},{cell(row) if row else name}" for row, line in enumerate(lines())]
+
+
+def changed(row, column, cell, table=None):
+    table = table or lines()
+    cells = table[row].split(",")
+    cells[column] = cell
+    return [*table[:row], ",".join(cells), *table[row + 1 :]]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, *overrides):
+        path, notes = tmp_path / "table", []
+        path.write_bytes(content if isinstance(content, bytes) else "\n".join(content).encode())
+        return read_problem(path, load_coupling_config(None, overrides), [], notes.append), " | ".join(notes)
+
+    return read
+
+
+def test_the_clean_file(read):
+    problem, notes = read(lines())
+    assert ([each.columns for each in problem.observed], notes) == ([NAMES[1:3], NAMES[3:]], "")
+    assert np.array_equal(np.hstack([each.values for each in problem.observed]), VALUES)
+    assert problem.timeline.follows[1:].all()
+
+
+SAME = {
+    "semicolons and decimal commas": (lines(";", number=german), ""),
+    "quoted thousands": (lines(number='"{:,.2f}"'.format), ""),
+    "tabs, UTF-16": ("\r\n".join(lines("\t")).encode("utf-16"), ""),
+    "a BOM, a title and blank rows": (
+        ["\ufeffPlant A, line 2, export of 2024, by shift", "", *lines(";")[:9], ";;;", *lines(";")[9:]],
+        "",
+    ),
+    "a padded title with a number": (["Export,2024,,", *lines()], ""),
+    "a trailing separator": ([line + "," for line in lines()], ""),
+    "a row of units": ([lines()[0], ",l/s,m,rpm", *lines()[1:]], "Passed over row 2"),
+    "a total": ([*lines(), "Total,1,2,3"], "Passed over row 122"),
+    "two files joined": ([*lines()[:50], lines()[0], *lines()[50:]], ""),
+    "newest first": ([lines()[0], *lines()[:0:-1]], "Sorted the rows"),
+    "a repeated row": ([*lines()[:50], *lines()[49:]], "Dropped 1 repeated row"),
+    "a date and a time": (lines(when="%d.%m.%Y,%H:%M", names=["Date", "Time", *NAMES[1:]]), ""),
+    "no times": ([line.partition(",")[2] for line in lines()], "no column of times"),
+    "a constant": (beside("P2_on", lambda row: 1), "(constant in the training rows): P2_on"),
+    "labels": (beside("attack_P1", lambda row: row % 2), "(labels or row numbers): attack_P1"),
+    "row numbers": (beside("", lambda row: row), "(labels or row numbers): column 5"),
+    "words": (beside("P1_mode", lambda row: "auto"), "(text): P1_mode"),
+    "an empty column": (beside("P1_spare", lambda row: ""), "(mostly empty): P1_spare"),
+    "no prefix": (beside("Weather", lambda row: row), "(of no client): Weather"),
+} | {
+    when: (lines(";", when, names=["Zeit", *NAMES[1:]]), "")
+    for when in (
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%Y %I:%M %p",
+        "%d.%m.%y %H:%M",
+        "%d-%b-%Y %H:%M:%S",
+        "%Y-%m-%dT%H:%M:%S+01:00",
+        "%H:%M",
+    )
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_it_reads_as_the_clean_file_and_says_what_it_dropped(read, name):
+    (content, words), clean = SAME[name], identity(read(lines())[0])
+    problem, notes = read(content)
+    assert identity(problem) == clean
+    assert words in notes if words else notes == ""
+
+
+def test_parquet_reads_as_the_clean_file(read):
+    frame = pd.DataFrame(VALUES, pd.Index(TIMES, name="timestamp"), NAMES[1:])
+    assert identity(read(frame.to_parquet())[0]) == identity(read(lines())[0])
+
+
+def test_gaps_and_missing_values_are_marked_and_said(read):
+    table = changed(20, 3, "Bad Input", changed(10, 1, ""))
+    problem, notes = read(table[:60] + table[63:])
+    assert np.flatnonzero(~problem.timeline.follows).tolist() == [0, 59]
+    assert not {59, 60} & set(problem.timeline.scored)
+    assert np.argwhere(np.isnan(np.hstack([each.values for each in problem.observed]))).tolist() == [[9, 0], [19, 2]]
+    for words in (
+        "'Bad Input' in row 21, column P2_speed",
+        "1 gap in time, the first before row 61",
+        "2 missing values",
+    ):
+        assert words in notes
+
+
+def test_a_config_groups_the_columns(read):
+    problem, notes = read(lines(), 'clients.a=["*_flow", "P2*"]', 'clients.b=["P1_level"]')
+    assert [each.columns for each in problem.observed] == [["P1_flow", "P2_speed"], ["P1_level"]]
+    assert notes == ""
+
+
+THREE_PLACES = lines(";", number=lambda value: f"{abs(value) % 9 + 1:.3f}".replace(".", ","))
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "words"),
+    [
+        (lines()[:40], [], "too few rows: of 39"),
+        (lines()[:2], [], "too few rows"),
+        (lines()[:1], [], "no rows of numbers"),
+        ([""], [], "is empty"),
+        (lines()[1:], [], "no header"),
+        (beside("P3_on", lambda row: 1), [], "client P3 has no usable column: P3_on is constant"),
+        (
+            beside("P3_a,P3_b", lambda row: "auto,"),
+            [],
+            "client P3 has no usable column: P3_b is mostly empty, P3_a is text",
+        ),
+        (lines(), ['table.ignore=["P2*"]'], "2 to 32 clients, and the columns name 1"),
+        (lines(), ['table.ignore=["Q*"]'], "no column matches 'Q"),
+        (lines(), ['clients.a=["P*"]', 'clients.b=["P2*"]'], "P2_speed belongs to both"),
+        (lines(), ["table.time=tiem"], "did you mean 'time'"),
+        (beside("P1_flow", lambda row: 1), [], "the column 'P1_flow' twice"),
+        (lines(number=german), [], "row 2 has 7 cells and its header 4"),
+        ([*lines()[:-1], lines()[-1][:24]], [], "row 121 has only 2 of 4 cells"),
+        (changed(7, 0, "yesterday"), [], "row 8, column time: 'yesterday' is not a time"),
+        (changed(7, 0, lines()[6][:19]), [], "rows 7 and 8 have the same time"),
+        (changed(7, 1, '"1,5"'), [], "both decimal points and decimal commas"),
+        (changed(7, 1, "1e200"), [], "row 8, column P1_flow: 1e\\+200 is too large"),
+        (THREE_PLACES, [], "is ambiguous.*table.decimal"),
+    ],
+)
+def test_it_is_refused_with_the_cause(read, content, keys, words):
+    with pytest.raises(InputError, match=words):
+        read(content, *keys)
+
+
+def test_a_decimal_mark_that_is_given_settles_it(read):
+    assert read(THREE_PLACES, "table.decimal=,")[0].observed[0].values.max() < 10
+    assert read(THREE_PLACES, "table.decimal=.")[0].observed[0].values.min() >= 1000
