@@ -57,6 +57,7 @@ def test_the_clean_file(read):
 SAME = {
     "semicolons and decimal commas": (lines(";", number=german), ""),
     "quoted thousands": (lines(number='"{:,.2f}"'.format), ""),
+    "minus as brackets": (lines(number=lambda value: f"({-value})" if value < 0 else str(value)), ""),
     "tabs, UTF-16": ("\r\n".join(lines("\t")).encode("utf-16"), ""),
     "a BOM, a title and blank rows": (
         ["\ufeffPlant A, line 2, export of 2024, by shift", "", *lines(";")[:9], ";;;", *lines(";")[9:]],
@@ -115,6 +116,12 @@ def test_gaps_and_missing_values_are_marked_and_said(read):
         "2 missing values",
     ):
         assert words in notes
+
+
+def test_prefixes_ignore_case_and_without_any_each_column_is_a_client(read):
+    assert read(lines(names=["time", "P1_a", "p1_b", "P2_c"]))[0].names == ["P1", "P2"]
+    problem, notes = read(lines(names=["time", "a", "b", "c"]))
+    assert (problem.names, "made each column a client" in notes) == (["a", "b", "c"], True)
 
 
 def test_a_config_groups_the_columns(read):

@@ -55,7 +55,8 @@ def decimal_marks(columns: Mapping[str, Texts], given: str) -> dict[str, str]:
 
 
 def _one(text: str, mark: str) -> float:
-    other = _OTHER[mark]
+    # As accounts and SAP write negative numbers.
+    other, text = _OTHER[mark], re.sub(r"^\(([\d., ]+)\)$|^([\d.,]+)-$", r"-\1\2", text)
     if re.fullmatch(rf"{_SIGN}\d{{1,3}}(?:[{other}{_SPACES}]\d{{3}})+(?:[{mark}]\d*)?", text):
         text = re.sub(f"[{other}{_SPACES}]", "", text)
     found = None if other in text else number(text)

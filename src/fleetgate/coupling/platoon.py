@@ -35,7 +35,7 @@ def _places(road: Road) -> Records:
     metre = distances.argmin(axis=1)
     ours = (distances.min(axis=1) < _LANE) & (np.cos(slots["heading"] - route.heading[metre]) > 0.9)
     chosen: list[int] = []
-    for slot in sorted(np.flatnonzero(ours), key=metre.__getitem__):
+    for slot in sorted(np.flatnonzero(ours).tolist(), key=metre.__getitem__):
         if not chosen or metre[slot] - metre[chosen[-1]] >= _SPACING:
             chosen.append(slot)
     return slots[chosen[: len(NAMES)][::-1]]

@@ -38,9 +38,8 @@ def batch(config: CouplingConfig, train: Rows, round_: int) -> Rows:
     if len(train) <= config.batch:
         return train
     luck = draws.uniform(config.seed, draws.Component.TASK, config.batch, Purpose.BATCH << 40 | round_ << 8)
-    return train[
-        ((np.arange(config.batch) + luck) * (len(train) / config.batch)).astype(np.intp).clip(max=len(train) - 1)
-    ]
+    places = ((np.arange(config.batch) + luck) * (len(train) / config.batch)).astype(np.intp)
+    return train.take(places, mode="clip")
 
 
 class Adam:

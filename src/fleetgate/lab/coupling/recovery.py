@@ -1,7 +1,7 @@
 """How well a fit recovers a known coupling, over seeds and sweeps."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -17,7 +17,7 @@ from fleetgate.coupling.synthetic import Design, System
 from fleetgate.lab.coupling.fitting import Fit, fit
 from fleetgate.store.records import Row
 
-SWEEPS = {"observations": (2, 32), "latents": (2, 4), "clients": (2, 6)}
+SWEEPS: dict[str, tuple[Any, ...]] = {"observations": (2, 32), "latents": (2, 4), "clients": (2, 6)}
 NOISES = (0.1, 0.3, 1.0)
 MEASURES = (
     *("auc", "jacobian_correlation", "cross_correlation", "attention_correlation", "largest_absent", "missed", "false"),
@@ -38,7 +38,7 @@ def cases(config: CouplingConfig, sweeps: bool) -> Iterator[Case]:
     yield Case("anchor = 0", Design(), config.model_copy(update={"anchor": 0.0}))
     if sweeps:
         for name, sizes in SWEEPS.items():
-            yield from (Case(f"{name} = {size}", Design(**Design()._asdict() | {name: size}), config) for size in sizes)
+            yield from (Case(f"{name} = {size}", Design(**{name: size}), config) for size in sizes)
         yield from (Case(f"noise = {sd:g}", Design(), config.model_copy(update={"noise": sd})) for sd in NOISES)
 
 

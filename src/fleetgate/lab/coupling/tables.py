@@ -26,15 +26,18 @@ def read_problem(path: Path, config: CouplingConfig, folders: Sequence[str], not
         raise InputError(f"table {path}: {error}") from None
 
 
-def _groups(sensors: Sensors, config: CouplingConfig) -> dict[str, list[str]]:
+def _groups(sensors: Sensors, config: CouplingConfig, note: Note) -> dict[str, list[str]]:
     """Each client's columns, usable or not."""
     names = [*sensors.columns, *(name for name, why in sensors.no_sensors.items() if why == "text")]
     groups: dict[str, list[str]] = {}
     if not config.clients:
         prefixed = [name for name in names if "_" in name[1:]]
-        # Without any prefix, each column is a client.
+        if not prefixed:
+            note("Found no _ in any column's name, so made each column a client")
+        spellings: dict[str, str] = {}
         for name in prefixed or sensors.columns:
-            groups.setdefault(name.partition("_")[0] or name, []).append(name)
+            prefix = name.partition("_")[0].strip() or name
+            groups.setdefault(spellings.setdefault(prefix.casefold(), prefix), []).append(name)
         # Words such as shift_name do not make a client.
         return {client: own for client, own in groups.items() if own[1:] or own[0] in sensors.columns}
     for client, patterns in config.clients.items():
@@ -60,7 +63,7 @@ def _unusable(name: str, sensors: Sensors, timeline: Timeline) -> str | None:
 
 
 def _clients(sensors: Sensors, timeline: Timeline, config: CouplingConfig, note: Note) -> list[Observed]:
-    groups = _groups(sensors, config)
+    groups = _groups(sensors, config, note)
     grouped = {name for own in groups.values() for name in own}
     reasons = {name: _unusable(name, sensors, timeline) if name in grouped else _NO_CLIENT for name in sensors.columns}
     dropped = sensors.no_sensors | {name: why for name, why in reasons.items() if why}
