@@ -7,12 +7,13 @@ from pathlib import Path
 import grpc
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from dashboard_support import Dashboard
 from fleetgate.coupling import synthetic
 from fleetgate.coupling.config import CouplingConfig, coupling_toml, load_coupling_config
 from fleetgate.coupling.federation import Hub, Problem
-from fleetgate.coupling.series import Timeline
+from fleetgate.coupling.series import Observed, Timeline
 from fleetgate.errors import InputError
 from fleetgate.lab.coupling import demos, recovery
 from fleetgate.lab.coupling.fitting import fit
@@ -36,13 +37,33 @@ def test_known_links_are_recovered_and_uncoupled_clients_have_none(pool):
     found, nothing = recovery.summaries([job.result() for job in jobs])
     assert min(found["auc"]["mean"], found["jacobian_correlation"]["mean"], found["cross_correlation"]["mean"]) > 0.9
     assert found["server"]["mean"] < found["augmented"]["mean"] < found["fixed"]["mean"]
-    assert (nothing["largest_absent"]["most"] < 0.1, nothing["false"]["most"], found["missed"]["most"]) == (True, 0, 0)
+    assert (nothing["largest_absent"]["most"] < 0.1, nothing["false_links"]["most"], found["missed_links"]["most"]) == (
+        True,
+        0,
+        0,
+    )
 
 
 def test_in_the_platoon_influence_runs_from_leader_to_follower(pool):
     result = fit(demos.platoon_problem(CouplingConfig(), pool)).result
     names = list(result["clients"])
     assert {(link["source"], link["target"]) for link in result["links"]} == set(pairwise(names))
+
+
+def two_clients(first, second):
+    observed = [Observed(name, [name], values[:, None]) for name, values in (("a", first), ("b", second))]
+    result = fit(Problem(CouplingConfig(rounds=200), Timeline.of(np.arange(len(first)) > 0, 0.7), observed)).result
+    return [(link["source"], link["target"]) for link in result["links"]], " ".join(result["cautions"])
+
+
+def test_a_slow_lag_is_a_link_and_what_misleads_gets_a_caution():
+    a, noise = np.random.default_rng(0).normal(size=(2, 1500))
+    slow = lfilter([1], [1, -0.95], a)
+    links, cautions = two_clients(slow, lfilter([0, 0.05], [1, -0.95], slow + 0.5 * noise))
+    assert (links, "states of a, b are as many as their columns" in cautions) == ([("a", "b")], True)
+    assert two_clients(a.cumsum(), noise.cumsum())[0] == []
+    assert "predict b far better" in two_clients(a, np.roll(a, 2) + 0.2 * noise)[1]
+    assert "a, b all drift" in two_clients(a + np.linspace(0, 9, 1500), noise + np.linspace(0, 9, 1500))[1]
 
 
 def test_held_out_rows_change_no_weight():
@@ -202,5 +223,5 @@ def test_a_format_1_fit_opens_whole(tmp_path):
     """Never regenerated."""
     shutil.copytree(Path(__file__).parents[1] / "store/coupling_format_1", tmp_path / "fit")
     result = fleetgate_json("coupling", "show", "fit", cwd=tmp_path)
-    assert (result["run_id"], result["influence"]["c1"]["c0"]) == ("coupling-M2-s0-v1-9bdcf4dd3e", 0.10799699152785101)
+    assert (result["run_id"], result["influence"]["c1"]["c0"]) == ("coupling-M2-s0-v1-161e3d8855", 0.10799699152785101)
     assert (tmp_path / "reports/coupling/figures/over-time.svg").exists()

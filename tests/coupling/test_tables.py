@@ -61,9 +61,15 @@ SAME = {
     "tabs, UTF-16": ("\r\n".join(lines("\t")).encode("utf-16"), ""),
     "a BOM, a title and blank rows": (
         ["\ufeffPlant A, line 2, export of 2024, by shift", "", *lines(";")[:9], ";;;", *lines(";")[9:]],
-        "",
+        "Passed over row 1",
     ),
-    "a padded title with a number": (["Export,2024,,", *lines()], ""),
+    "a padded title with a number": (["Rows,120,Interval,60", *lines()], "Passed over row 1"),
+    "a title with a prefix": (["Exported by,j_smith", *lines()], "Passed over row 1"),
+    "units with prefixes": ([lines()[0], "date_time,deg_C,m3_h,rpm", *lines()[1:]], "Passed over row 2"),
+    "as NumPy writes it": (["# " + lines()[0], *lines()[1:]], ""),
+    "exported twice": ([*lines(), *lines()[1:]], "Dropped 120 repeated rows"),
+    "a counter": (beside("elapsed_s", lambda row: 3600 * row), "(counters): elapsed_s"),
+    "a temperature named T": (beside("T", lambda row: 7 * row % 11), "(of no client): T"),
     "a trailing separator": ([line + "," for line in lines()], ""),
     "a row of units": ([lines()[0], ",l/s,m,rpm", *lines()[1:]], "Passed over row 2"),
     "a total": ([*lines(), "Total,1,2,3"], "Passed over row 122"),
@@ -71,13 +77,13 @@ SAME = {
     "newest first": ([lines()[0], *lines()[:0:-1]], "Sorted the rows"),
     "a repeated row": ([*lines()[:50], *lines()[49:]], "Dropped 1 repeated row"),
     "a date and a time": (lines(when="%d.%m.%Y,%H:%M", names=["Date", "Time", *NAMES[1:]]), ""),
-    "no times": ([line.partition(",")[2] for line in lines()], "no column of times"),
+    "no times": ([line.partition(",")[2] for line in lines()], "Without a column of times"),
     "a constant": (beside("P2_on", lambda row: 1), "(constant in the training rows): P2_on"),
     "labels": (beside("attack_P1", lambda row: row % 2), "(labels or row numbers): attack_P1"),
     "row numbers": (beside("", lambda row: row), "(labels or row numbers): column 5"),
     "words": (beside("P1_mode", lambda row: "auto"), "(text): P1_mode"),
     "an empty column": (beside("P1_spare", lambda row: ""), "(mostly empty): P1_spare"),
-    "no prefix": (beside("Weather", lambda row: row), "(of no client): Weather"),
+    "no prefix": (beside("Weather", lambda row: row % 3), "(of no client): Weather"),
 } | {
     when: (lines(";", when, names=["Zeit", *NAMES[1:]]), "")
     for when in (
@@ -87,6 +93,8 @@ SAME = {
         "%d-%b-%Y %H:%M:%S",
         "%Y-%m-%dT%H:%M:%S+01:00",
         "%H:%M",
+        "%H:%M:%S",
+        "%Y-%m-%d %H:%M CET",
     )
 }
 
@@ -116,6 +124,20 @@ def test_gaps_and_missing_values_are_marked_and_said(read):
         "2 missing values",
     ):
         assert words in notes
+
+
+def test_a_row_without_a_number_is_a_row_of_missing_values(read):
+    problem, notes = read([*lines()[:9], lines()[9][:19] + ",Bad,Bad,", *lines()[10:]])
+    assert (problem.timeline.follows[1:].all(), "3 missing values" in notes) == (True, True)
+
+
+def test_times_without_separators_leave_no_gap(read):
+    assert read(lines(when="%Y%m%d%H%M%S"))[0].timeline.follows[1:].all()
+
+
+def test_a_sentinel_is_pointed_out_and_can_be_named(read):
+    assert "-9999 in row 8, column P1_flow" in read(changed(7, 1, "-9999"))[1]
+    assert read(changed(7, 1, "-9999"), "table.missing=[-9999]")[1].startswith("Found 1 missing value in P1_flow")
 
 
 def test_prefixes_ignore_case_and_without_any_each_column_is_a_client(read):
@@ -154,10 +176,12 @@ THREE_PLACES = lines(";", number=lambda value: f"{abs(value) % 9 + 1:.3f}".repla
         (beside("P1_flow", lambda row: 1), [], "the column 'P1_flow' twice"),
         (lines(number=german), [], "row 2 has 7 cells and its header 4"),
         ([*lines()[:-1], lines()[-1][:24]], [], "row 121 has only 2 of 4 cells"),
-        (changed(7, 0, "yesterday"), [], "row 8, column time: 'yesterday' is not a time"),
+        (changed(7, 0, "yesterday"), [], "row 8, column time: 'yesterday' cannot be read as a time"),
         (changed(7, 0, lines()[6][:19]), [], "rows 7 and 8 have the same time"),
         (changed(7, 1, '"1,5"'), [], "both decimal points and decimal commas"),
         (changed(7, 1, "1e200"), [], "row 8, column P1_flow: 1e\\+200 is too large"),
+        (lines(";", number=lambda value: german(abs(value) % 30 * 90)[:-3]), [], "is ambiguous"),
+        ([lines()[0], *(line[:10] + line[19:] for line in lines()[1:])], [], "one row a time"),
         (THREE_PLACES, [], "is ambiguous.*table.decimal"),
     ],
 )

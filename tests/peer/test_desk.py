@@ -95,6 +95,22 @@ def test_a_server_that_was_cut_off_alone_plays_again_what_it_ran_ahead(tmp_path)
     )
 
 
+def test_a_recalled_server_stops_waiting_for_its_neighbours(tmp_path):
+    released = threading.Event()
+    with Fleet(tmp_path, "links=all", "rounds=30") as fleet:
+        assert eventually(lambda: fleet.entries)
+        held = len(fleet.entries) + 4
+        # Server 1 holds that round open. Server 0, cut off, finishes it on kept links and waits for the next offers.
+        fleet.before = lambda *step: step == (1, "mix") and len(fleet.entries) == held and not released.wait(120)
+        fleet.cut.add(0)
+        assert eventually(lambda: (tmp_path / f"state/run/server-0/round-{held}.json").exists())
+        time.sleep(0.5)
+        fleet.cut.clear()
+        time.sleep(1)
+        released.set()
+        assert fleet.flags()[held:] == [["REJOINED"]] + [[]] * (29 - held)
+
+
 def test_a_server_that_lost_its_folder_starts_again_and_says_so(tmp_path):
     with Fleet(tmp_path, "rounds=40", "operation.silence=60", before=lambda *_: time.sleep(0.01)) as fleet:
         assert eventually(lambda: len(fleet.entries) > 2)

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,9 @@ Note = Callable[[str], None]
 MAX_COLUMNS = 1000
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,' \u00a0\u202f]*\d[.,]?(e[-+]?\d+)? ?%?", re.IGNORECASE)
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|min(imum)?|max(imum)?|count|std)\b:?", re.IGNORECASE)
+_STAMP = re.compile(r"\d+[-/.:]\w+[-/.:]\d|\d+:\d\d")
+BLANKS = ("", "-", "--", "?", "na", "n/a", "#n/a", "nan", "null", "none")
+_STEADY = 3  # rows of data, one after another, end the titles
 _ROWS_AT_ONCE = 2048
 
 
@@ -34,51 +36,59 @@ def _numbers(line: Line) -> int:
 
 
 def _fit(lines: Sequence[Line]) -> int:
-    """The names in a header, among rows of its width. Decimal commas split rows too, but not a header."""
-    widths = Counter(len(line.cells) for line in lines)
-    usual = max(widths.values(), default=0) / 2
-    headers = (line for line in lines if widths[len(line.cells)] + widths[len(line.cells) + 1] > usual)
-    return max((sum(map(bool, line.cells)) - _numbers(line) for line in headers), default=0)
+    """The numbers that it sets apart; where there are none, the words."""
+    return MAX_COLUMNS * sum(map(_numbers, lines)) + max((len(line.cells) for line in lines), default=0)
 
 
 SENSOR_TABLE = Kind(max_bytes=2**28, max_rows=500_000, max_cells=25_000_000, least_width=3, fit=_fit, wanted=list)
 
 
+def _is_data(cells: Sequence[str]) -> bool:
+    """A row whose values are all missing is one too."""
+    if _SUMMARY.fullmatch(cells[0]) or cells[0].startswith("#"):
+        return False
+    if any(map(_NUMBER.fullmatch, cells)) or all(cell.lower() in BLANKS for cell in cells):
+        return True
+    return bool(_STAMP.match(cells[0]))
+
+
 def _header(first: Sequence[Line]) -> Line:
-    """The fullest row of names above the data. One of units may be as full, but repeats and has no prefixes."""
-    least = max(2, median(map(_numbers, first)) / 2)
-    above = list(itertools.takewhile(lambda line: _numbers(line) < least, first))
-    if not above:
-        raise InputError(f"it has no header: its first row holds numbers ({shown(first[0].cells)})")
-    header = max(above, key=lambda line: (sum("_" in cell for cell in line.cells), len(set(line.cells) - {""})))
+    """The row with most names above the data, and the first of equals: units come below names."""
+    width = Counter(len(line.cells) for line in first).most_common(1)[0][0]
+    steady = [_is_data(line.cells) and 2 * len(line.cells) > width for line in first]
+    start = next((place for place in range(len(first)) if all(steady[place : place + _STEADY])), len(first))
+    above = [
+        line for line in first[: start + 1] if 2 * _numbers(line) <= len(line.cells) and not _STAMP.match(line.cells[0])
+    ]
+    names = [len({cell for cell in line.cells if cell and not _NUMBER.fullmatch(cell)}) for line in above]
+    if max(names, default=0) < 2:
+        raise InputError(f"it has no header with a name for each column; its first row holds {shown(first[0].cells)}")
+    number, (lead, *rest) = above[names.index(max(names))]
+    header = Line(number, [re.sub(r"^# ?(?=\w)", "", lead), *rest])  # as NumPy writes one
     if len(header.cells) > MAX_COLUMNS:
         raise InputError(f"it is wider than the limit of {MAX_COLUMNS:,} columns")
-    if repeated := [name for name, times in Counter(header.cells).items() if name and times > 1]:
-        raise InputError(f"the header has the column {repeated[0]!r:.80} twice; remove or rename one")
     return header
 
 
 def _data(path: Path, header: Line, lines: Iterator[Line], note: Note) -> Iterator[Line]:
     width, remarks = len(header.cells), []
     named = max(place for place, name in enumerate(header.cells) if name) + 1
-    for line in (line for line in lines if line.number > header.number):
-        cells = line.cells
-        if _SUMMARY.fullmatch(cells[0]) or cells[0].startswith("#") or not any(map(_NUMBER.fullmatch, cells)):
-            if sum(map(bool, cells)) >= named and "_" in "".join(cells) and set(cells) == set(header.cells):
-                if cells != header.cells:
-                    raise InputError(f"table {path}: the header in row {line.number} has its columns in another order")
-            # A time with nothing beside it is a row whose values are all missing.
-            elif not cells[0][:1].isdigit():
-                remarks.append(line)
+    for line in lines:
+        if (cells := line.cells) == header.cells or line.number == header.number:
             continue
-        if any(cells[width:]):
+        if line.number < header.number or not _is_data(cells):
+            if sorted(cells) == sorted(header.cells):
+                raise InputError(f"table {path}: the header in row {line.number} has its columns in another order")
+            remarks.append(line)
+        elif any(cells[width:]):
             raise InputError(
                 f"table {path}: row {line.number} has {len(cells)} cells and its header {width}: {shown(cells)}. "
                 "Between commas, a number with a decimal comma needs quotation marks"
             )
-        if len(cells) < named:
+        elif len(cells) < named:
             raise InputError(f"table {path}: row {line.number} has only {len(cells)} of {named} cells: {shown(cells)}")
-        yield line if len(cells) == width else line._replace(cells=(cells + [""] * width)[:width])
+        else:
+            yield line if len(cells) == width else line._replace(cells=(cells + [""] * width)[:width])
     if remarks:
         more = f", and {len(remarks) - 1:,} more like it" * (len(remarks) > 1)
         note(f"Passed over row {remarks[0].number}, which holds no measurements{more}: {shown(remarks[0].cells)}")

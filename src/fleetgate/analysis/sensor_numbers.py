@@ -7,12 +7,12 @@ from contextlib import suppress
 import numpy as np
 
 from fleetgate.analysis.seed_table import Floats
-from fleetgate.analysis.sensor_layout import Texts
+from fleetgate.analysis.sensor_layout import BLANKS, Texts
 from fleetgate.analysis.table_numbers import number
 from fleetgate.errors import InputError
 
-BLANKS = ("", "-", "--", "?", "na", "n/a", "#n/a", "nan", "null", "none")
-_WORDS = {"true": 1.0, "false": 0.0}
+_WORDS = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "open": 1.0, "closed": 0.0}
+_SAMPLE = 200
 _OTHER = {".": ",", ",": "."}
 _SIGN, _SPACES = r"[-+\N{MINUS SIGN}]?", " '\u00a0\u202f\u2019"
 
@@ -43,10 +43,12 @@ def decimal_marks(columns: Mapping[str, Texts], given: str) -> dict[str, str]:
         marks[name] = next(iter(known)) if len(known) == 1 else "."
         if len(own) > 1:
             raise InputError(f"column {name} has both decimal points and decimal commas")
-        unsure = ",." if known else ","
-        if len(known) != 1 and (
-            cell := re.search(f"^{_could_group(unsure)}$", "\n".join(columns[name].tolist()), re.M)
-        ):
+        if len(known) == 1:
+            continue
+        text = "\n".join(columns[name].tolist())
+        # With nothing to go by a point is decimal, unless it stands among whole numbers, as 1.192 beside 788.
+        unsure = ",." if known or re.search(rf"^{_SIGN}[1-9]\d\d$", text, re.MULTILINE) else ","
+        if cell := re.search(f"^{_could_group(unsure)}$", text, re.MULTILINE):
             raise InputError(
                 f"{cell[0]!r} in column {name} is ambiguous: its mark may set off decimals or thousands; "
                 "say which with --set table.decimal=, or --set table.decimal=."
@@ -75,3 +77,10 @@ def as_numbers(cells: Texts, mark: str) -> Floats:
         read = {text: _one(text, mark) for text in set(texts)}
         values = np.array([read[text] for text in texts])
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def is_text(cells: Texts) -> bool:
+    """Whether most of what it holds is no number, under either mark."""
+    filled = cells[~np.isin(np.strings.lower(cells), BLANKS)]
+    sample = filled[:: max(1, len(filled) // _SAMPLE)].tolist()
+    return 2 * sum(all(np.isnan(_one(text, mark)) for mark in _OTHER) for text in sample) > len(sample)

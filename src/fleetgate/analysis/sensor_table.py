@@ -12,14 +12,16 @@ from numpy.typing import NDArray
 from fleetgate.analysis import sensor_times
 from fleetgate.analysis.report.wording import counted
 from fleetgate.analysis.seed_table import Floats
-from fleetgate.analysis.sensor_layout import Note, Sheet, read_sheet
-from fleetgate.analysis.sensor_numbers import BLANKS, as_numbers, decimal_marks
+from fleetgate.analysis.sensor_layout import BLANKS, Note, Sheet, read_sheet
+from fleetgate.analysis.sensor_numbers import as_numbers, decimal_marks, is_text
 from fleetgate.coupling.config import TableSettings
 from fleetgate.errors import InputError
 
-_LABEL = re.compile(r"(is_)?(attack|anomaly|label|class|fault)s?(_.*)?|.*_(attack|anomaly|label)|normal/attack", re.I)
+_LABEL = re.compile(
+    r"(is_)?(anomal(y|ous)|class|fault)|(attack|label)s?(_.*)?|.*_(attack|anomaly|label)|normal/attack", re.I
+)
 _INDEX = re.compile(
-    r"|unnamed: \d+|__index_level_\d+__|index|id|row|step|sample|no\.?|#|(row|sample)_(id|no|number)", re.I
+    r"|unnamed: \d+|__index_level_\d+__|index|id|row|step|sample|no\.?|#|(row|sample|batch|run)_(id|no|number)", re.I
 )
 _NAMES_SHOWN = 12
 
@@ -61,18 +63,17 @@ def _sensors(sheet: Sheet, settings: TableSettings, keep: Sequence[str], note: N
             no_sensors[name] = "ignored"
         elif name not in keep and (_LABEL.fullmatch(name) or _INDEX.fullmatch(name)):
             no_sensors[name or f"column {place + 1}"] = "labels or row numbers"
-        else:
-            texts[name] = cells
+        elif is_text(cells):
+            no_sensors[name] = "text"
+        elif texts.setdefault(name, cells) is not cells:
+            raise InputError(f"the header has the column {name!r:.80} twice; rename one, or use table.ignore")
 
     columns, strange = {}, []
     for name, mark in decimal_marks(texts, settings.decimal).items():
         values = as_numbers(texts[name], mark)
         unread = np.flatnonzero(np.isnan(values))
         words = unread[~np.isin(np.strings.lower(texts[name][unread]), BLANKS)]
-        if len(words) > len(values) - len(unread):
-            no_sensors[name] = "text"
-            continue
-        columns[name] = values
+        columns[name] = np.where(np.isin(values, settings.missing), np.nan, values)
         if len(words):
             strange.append(
                 (len(words), f"{str(texts[name][words[0]])!r:.60} in row {sheet.rows[words[0]]}, column {name}")
@@ -80,16 +81,16 @@ def _sensors(sheet: Sheet, settings: TableSettings, keep: Sequence[str], note: N
     if strange:
         note(f"Took {counted(sum(n for n, _ in strange), 'cell')} with no number for missing, such as {strange[0][1]}")
 
-    order, follows = _in_time(sheet, timed, columns, note)
+    order, follows = _in_time(sheet, [] if settings.time == "none" else timed, settings.decimal, columns, note)
     return Sensors({name: values[order] for name, values in columns.items()}, follows, sheet.rows[order], no_sensors)
 
 
 def _in_time(
-    sheet: Sheet, timed: Sequence[int], columns: dict[str, Floats], note: Note
+    sheet: Sheet, timed: Sequence[int], decimal: str, columns: dict[str, Floats], note: Note
 ) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
     """The rows to use, in order, and which of them follow without a gap."""
     if not timed:
-        note("Found no column of times, so took the rows as evenly spaced and in order")
+        note("Without a column of times, took the rows as evenly spaced and in order")
         return np.arange(len(sheet.rows)), np.arange(len(sheet.rows)) > 0
     name, cells = sheet.names[timed[0]], sheet.columns[timed[0]]
     if timed[1:]:
@@ -99,11 +100,11 @@ def _in_time(
         raise InputError(f"too few rows: {len(order)} with a time in column {name}")
     if blank := len(cells) - len(order):
         note(f"Dropped {counted(blank, 'row')} without a time, the first in row {sheet.rows[(cells == '').argmax()]}")
-    times = sensor_times.seconds(cells[order])
+    times = sensor_times.seconds(cells[order], decimal)
     if np.isnan(times).any():
         bad = order[np.isnan(times).argmax()]
         raise InputError(
-            f"row {sheet.rows[bad]}, column {name}: {str(cells[bad])!r:.60} is not a time like the others. "
+            f"row {sheet.rows[bad]}, column {name}: {str(cells[bad])!r:.60} cannot be read as a time. "
             "To do without times, --set table.time=none"
         )
     if (np.diff(times) < 0).any():
@@ -112,16 +113,14 @@ def _in_time(
         order, times = order[rising], times[rising]
 
     repeats = np.flatnonzero(np.diff(times) == 0) + 1
-    if len(repeats) > len(order) / 4:
-        note(f"Most times in {name} repeat, so took the rows as evenly spaced")
-        return order, np.arange(len(order)) > 0
     for values in columns.values():
         later, earlier = values[order[repeats]], values[order[repeats - 1]]
         if (differs := (later != earlier) & ~(np.isnan(later) & np.isnan(earlier))).any():
             first, second = order[repeats[differs.argmax()] + np.array([-1, 0])]
             raise InputError(
                 f"rows {sheet.rows[first]} and {sheet.rows[second]} have the same time, {cells[first]}, and other "
-                "values. Remove one; or if the clock was put back, export in UTC or --set table.time=none"
+                "values. It takes one row a time, with a column for each sensor. If the clock starts again, or is "
+                "coarser than the rows, --set table.time=none"
             )
     if len(repeats):
         note(f"Dropped {counted(len(repeats), 'repeated row')}, such as row {sheet.rows[order[repeats[0]]]}")

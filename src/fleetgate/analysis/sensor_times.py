@@ -14,63 +14,87 @@ from fleetgate.analysis.sensor_layout import Sheet, Texts
 from fleetgate.analysis.sensor_numbers import as_numbers, decimal_marks
 from fleetgate.errors import InputError, unknown
 
-_NAME = re.compile(r"(date[ _]?)?time([ _]?stamp)?([ _]?[(\[]?(utc|local|s|ms|sec(onds)?)[)\]]?)?|date|t|ts", re.I)
-_DATE = re.compile(
-    r"\d{1,4}([-/.])\d{1,2}\1\d{1,4}|\d{1,2}[- ][a-z]{3,9}\.?[- ]\d{2,4}|[a-z]{3,9}\.? \d{1,2},? \d{4}", re.I
-)
-_CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
-_DAY = 86_400
 GAP_FROM = 1.5  # usual steps
+_NAME = re.compile(r"(date[ _]?)?time([ _]?stamp)?|date", re.IGNORECASE)
+# These may as well name a temperature, or a time that a sensor measures.
+_LIKELY_NAME = re.compile(r"t|ts|(.*[ _])?(time|timestamp|elapsed|zeit)([ _(\[].*)?", re.IGNORECASE)
+_DATE = re.compile(
+    r"(\w+,? )?(\d{1,4}([-/.])\d{1,2}\3\d{1,4}|\d{1,2}[- ][a-z]{3,9}\.?[- ]\d{2,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})"
+    r"([ T,_].{0,30})?",
+    re.IGNORECASE,
+)
+_CLOCK = re.compile(r"\d+:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
+_COMPACT = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M", 8: "%Y%m%d"}
+_DAY = 86_400
 
 
 def time_columns(sheet: Sheet, given: str) -> list[int]:
     """One column; or a date and a time of day; or none."""
-    if given == "none":
-        return []
-    if given != "auto":
+    if given not in ("auto", "none"):
         if given not in sheet.names:
             raise InputError(f"table.time: {unknown('column', given, sheet.names)}")
         return [sheet.names.index(given)]
     samples = [str(column[len(column) // 2] or column[0]) for column in sheet.columns]
-    dates = [place for place, sample in enumerate(samples) if _DATE.search(sample) and len(sample) < 50]
-    clocks = [place for place, sample in enumerate(samples) if _CLOCK.fullmatch(sample)]
     named = [place for place, name in enumerate(sheet.names) if _NAME.fullmatch(name)]
-    dates.sort(key=lambda place: place not in named)
+    dates = sorted((p for p, sample in enumerate(samples) if _DATE.fullmatch(sample)), key=lambda p: p not in named)
+    clocks = [place for place, sample in enumerate(samples) if _CLOCK.fullmatch(sample)]
     if dates and clocks and not _CLOCK.search(samples[dates[0]]):
         return [dates[0], clocks[0]]
-    return [*(place for place in dates if place in named), *named, *dates, *clocks][:1]
+    likely = (p for p, name in enumerate(sheet.names) if _LIKELY_NAME.fullmatch(name) and _runs_on(sheet.columns[p]))
+    return [*(place for place in dates if place in named), *named, *dates, *clocks, *likely][:1]
 
 
-def _readings(cells: Texts) -> Iterator[Floats]:
-    """Each way to read the cells as seconds, the quickest first. NaN where one does not fit."""
-    sample = str(cells[len(cells) // 2])
-    if not _CLOCK.fullmatch(sample):
-        yield as_numbers(cells, decimal_marks({"of times": cells}, "auto")["of times"])
-    guesses = [guess_datetime_format(sample, dayfirst=first) for first in (False, True)]
-    forms = [("ISO8601", False), *((form, False) for form in dict.fromkeys(guesses) if form)]
-    for form, day_first in (*forms, ("mixed", False), ("mixed", True)):
-        with suppress(ValueError, OverflowError):
-            read = pd.to_datetime(cells.tolist(), format=form, dayfirst=day_first, errors="coerce", utc=True)
-            found = np.asarray((read - read.min()).total_seconds(), np.float64)
-            # A time of day starts again at midnight.
-            yield np.unwrap(found, period=_DAY) if _CLOCK.fullmatch(sample) and not np.isnan(found).any() else found
+def _runs_on(cells: Texts) -> bool:
+    steps = np.diff(as_numbers(cells, "," if "," in "".join(cells[:50].tolist()) else "."))
+    return bool(len(steps) and max(np.mean(steps > 0), np.mean(steps < 0)) > 0.95)
 
 
-def seconds(cells: Texts) -> Floats:
+def _dated(texts: list[str], form: str, day_first: bool = False) -> Floats:
+    with suppress(ValueError, OverflowError):
+        read = pd.to_datetime(texts, format=form, dayfirst=day_first, errors="coerce", utc=True)
+        return np.asarray((read - read.min()).total_seconds(), np.float64)
+    return np.full(len(texts), np.nan)
+
+
+def _past_midnights(times: Floats) -> Floats:
+    """A time of day only ever goes on, or only ever back."""
+    steps = np.diff(times)
+    way = -1 if np.median(steps) < 0 else 1
+    return times if np.isnan(times).any() else way * np.append(0, np.cumsum(way * steps % _DAY))
+
+
+def _readings(cells: Texts, decimal: str) -> Iterator[list[Floats]]:
+    """Ways to read the cells as seconds, in groups from the quickest on. NaN where a cell does not fit."""
+    texts, sample = cells.tolist(), str(cells[len(cells) // 2])
+    if _CLOCK.fullmatch(sample):
+        if sample.count(":") == 2 and not sample[-1].isalpha():
+            yield [_past_midnights(np.asarray(pd.to_timedelta(texts, errors="coerce").total_seconds(), np.float64))]
+        yield [_past_midnights(_dated(texts, "mixed"))]
+        return
+    if not _DATE.fullmatch(sample):
+        compact = [_dated(texts, _COMPACT[len(sample)])] if sample.isdigit() and len(sample) in _COMPACT else []
+        yield [as_numbers(cells, decimal_marks({"of times": cells}, decimal)["of times"]), *compact]
+    # pandas knows few zones by name. One that every row shares changes no step.
+    if (zone := re.search(r" [A-Z]{3,5}$", sample)) and all(text.endswith(zone[0]) for text in texts):
+        texts, sample = [text.removesuffix(zone[0]) for text in texts], sample.removesuffix(zone[0])
+    yield [_dated(texts, "ISO8601")]
+    guesses = dict.fromkeys(guess_datetime_format(sample, dayfirst=first) for first in (False, True))
+    yield [_dated(texts, form) for form in guesses if form]
+    yield [_dated(texts, "mixed", day_first) for day_first in (False, True)]
+
+
+def _faults(times: Floats) -> tuple[int, int, float]:
+    steps = np.diff(np.unique(times[~np.isnan(times)]))
+    gaps = steps[steps > GAP_FROM * np.median(steps)] if len(steps) else steps
+    return int(np.isnan(times).sum()), len(gaps), float(gaps.sum())
+
+
+def seconds(cells: Texts, decimal: str) -> Floats:
     """The reading that fits most cells, and then is steadiest: that tells 01/02 in February from 01/02 in January."""
-    best, least = np.full(len(cells), np.nan), (len(cells), np.inf, np.inf)
+    best = np.full(len(cells), np.nan)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pandas's advice on formats
-        for times in _readings(cells):
-            steps = np.abs(np.diff(np.sort(times[~np.isnan(times)])))
-            gaps = steps[steps > GAP_FROM * np.median(steps)] if len(steps) else steps
-            if (faults := (int(np.isnan(times).sum()), len(gaps), gaps.sum())) < least:
-                best, least = times, faults
-            if least[:2] == (0, 0) or (not least[0] and _is_plain(str(cells[0]))):
+        for group in _readings(cells, decimal):
+            if not np.isnan(best := min([best, *group], key=_faults)).any():
                 break
     return best
-
-
-def _is_plain(cell: str) -> bool:
-    """Whether it has one reading only."""
-    return not re.match(r"\d{1,2}[-/.]\d{1,2}[-/.]", cell)

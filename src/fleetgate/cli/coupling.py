@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fleetgate.coupling.federation import Problem
     from fleetgate.store.catalog import Catalog
 
-coupling = typer.Typer(no_args_is_help=True, help="Show which client influences which, without sharing raw data.")
+coupling = typer.Typer(no_args_is_help=True, help="Show which client influences which, from their filters' states.")
 
 
 class Demo(StrEnum):

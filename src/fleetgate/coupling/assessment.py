@@ -8,6 +8,7 @@ from sklearn.linear_model import RidgeCV
 from fleetgate.aggregate.bounds import Vector
 from fleetgate.coupling import explanation
 from fleetgate.coupling.client import Client
+from fleetgate.coupling.evidence import cautions, evidence
 from fleetgate.coupling.federation import Hub, Problem
 from fleetgate.coupling.series import Rows, Timeline, carried_forward
 from fleetgate.coupling.server import Head
@@ -15,8 +16,6 @@ from fleetgate.errors import InputError
 from fleetgate.store.records import Row
 
 MODELS = ("fixed", "augmented", "server", "no_feedback", "centralised")
-# A link is notable if it is this strong, and if the held-out rows bear it out.
-LEAST_INFLUENCE, LEAST_GAIN = 0.1, 0.02
 _RIDGES = np.logspace(-4, 1, 11)
 
 
@@ -69,15 +68,17 @@ def assess(problem: Problem, clients: Sequence[Client], hub: Hub) -> Row:
             for m, (target, own) in enumerate(zip(names, values, strict=True))
         }
 
-    influence, gain = pairs([e.influence.tolist() for e in explained]), pairs([e.gain.tolist() for e in explained])
+    borne = [evidence([hub.states[n] for n in hub.heads[m].sources], timeline) for m in range(len(names))]
+    influence, gain = pairs([e.influence.tolist() for e in explained]), pairs([e.gain.tolist() for e in borne])
+    notable = pairs([e.notable(each.influence) for e, each in zip(borne, explained, strict=True)], False)
     links = [
         {"source": source, "target": target, "influence": size, "gain": gain[target][source]}
         for target, own in influence.items()
         for source, size in own.items()
-        if source != target and size >= LEAST_INFLUENCE and gain[target][source] >= LEAST_GAIN
+        if source != target and notable[target][source]
     ]
     both = np.concatenate([[e.attention, e.influence] for e in explained], axis=1)
-    return {
+    result: Row = {
         "clients": {
             each.name: {"columns": each.columns, "latents": hub.states[m].shape[1]}
             | {"bytes_sent": hub.bytes_in[m], "bytes_received": hub.bytes_out[m], "bytes_raw": each.values.nbytes}
@@ -94,9 +95,10 @@ def assess(problem: Problem, clients: Sequence[Client], hub: Hub) -> Row:
             "over_time": pairs([e.correlation for e in explained], None),
         },
         "series": {
-            "sample": [int(rows[0]) for rows in explanation.stretches(timeline)],
+            "step": [int(rows[0]) for rows in explanation.stretches(timeline)],
             "held_out_from": timeline.split,
             "influence": pairs([e.influence_series.T.tolist() for e in explained], None),
             "attention": pairs([e.attention_series.T.tolist() for e in explained], None),
         },
     }
+    return result | {"cautions": list(cautions(result["clients"], hub.states, result["errors"]))}

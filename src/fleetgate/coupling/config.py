@@ -20,6 +20,7 @@ class TableSettings(Settings):
 
     time: str = key("auto", 'The column of times; "auto" looks for one, and "none" takes the rows as evenly spaced')
     decimal: Literal["auto", ".", ","] = key("auto", 'The decimal mark: ".", "," or "auto"')
+    missing: list[float] = key([], "Numbers that stand for a missing value, such as -9999")
     ignore: list[str] = key([], "Columns to leave out; * stands for any text")
 
 

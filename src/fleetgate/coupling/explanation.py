@@ -19,7 +19,6 @@ class Explained(NamedTuple):
 
     influence: Vector
     attention: Vector
-    gain: Vector
     influence_series: Vector
     attention_series: Vector
     correlation: list[float | None]  # of the two, over rows
@@ -34,11 +33,11 @@ def _pieces(head: Head, rows: Rows) -> Iterator[Rows]:
     return (rows[start : start + step] for start in range(0, len(rows), step))
 
 
-def predictions(head: Head, rows: Rows, without: int | None = None) -> Vector:
-    """htilde_s; or what it would be if the source in one place stayed at its mean."""
-    kept = np.arange(len(head.sources))[:, None] != without
-    parts = [attention.forward(head.weights, head.inputs(piece) * kept).prediction for piece in _pieces(head, rows)]
-    return np.concatenate(parts)
+def predictions(head: Head, rows: Rows) -> Vector:
+    """htilde_s."""
+    return np.concatenate(
+        [attention.forward(head.weights, head.inputs(each)).prediction for each in _pieces(head, rows)]
+    )
 
 
 def sizes(jacobians: Vector) -> Vector:
@@ -58,16 +57,10 @@ def explain(head: Head, timeline: Timeline) -> Explained:
         at = attention.forward(head.weights, head.inputs(piece))
         parts.append([sizes(attention.jacobians(head.weights, at)), at.alpha])
     size, alpha = np.concatenate(parts, axis=1)
-    rows = timeline.held_out
-    whole, *without = (
-        np.mean((predictions(head, rows, place) - head.following(rows)) ** 2)
-        for place in (None, *range(len(head.sources)))
-    )
     count = len(stretches(timeline))
     return Explained(
         influence=size.mean(axis=0),
         attention=alpha.mean(axis=0),
-        gain=1 - whole / np.maximum(without, np.finfo(float).tiny),
         influence_series=np.array([part.mean(axis=0) for part in np.array_split(size, count)]),
         attention_series=np.array([part.mean(axis=0) for part in np.array_split(alpha, count)]),
         correlation=[correlation(*pair) for pair in zip(alpha.T, size.T, strict=True)],

@@ -30,7 +30,8 @@ def identity(problem: Problem) -> Row:
         data.update(np.where(np.isnan(each.values), np.inf, each.values + 0.0).tobytes())
     source = None if config.estimator == "fitted" else source_sha256(config.estimator, problem.folders)
     about = {"config": config.model_dump(mode="json"), "data_sha256": data.hexdigest(), "estimator_sha256": source}
-    sha256 = hashlib.sha256(json.dumps(about, sort_keys=True).encode()).hexdigest()
+    counted = about | {"config": config.model_dump(mode="json", exclude={"table"})}
+    sha256 = hashlib.sha256(json.dumps(counted, sort_keys=True).encode()).hexdigest()
     run_id = f"{KIND}-M{len(problem.observed)}-s{config.seed}-v{config.method_version}-{sha256[:10]}"
     return {"run_id": run_id, "config_sha256": sha256} | about
 

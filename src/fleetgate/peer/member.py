@@ -55,7 +55,7 @@ class Member:
             self._changed.wait_for(lambda: round_ in self._offered or round_ < self._round, WAIT_SECONDS)
             if round_ >= self._round:
                 return self._offered.get(round_, "later")
-        return finished.offer if (finished := self._memory.recall(round_)) else "never"
+            return finished.offer if (finished := self._memory.recall(round_)) else "never"
 
     def serve(self, pool: WorkerPool) -> None:
         """Until the coordinator plays another run."""
@@ -79,13 +79,16 @@ class Member:
             self._changed.notify_all()
         with ThreadPoolExecutor(len(senders) or 1) as fetchers:
             received = dict(zip(senders, fetchers.map(fetch, senders), strict=True))
-        if self._over.is_set():
-            return  # being stopped must not be recorded as lost links
+        if self._interrupted():
+            return  # which must not be recorded as lost links
         self._last = pool.submit(jobs.mix, config, own, received, links_round).result()
         self._memory.keep(self._last)
         self._move_to(t + 1)
         left_out = {receipt.sender: receipt.fate for receipt in self._last.report.receipts if receipt.fate != "mixed"}
         log.info("round finished", extra={"round": t, "links_round": links_round, "left_out": left_out})
+
+    def _interrupted(self) -> bool:
+        return self._over.is_set() or self._briefing.recalled
 
     def _move_to(self, round_: int) -> None:
         with self._changed:
@@ -96,6 +99,8 @@ class Member:
         """The senders, and the round for which they were drawn."""
         rounds = self._config.rounds
         while not self._over.is_set():
+            if self._briefing.recalled:
+                self._go_back(self._briefing.round)
             if self._coordinator_away():
                 if self._last and self._round < rounds:
                     report = self._last.report
@@ -104,7 +109,7 @@ class Member:
                 if briefing.run_id != self.run_id:
                     return None
                 if briefing.recalled:
-                    self._go_back(briefing.round)
+                    continue
                 self._move_to(briefing.round)  # past those that it missed
                 if briefing.round == self._round < rounds and briefing.senders is not None:
                     return briefing.senders, briefing.round
@@ -117,6 +122,7 @@ class Member:
         with self._calling, self._changed:
             self._memory.drop_from(round_)
             self._last, self._round, self._offered = self._memory.latest(), round_, {}
+            self._briefing = self._briefing._replace(recalled=False)
 
     def _coordinator_away(self) -> bool:
         return self._failing(_COORDINATOR) > self._limits.silence
@@ -149,7 +155,7 @@ class Member:
             except FleetgateError as error:  # whatever is wrong with a neighbour costs only its link
                 raise PeerAwayError(str(error)) from None
 
-        while not self._over.is_set():
+        while not self._interrupted():
             if sender in self._briefing.away and not self._coordinator_away():
                 break
             if isinstance(answer := self._tried(sender, ask), Offer):

@@ -62,11 +62,11 @@ def over_time(result: Row, targets: Sequence[str], canvas: "Canvas") -> None:
                 place, colours = names.index(source), plotting.COLOURS
                 style = ("-", "--", ":", "-.")[place // len(colours)]
                 shown[source] = look = plotting.Look(colours[place % len(colours)], "", style)
-                axes.plot(series["sample"], series[what][target][source], **look._asdict(), linewidth=0.9)
+                axes.plot(series["step"], series[what][target][source], **look._asdict(), linewidth=0.9)
             axes.axvline(series["held_out_from"], color=plotting.MUTED, linestyle=":")
             axes.set(title=f"{title} on {_short(target)}", ylim=(0, max(axes.get_ylim()[1], 0.5)))
     for axes in row:
-        axes.set_xlabel("Sample; held out from the dotted line")
+        axes.set_xlabel("Step; held out from the dotted line")
     if shown:
         plotting.legend(canvas, {f"from {_short(name)}": shown[name] for name in names if name in shown})
 

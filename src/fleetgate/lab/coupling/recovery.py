@@ -20,7 +20,15 @@ from fleetgate.store.records import Row
 SWEEPS: dict[str, tuple[Any, ...]] = {"observations": (2, 32), "latents": (2, 4), "clients": (2, 6)}
 NOISES = (0.1, 0.3, 1.0)
 MEASURES = (
-    *("auc", "jacobian_correlation", "cross_correlation", "attention_correlation", "largest_absent", "missed", "false"),
+    *(
+        "auc",
+        "jacobian_correlation",
+        "cross_correlation",
+        "attention_correlation",
+        "largest_absent",
+        "missed_links",
+        "false_links",
+    ),
     *MODELS,
     *("augmented_change", "server_change", "bytes"),
 )
@@ -63,7 +71,7 @@ def trial(case: Case, seed: int) -> Row:
         | {"auc": float(roc_auc_score(system.links[cross], influence[cross])) if system.links.any() else None}
         | _correlations(system, problem, done)
         | {"largest_absent": float(influence[cross & ~system.links].max())}
-        | {"missed": int((system.links & ~found).sum()), "false": int((found & ~system.links).sum())}
+        | {"missed_links": int((system.links & ~found).sum()), "false_links": int((found & ~system.links).sum())}
         | errors
         | {f"{model}_change": errors[model] - errors["fixed"] for model in ("augmented", "server")}
         | {"bytes": sum(own["bytes_sent"] + own["bytes_received"] for own in result["clients"].values())}

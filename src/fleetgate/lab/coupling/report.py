@@ -4,7 +4,7 @@ from functools import partial
 
 from fleetgate.analysis.report.blocks import Block, Bullets, Column, Figure, Paragraph, Report, Section, Table, table_of
 from fleetgate.analysis.report.wording import counted, number, with_interval
-from fleetgate.coupling.assessment import LEAST_GAIN, LEAST_INFLUENCE, MODELS
+from fleetgate.coupling.assessment import MODELS
 from fleetgate.lab.coupling import figures
 from fleetgate.store.records import Row
 
@@ -24,6 +24,8 @@ def report(result: Row) -> Report:
     ]
     if result["notes"]:
         sections.insert(0, Section("reading", "What was dropped or missing", [Bullets(result["notes"])]))
+    if result["cautions"]:
+        sections.insert(0, Section("cautions", "Cautions", [Bullets(result["cautions"])]))
     if "recovery" in result:
         sections.append(Section("recovery", "Recovery of the known coupling", _recovery(result["recovery"])))
     return Report("Who influences whom", subtitle, sections)
@@ -39,9 +41,9 @@ def _influence(result: Row) -> list[Block]:
     columns = [Column("Source", "text"), Column("Target", "text")]
     columns += [Column(title) for title in ("Mean |J|", "Held-out gain", "Mean attention", "Attention with |J|")]
     meaning = (
-        "|J| is how far the target's next state moves with the source's, in standard deviations. The gain is the share "
-        f"of the server's held-out error that the source takes away. A notable link has {LEAST_INFLUENCE} and "
-        f"{LEAST_GAIN} of these. The last column is a correlation over time."
+        "|J| is how far the server's prediction of the target moves with the source's state, in standard deviations. "
+        "The gain is the share of the held-out error in the target's next state that the source takes away, in a "
+        "linear refit. A link is notable if both are clear. The last column is a correlation over time."
     )
     notable = [pair(link["source"], link["target"]) for link in result["links"]]
     every = [pair(source, target) for target in names for source in names]
@@ -101,7 +103,7 @@ def _recovery(recovery: Row) -> list[Block]:
         (
             *(row["case"], *(with_interval(row[name]) for name in ("auc", "jacobian_correlation"))),
             *(mean(row, "cross_correlation"), mean(row, "attention_correlation"), row["largest_absent"]["most"]),
-            *(mean(row, "missed"), mean(row, "false")),
+            *(mean(row, "missed_links"), mean(row, "false_links")),
         )
         for row in summaries
     ]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from fleetgate.analysis.report.wording import counted
+from fleetgate.analysis.seed_table import Floats
 from fleetgate.analysis.sensor_layout import Note
 from fleetgate.analysis.sensor_table import Sensors, matches, named, read_sensors
 from fleetgate.coupling.config import MAX_CLIENTS, CouplingConfig
@@ -14,6 +15,7 @@ from fleetgate.coupling.series import Observed, Timeline
 from fleetgate.errors import InputError
 
 _LARGEST = 1e100  # whose square still has room
+_FAR = 10  # times a column's usual range
 _NO_CLIENT = "of no client"
 
 
@@ -38,8 +40,7 @@ def _groups(sensors: Sensors, config: CouplingConfig, note: Note) -> dict[str, l
         for name in prefixed or sensors.columns:
             prefix = name.partition("_")[0].strip() or name
             groups.setdefault(spellings.setdefault(prefix.casefold(), prefix), []).append(name)
-        # Words such as shift_name do not make a client.
-        return {client: own for client, own in groups.items() if own[1:] or own[0] in sensors.columns}
+        return groups
     for client, patterns in config.clients.items():
         if idle := [pattern for pattern in patterns if not any(matches(name, [pattern]) for name in names)]:
             raise InputError(f"clients.{client}: no sensor matches {idle[0]!r:.80}; there are {named(names)}")
@@ -48,6 +49,26 @@ def _groups(sensors: Sensors, config: CouplingConfig, note: Note) -> dict[str, l
             if other != client and (shared := set(own) & set(groups[client])):
                 raise InputError(f"the column {min(shared)} belongs to both {other} and {client}")
     return groups
+
+
+def _counts(values: Floats, timeline: Timeline) -> bool:
+    """Whether it goes up or down by one amount at every step, as a clock or a row number does."""
+    steps = np.diff(values)[timeline.follows[1:]]
+    return bool(steps[0] and np.ptp(steps) <= 0.01 * abs(steps[0]))
+
+
+def _note_extremes(observed: Sequence[Observed], sensors: Sensors, note: Note) -> None:
+    found = []
+    for name in (name for each in observed for name in each.columns):
+        values = sensors.columns[name]
+        low, high = np.nanpercentile(values, (2, 98))
+        if high > low and (far := np.abs(values - (low + high) / 2) > _FAR * (high - low)).any():
+            found.append(f"{values[far][0]:g} in row {sensors.rows[far.argmax()]}, column {name}")
+    if found:
+        note(
+            f"Kept values far outside their column's range, which can hide a link: {'; '.join(found[:3])}. "
+            "Blank them, or name them in table.missing"
+        )
 
 
 def _unusable(name: str, sensors: Sensors, timeline: Timeline) -> str | None:
@@ -63,6 +84,12 @@ def _unusable(name: str, sensors: Sensors, timeline: Timeline) -> str | None:
 
 
 def _clients(sensors: Sensors, timeline: Timeline, config: CouplingConfig, note: Note) -> list[Observed]:
+    kept = {name for own in config.clients.values() for name in own}
+    counters = [name for name, values in sensors.columns.items() if name not in kept and _counts(values, timeline)]
+    sensors = sensors._replace(
+        columns={name: values for name, values in sensors.columns.items() if name not in counters},
+        no_sensors=sensors.no_sensors | dict.fromkeys(counters, "counters"),
+    )
     groups = _groups(sensors, config, note)
     grouped = {name for own in groups.values() for name in own}
     reasons = {name: _unusable(name, sensors, timeline) if name in grouped else _NO_CLIENT for name in sensors.columns}
@@ -91,4 +118,5 @@ def _clients(sensors: Sensors, timeline: Timeline, config: CouplingConfig, note:
             f"Found {counted(sum(holes.values()), 'missing value')} in {named(holed)}. The filters skip them, they are "
             "not scored, and as an input each is filled with the value before it"
         )
+    _note_extremes(observed, sensors, note)
     return observed
