@@ -108,7 +108,7 @@ def test_a_recalled_server_stops_waiting_for_its_neighbours(tmp_path):
         fleet.cut.clear()
         time.sleep(1)
         released.set()
-        assert fleet.flags()[held:] == [["REJOINED"]] + [[]] * (29 - held)
+        assert fleet.flags()[held:] == [["REJOINED", "LINK_LOST"]] + [[]] * (29 - held)
 
 
 def test_a_server_that_lost_its_folder_starts_again_and_says_so(tmp_path):
