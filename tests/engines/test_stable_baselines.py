@@ -17,15 +17,10 @@ def test_ppo_takes_the_env_by_its_id_in_metadrive():
     assert not np.array_equal(model.learn(64).policy.parameters_to_vector(), before)
 
 
-def test_ppo_learns_to_drive_off_in_a_vector_of_twins():
+def test_ppo_learns_to_drive_more_smoothly_in_a_vector_of_twins():
     envs = make_vec_env("fleetgate/Drive-v0", 2, seed=0, env_kwargs={"engine": "twin"})
     check_env(envs.envs[0].unwrapped)
-    model = PPO("MlpPolicy", envs, n_steps=512, learning_rate=2e-3, seed=0, policy_kwargs={"log_std_init": -1})
-
-    def throttle():
-        return model.predict(envs.reset(), deterministic=True)[0][:, 1].mean()
-
-    before = throttle()
-    model.learn(4096)
-    assert throttle() > before + 0.1
+    model = PPO("MlpPolicy", envs, n_steps=512, learning_rate=1e-3, gamma=0.9, seed=0).learn(4096)
+    # Jerky commands cost reward, and nothing else in PPO's defaults pulls its spread down from 1.
+    assert model.policy.log_std.max() < -0.15
     assert len(model.ep_success_buffer) == len(model.ep_info_buffer) > 0

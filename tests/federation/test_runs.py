@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from federation_support import JUMP, create, jump_config, play, without_timing
+from fleetgate import user_code
 from fleetgate.audit.counterfactuals import client_table
 from fleetgate.errors import InputError, RunFailedError
-from fleetgate.federation import user_rule
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.definition import check_resumable
 from fleetgate.federation.evaluator import PoolEvaluator
@@ -200,7 +200,7 @@ def test_a_rules_source_is_part_of_the_run_and_must_not_change(tmp_path, pool, m
     with pytest.raises(InputError, match="edited after the aggregator loaded it"):
         create(tmp_path / "second", config, [tmp_path])
     with monkeypatch.context() as as_a_new_process:
-        as_a_new_process.setattr(user_rule, "_sources_as_imported", {})
+        as_a_new_process.setattr(user_code, "_sources_as_imported", {})
         assert create(tmp_path / "second", config, [tmp_path]).header.run_id != store.header.run_id
     with pytest.raises(InputError, match="has changed since the run began"):
         play(store, config, pool)

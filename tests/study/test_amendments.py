@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from fleetgate import user_code
 from fleetgate.errors import InputError
-from fleetgate.federation import user_rule
 from fleetgate.study import ledger
 from fleetgate.study.design import current_design
 from fleetgate.study.evidence import Evidence
@@ -121,7 +121,7 @@ def test_a_rules_files_are_copied_and_locked_and_a_change_to_one_replays_its_arm
         text.write("# changed\n")
     for module in ("amended_rule", "amended_parts", "amended_parts.helper"):
         del sys.modules[module]
-    monkeypatch.setattr(user_rule, "_sources_as_imported", {})
+    monkeypatch.setattr(user_code, "_sources_as_imported", {})
     with pytest.raises(InputError, match=f"{file} has changed"):
         run(study, executor)
     assert "mine is run again for seeds [0]" in amend(study, executor, keep_runs=True).effects[0]

@@ -28,7 +28,7 @@ RATES = "report/tables/outcomes-id-rates.csv"
 def brief_reports():
     """For speed. test_report.py verifies a report with every section."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(build, "render", lambda _: {"svg": b"<svg/>", "pdf": b"%PDF"})
+        patch.setattr("fleetgate.analysis.report.folder.render", lambda _: {"svg": b"<svg/>", "pdf": b"%PDF"})
         patch.setattr(diagnostics, "sections", lambda _: [])
         yield
 

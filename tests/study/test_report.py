@@ -59,7 +59,7 @@ def undrawn():
         return {"svg": b"<svg/>", "pdf": b"%PDF"}
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(build, "render", blank)
+        patch.setattr("fleetgate.analysis.report.folder.render", blank)
         yield first_seen
 
 
