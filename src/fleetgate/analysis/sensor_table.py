@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fleetgate.analysis import sensor_times
 from fleetgate.analysis.report.wording import counted
 from fleetgate.analysis.seed_table import Floats
-from fleetgate.analysis.sensor_layout import BLANKS, Note, Sheet, read_sheet
+from fleetgate.analysis.sensor_layout import BLANKS, Note, Sheet, Texts, read_sheet
 from fleetgate.analysis.sensor_numbers import as_numbers, decimal_marks, is_text
 from fleetgate.coupling.config import TableSettings
 from fleetgate.errors import InputError
@@ -55,7 +55,9 @@ def read_sensors(path: Path, settings: TableSettings, keep: Sequence[str], note:
 def _sensors(sheet: Sheet, settings: TableSettings, keep: Sequence[str], note: Note) -> Sensors:
     if idle := [pattern for pattern in settings.ignore if not any(matches(name, [pattern]) for name in sheet.names)]:
         raise InputError(f"table.ignore: no column matches {idle[0]!r:.80}")
-    timed, texts, no_sensors = sensor_times.time_columns(sheet, settings.time), {}, {}
+    timed = sensor_times.time_columns(sheet, settings.time)
+    texts: dict[str, Texts] = {}
+    no_sensors: dict[str, str] = {}
     for place, (name, cells) in enumerate(zip(sheet.names, sheet.columns, strict=True)):
         if place in timed or not (name or (cells != "").any()):
             continue
