@@ -222,6 +222,13 @@ def test_a_wrong_key_is_named(configured, override, words):
         configured(override)
 
 
+def test_a_mistake_that_the_trial_misses_names_the_scenario_and_seed_that_repeat_it(configured):
+    config = configured(make=lambda r=0: Scripted([(r, True, False, FINE)]), fit=[Scenario(0, {"r": "much"})])
+    episode = config.build_task().start(EpisodeKey("fit/00", 7))
+    with pytest.raises(InputError, match=rf"reward is 'much'.*in fit/00, after reset\(seed={env_seed(7)}\)"):
+        episode.step(np.zeros(1))
+
+
 def test_an_env_that_ignores_its_seed_draws_a_warning(configured, caplog):
     configured()
     assert not caplog.text

@@ -15,6 +15,7 @@ from fleetgate.federation.operation import OperationSettings
 
 T = TypeVar("T")
 _TRIES = 3
+_FIXED_LIMITS = OperationSettings()  # for commands that have no such keys
 log = logging.getLogger(__name__)
 
 
@@ -53,9 +54,9 @@ class _Worker:
     def __init__(self) -> None:
         self.process, self._connection = processes.spawn_connected("fleetgate.federation.worker")
 
-    def run(self, job: _Job, deadline: float) -> tuple[str, Any]:
+    def run(self, job: _Job, limits: OperationSettings) -> tuple[str, Any]:
         """("result", value), ("error", exception), ("dropped", None), or ("lost", what became of the worker)."""
-        watchdog = _Watchdog(deadline, self.process.kill)
+        watchdog = _Watchdog(limits.worker_deadline, self.process.kill)
         try:
             self._connection.send((job.function, job.arguments))
             while (message := self._connection.recv())[0] == "steps":
@@ -67,7 +68,8 @@ class _Worker:
                 watchdog.feed()
         except (EOFError, OSError):
             self.process.kill()
-            stalled = f"made no progress for {deadline:g} s (operation.worker_deadline)"
+            key = "" if limits is _FIXED_LIMITS else " (operation.worker_deadline)"
+            stalled = f"made no progress for {limits.worker_deadline:g} s{key}"
             return "lost", stalled if watchdog.fired else processes.describe_exit(self.process.wait())
         except Exception as error:
             return "error", error
@@ -92,7 +94,7 @@ class WorkerPool:
     def __init__(self, workers: int, limits: OperationSettings | None = None) -> None:
         if workers < 1:
             raise InputError(f"a pool needs at least one worker, not {workers}")
-        self.limits = limits or OperationSettings()
+        self.limits = limits or _FIXED_LIMITS
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._workers: dict[int, _Worker] = {}
         self._lock = threading.Lock()
@@ -144,7 +146,7 @@ class WorkerPool:
                 if self._closed:
                     raise RunFailedError("the worker pool was closed")
                 worker = self._workers[slot] = self._workers.get(slot) or _Worker()
-            kind, value = worker.run(job, self.limits.worker_deadline)
+            kind, value = worker.run(job, self.limits)
             # After an error the simulator's state is unknown, and a reply may lie unread.
             if kind in ("error", "lost") or worker.memory_mb() > self.limits.worker_memory_mb:
                 self._retire(slot)

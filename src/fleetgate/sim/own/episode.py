@@ -21,12 +21,22 @@ def env_seed(seed: int) -> int:
 class GymEpisode(Episode):
     """It takes a new env, so that nothing carries over from an earlier episode."""
 
-    def __init__(self, env: Env, seed: int, collisions: bool) -> None:
+    def __init__(self, env: Env, seed: int, collisions: bool, scenario: str) -> None:
         self._env, self._collisions, self._cost = env, collisions, 0.0
-        self.observation = env.reset(seed=env_seed(seed))[0]
+        self._where = f"in {scenario}, after reset(seed={env_seed(seed)})"
         self.reported_success = False
+        try:
+            self.observation = env.reset(seed=env_seed(seed))[0]
+        except InputError as error:
+            raise InputError(f"{error} ({self._where})") from None
 
     def step(self, action: Action) -> Step:
+        try:
+            return self._step(action)
+        except InputError as error:
+            raise InputError(f"{error} ({self._where})") from None
+
+    def _step(self, action: Action) -> Step:
         self.observation, reward, terminated, truncated, info = self._env.step(action)
         if (cost := _read(info, "on every step", "cost")) < 0:
             raise InputError(f"the env's info['cost'] is {cost}, and cannot be negative")

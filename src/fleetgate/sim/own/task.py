@@ -98,7 +98,7 @@ class OwnTask(Task):
     def start(self, key: EpisodeKey) -> GymEpisode:
         if not (entry := self._entries.get(key.scenario.partition("/")[0], {}).get(key.scenario)):
             raise unknown("scenario", key.scenario, (name for suite in self._entries.values() for name in suite))
-        return GymEpisode(self._env(self.load(), entry), key.seed, self._outline.collisions)
+        return GymEpisode(self._env(self.load(), entry), key.seed, self._outline.collisions, key.scenario)
 
     @staticmethod
     def _env(task: definition.GymTask, entry: Entry) -> Env:

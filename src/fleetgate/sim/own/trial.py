@@ -61,7 +61,7 @@ def _sizes(name: str, task: GymTask, scenarios: Scenarios) -> tuple[int, int]:
 def _random_episode(task: GymTask, found: Outline) -> tuple[list[object], bool]:
     """Its steps, and whether it left no doubt that the env reports success."""
     first, random = found.clients[0], np.random.default_rng(0)
-    episode = GymEpisode(task.env(Scenario(first.difficulty, first.options)), 0, found.collisions)
+    episode = GymEpisode(task.env(Scenario(first.difficulty, first.options)), 0, found.collisions, "train/00")
     steps: list[object] = [hash(episode.observation.tobytes())]
     while True:
         observation, *rest = step = episode.step(random.uniform(-1, 1, found.action_size))
