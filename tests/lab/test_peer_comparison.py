@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import permutation_test
 
 from fleetgate.peer.inprocess import unstored
+from fleetgate.peer.workload import workload
 from peer_support import SMALL, peer_config
 from process_support import fleetgate, fleetgate_json, settings
 
@@ -48,6 +49,13 @@ def test_contrasts_are_paired_by_seed(result):
         assert contrast["performance"]["mean"] == pytest.approx(gap.mean())
         assert contrast["energy_change"]["mean"] == pytest.approx(ratio.mean() - 1)
         assert contrast["p"] == pytest.approx(permutation_test([gap], np.mean, permutation_type="samples").pvalue)
+
+
+def test_the_gain_is_over_each_seeds_untrained_model(result):
+    work = workload(peer_config("seed=2"))
+    assert result["initial"]["by_seed"][2] == work.test(work.initial()) < 0.3
+    gain = of(result, "utc", "dcmu", "performance") - result["initial"]["by_seed"]
+    assert result["initial"]["gain"]["mean"] == pytest.approx(gain.mean())
 
 
 def test_a_second_call_plays_only_what_is_missing_damaged_or_from_another_machine(result, home):

@@ -146,7 +146,9 @@ def compare(
         for run_id, result in peer_trials.results(trials, folder.path / "trials", pool):
             results[run_id] = result
             meter.update(f"run {len(results)} of {len(trials)}", len(results) / len(trials), None, None)
-    comparison = peer_comparison.compared(config, trials, results)
+        ours = [trial.config for trial in trials.values() if peer_comparison.METHOD in trial.arms]
+        untrained = [job.result() for job in [pool.submit(peer_trials.untrained, each) for each in ours]]
+    comparison = peer_comparison.compared(config, trials, results, untrained)
     deliver(peer_report.report(comparison), comparison, folder, as_json)
 
 

@@ -20,13 +20,17 @@ MEASURES = ("performance", "worst_performance", "energy", "energy_links")
 PAPER = {"source": "arXiv 2508.08278", "performance": 0.019, "energy": -0.367}
 
 
-def compared(config: PeerConfig, trials: Mapping[str, Trial], results: Mapping[str, Row]) -> Row:
+def compared(
+    config: PeerConfig, trials: Mapping[str, Trial], results: Mapping[str, Row], untrained: Sequence[float]
+) -> Row:
+    """`untrained` has the initial model's test result for each seed."""
     rows = [_row(arm, trial.config.seed, id_, results[id_]) for id_, trial in trials.items() for arm in trial.arms]
     by_arm: dict[Arm, list[Row]] = {}
     for row in rows:
         by_arm.setdefault(Arm(row["links"], row["aggregation"]), []).append(row)
     values = {arm: np.array([[row[name] for row in own] for name in MEASURES]) for arm, own in by_arm.items()}
     splits = [{"seed": row["seed"]} | results[row["run_id"]]["heterogeneity"] for row in by_arm[METHOD]]
+    start, gain = intervals_of(np.array([untrained, values[METHOD][0] - untrained]))
     varied = ("links", "aggregation", "operation")
     return {
         "format_version": 1,
@@ -35,6 +39,7 @@ def compared(config: PeerConfig, trials: Mapping[str, Trial], results: Mapping[s
         "seeds": [row["seed"] for row in by_arm[METHOD]],
         "heterogeneity": splits,
         "paper": PAPER,
+        "initial": {"by_seed": list(untrained), "performance": start, "gain": gain},
         "rows": rows,
         "summaries": [_summary(arm, values[arm], own, results) for arm, own in by_arm.items()],
         "contrasts": _contrasts(values),

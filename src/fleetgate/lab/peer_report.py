@@ -35,8 +35,12 @@ def report(result: Row) -> Report:
     energy = Figure("energy", f"Held-out {measure} against energy", partial(_against_energy, result, measure), 5.6)
     curves = Figure("curves", f"The {measure} that UTC sees, as energy is spent", partial(_curves, result, measure))
     every_run = table_of("runs", "Every run", rows, shown=False)
+    untrained = Paragraph(
+        f"Before any training the {measure} on those cases is {number(result['initial']['performance']['mean'], 3)}. "
+        f"{METHOD} changes it by {_shown(result['initial']['gain'])} points."
+    )
     blocks = [
-        Section("arms", "Arms", [_arms(result, measure), energy, curves, every_run]),
+        Section("arms", "Arms", [_arms(result, measure), untrained, energy, curves, every_run]),
         Section("contrasts", "UTC + DCMU against each other arm", [_contrasts(result), *_findings(result, measure)]),
     ]
     return Report("UTC + DCMU against its baselines", subtitle, blocks)

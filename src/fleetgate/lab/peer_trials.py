@@ -65,6 +65,12 @@ def play(config: PeerConfig) -> Row:
     return totals(rounds) | {"curves": curves, "heterogeneity": workload(config).manifest()["heterogeneity"]}
 
 
+def untrained(config: PeerConfig) -> float:
+    """In a worker: the initial model's result on the held-out cases."""
+    work = workload(config)
+    return work.test(work.initial())
+
+
 def results(trials: Mapping[str, Trial], folder: Path, pool: WorkerPool) -> Iterator[tuple[str, Row]]:
     """As they finish. Each is kept in `folder`, and used again under the same CPU and versions."""
     machine, jobs = {name: value for name, value in environment().items() if name in ("cpu", "versions")}, {}
