@@ -9,7 +9,9 @@ setup: $(READY)
 $(READY): requirements.lock pyproject.toml
 	@python=$$(PYTHON="$(PYTHON)" scripts/find-python) && { test -x $(BIN)/pip || "$$python" -m venv --clear .venv; }
 	@echo "Installing the locked packages into .venv; this takes a few minutes"
-	$(BIN)/python -m pip install --quiet --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-compile --requirement requirements.lock
+	@# pip would compile on one core, and the packages' own tests too. Some ship files that are not for this Python.
+	@$(BIN)/python -m compileall -qq -j 0 -x 'site-packages/.*/tests/' .venv/lib || true
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@$(BIN)/python -c 'import sys; sys.excepthook = lambda _, error, __: print(error); import fleetgate.sim.metadrive'
 	@touch $@
@@ -25,9 +27,9 @@ test: lint pytest installed
 tools:
 	@scripts/fetch-tools
 
-# Three processes on two cores, since the tests of the services mostly wait.
+# Four processes on two cores, since the tests of the services mostly wait.
 pytest: $(READY) tools
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadfile
 
 # The built wheel, and Flower beside it.
 installed: $(READY)

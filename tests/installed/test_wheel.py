@@ -10,7 +10,7 @@ import pytest
 
 import fleetgate as package
 from dashboard_support import HTTP, Dashboard
-from process_support import fleetgate, fleetgate_json
+from process_support import fleetgate, fleetgate_json, settings
 from server_support import ROOT
 
 FILES = metadata.files("fleetgate")
@@ -51,7 +51,8 @@ def home(tmp_path_factory):
 
 
 def test_smoke_runs_and_the_dashboard_serves_it(home):
-    summary = fleetgate_json("run", "--preset=smoke", "--workers=1", cwd=home)
+    short = settings("driving.horizon=60", "driving.maps_per_stratum=1", "ppo.rollout_steps=128")
+    summary = fleetgate_json("run", "--preset=smoke", *short, "--workers=1", cwd=home)
     assert (summary["status"], summary["engine"], summary["audit"]["ok"]) == ("completed", "metadrive", True)
     with Dashboard(home / "log", "runs") as dashboard:
         assert [row["model_sha256"] for row in dashboard.rows("/runs")] == [summary["model_sha256"]]
