@@ -27,9 +27,9 @@ test: lint pytest installed
 tools:
 	@scripts/fetch-tools
 
-# Four processes on two cores, since the tests of the services mostly wait.
+# Three processes keep two cores busy, since the tests of the services mostly wait.
 pytest: $(READY) tools
-	$(BIN)/pytest --numprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # The built wheel, and Flower beside it.
 installed: $(READY)

@@ -1,4 +1,5 @@
 import compileall
+import gc
 import os
 from collections import Counter
 from concurrent.futures import wait
@@ -30,6 +31,10 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     rank = {folder: place for place, folder in enumerate(QUICK)}
     items.sort(key=lambda item: rank.get(item.path.parent.name, -1))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would sweep all the libraries that the tests import
 
 
 @pytest.hookimpl(tryfirst=True)
