@@ -1,7 +1,8 @@
 """An episode of a user's env, under the episode contract."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -23,18 +24,21 @@ class GymEpisode(Episode):
 
     def __init__(self, env: Env, seed: int, collisions: bool, scenario: str) -> None:
         self._env, self._collisions, self._cost = env, collisions, 0.0
-        self._where = f"in {scenario}, after reset(seed={env_seed(seed)})"
+        self._scenario, self._seed = scenario, env_seed(seed)
         self.reported_success = False
-        try:
-            self.observation = env.reset(seed=env_seed(seed))[0]
-        except InputError as error:
-            raise InputError(f"{error} ({self._where})") from None
+        with self._placing_errors():
+            self.observation = env.reset(seed=self._seed)[0]
 
     def step(self, action: Action) -> Step:
-        try:
+        with self._placing_errors():
             return self._step(action)
+
+    @contextmanager
+    def _placing_errors(self) -> Iterator[None]:
+        try:
+            yield
         except InputError as error:
-            raise InputError(f"{error} ({self._where})") from None
+            raise InputError(f"{error} (in {self._scenario}, after reset(seed={self._seed}))") from None
 
     def _step(self, action: Action) -> Step:
         self.observation, reward, terminated, truncated, info = self._env.step(action)
