@@ -11,7 +11,7 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.federation.inbox import Inbox
 from fleetgate.federation.messages import NO_RUN, Assignment, Incident, Offer, PeerAwayError, Upload, UploadRefusedError
 from fleetgate.rpc import codecs, counters, versions
-from fleetgate.rpc.channels import CALL_SECONDS, Peer, translated
+from fleetgate.rpc.channels import CALL_SECONDS, Peer
 from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import aggregator_pb2 as pb
 from fleetgate.rpc.v1 import aggregator_pb2_grpc as stubs
@@ -159,7 +159,4 @@ class RemoteAggregator:
         self._call(lambda stub: stub.Heartbeat(pb.HeartbeatRequest(client_ids=client_ids), CALL_SECONDS))
 
     def _call(self, call: Callable[[stubs.AggregatorServiceStub], T]) -> T:
-        peer = self._peer
-        return translated(
-            lambda: call(stubs.AggregatorServiceStub(peer.channel())), f"the aggregator at {peer.address}"
-        )
+        return self._peer.call(stubs.AggregatorServiceStub, call, "the aggregator")

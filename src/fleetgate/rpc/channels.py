@@ -16,11 +16,15 @@ from fleetgate.federation.messages import PeerAwayError
 from fleetgate.rpc.guard import TOO_MANY_CALLS
 from fleetgate.rpc.security import PLAINTEXT, Pems, Security
 
+S = TypeVar("S")
 T = TypeVar("T")
 MAX_MESSAGE_BYTES = 4 * 2**20
 CALL_SECONDS = 120
 _KEEPALIVE_MS = 30_000
+_PING_TIMEOUT_MS = 60_000
 _RETRY_SECONDS = 0.25
+_REOPEN_SECONDS = 2.0
+_CONNECT_SECONDS = 30  # gRPC gives up a try at connecting after 20
 _HEALTH_SECONDS = 10
 _Code = grpc.StatusCode
 # An expired certificate is UNAUTHENTICATED, and passes once it is renewed.
@@ -32,6 +36,7 @@ _SHARED_OPTIONS = [
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.keepalive_time_ms", _KEEPALIVE_MS),
+    ("grpc.http2.ping_timeout_ms", _PING_TIMEOUT_MS),  # this, and not keepalive_timeout_ms, ends a silent connection
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.http2.max_pings_without_data", 0),
 ]
@@ -45,25 +50,62 @@ _CHANNEL_OPTIONS = [
 
 
 class Peer:
-    """An address to dial. A channel keeps the certificate that it began with, so a renewal opens a new one."""
+    """An address to dial, and the channel to it."""
 
     def __init__(self, address: str, security: Security = PLAINTEXT) -> None:
         security.check(address)
         self.address, self._security = address, security
-        self._lock = threading.Lock()
+        self._lock, self._reopening = threading.Lock(), threading.Lock()
         self._open: tuple[Pems | None, grpc.Channel] | None = None
 
     def channel(self) -> grpc.Channel:
         with self._lock:
-            pems, options = self._security.pems(), _SHARED_OPTIONS + _CHANNEL_OPTIONS
-            if self._open and self._open[0] == pems:
-                return self._open[1]
-            if pems:
-                channel = grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*pems), options)
-            else:
-                channel = grpc.insecure_channel(self.address, options)
-            self._open = (pems, channel)
-            return channel
+            # A channel keeps the certificate that it began with, so a renewal opens a new one.
+            pems = self._security.pems()
+            if not self._open or self._open[0] != pems:
+                self._open = (pems, self._dial(pems))
+            return self._open[1]
+
+    def call(self, stub: Callable[[grpc.Channel], S], call: Callable[[S], T], name: str) -> T:
+        """One call, with gRPC's errors as ours. `name` is what they call the peer."""
+        try:
+            return _translated(lambda: call(stub(self.channel())), f"{name} at {self.address}")
+        except PeerAwayError:
+            if self._reopening.acquire(blocking=False):
+                threading.Thread(target=self._reopen, daemon=True).start()
+            raise
+
+    def _reopen(self) -> None:
+        """After failed look-ups a channel waits up to 120 s for its next, and no option changes that.
+
+        A new channel looks the name up at once. Calls get it only after its first try at connecting, since
+        they would wait for that, while the old channel fails them at once and lets them turn to another peer.
+        """
+        try:
+            old = self._open
+            if old and not _connects(old[1]):
+                _connects(new := self._dial(old[0]))
+                with self._lock:
+                    if self._open is old:
+                        self._open = (old[0], new)
+            time.sleep(_REOPEN_SECONDS)
+        finally:
+            self._reopening.release()
+
+    def _dial(self, pems: Pems | None) -> grpc.Channel:
+        options = _SHARED_OPTIONS + _CHANNEL_OPTIONS
+        if pems:
+            return grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*pems), options)
+        return grpc.insecure_channel(self.address, options)
+
+
+def _connects(channel: grpc.Channel) -> bool:
+    stub: Any = health_pb2_grpc.HealthStub(channel)
+    try:
+        stub.Check(health_pb2.HealthCheckRequest(), _CONNECT_SECONDS)
+    except grpc.RpcError as error:
+        return error.code() not in (_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED)
+    return True
 
 
 def peers(addresses: str, security: Security) -> list[Peer]:
@@ -101,8 +143,8 @@ def _hint(details: str) -> str:
     return ""
 
 
-def translated(call: Callable[[], T], peer: str) -> T:
-    """One call, with gRPC's errors as ours. A call that is over the rate limit waits its turn."""
+def _translated(call: Callable[[], T], peer: str) -> T:
+    """A call that is over the rate limit waits its turn."""
     give_up = time.monotonic() + CALL_SECONDS
     while True:
         try:
@@ -119,7 +161,7 @@ def translated(call: Callable[[], T], peer: str) -> T:
 
 def check_health(peer: Peer) -> None:
     stub: Any = health_pb2_grpc.HealthStub(peer.channel())
-    answer = translated(lambda: stub.Check(health_pb2.HealthCheckRequest(), _HEALTH_SECONDS), peer.address)
+    answer = _translated(lambda: stub.Check(health_pb2.HealthCheckRequest(), _HEALTH_SECONDS), peer.address)
     if answer.status != health_pb2.HealthCheckResponse.SERVING:
         raise PeerAwayError(f"{peer.address} is stopping")
 

@@ -13,7 +13,7 @@ from fleetgate.peer.config import PeerConfig
 from fleetgate.peer.desk import Desk
 from fleetgate.peer.messages import Briefing, CheckIn, Receipt, Report
 from fleetgate.rpc import versions
-from fleetgate.rpc.channels import Peer, translated
+from fleetgate.rpc.channels import Peer
 from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import coordinator_pb2 as pb
 from fleetgate.rpc.v1 import coordinator_pb2_grpc as stubs
@@ -96,5 +96,4 @@ class RemoteCoordinator:
         return Briefing(answer.run_id, answer.round, senders, dict(answer.addresses), away, answer.recalled)
 
     def _call(self, call: Callable[[stubs.CoordinatorServiceStub], T]) -> T:
-        stub = stubs.CoordinatorServiceStub(self._peer.channel())
-        return translated(lambda: call(stub), f"the coordinator at {self._peer.address}")
+        return self._peer.call(stubs.CoordinatorServiceStub, call, "the coordinator")

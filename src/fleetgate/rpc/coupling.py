@@ -14,7 +14,7 @@ from fleetgate.coupling.config import MAX_LATENTS
 from fleetgate.coupling.federation import Hub, Part, train
 from fleetgate.errors import InputError
 from fleetgate.rpc import codecs, versions
-from fleetgate.rpc.channels import CALL_SECONDS, Peer, retrying, translated
+from fleetgate.rpc.channels import CALL_SECONDS, Peer, retrying
 from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.security import Security
 from fleetgate.rpc.v1 import coupling_pb2 as pb
@@ -63,7 +63,7 @@ class CouplingServicer(stubs.CouplingServiceServicer):
 
 class RemoteHub:
     def __init__(self, peer: Peer) -> None:
-        self._stub, self._name = stubs.CouplingServiceStub(peer.channel()), f"the server at {peer.address}"
+        self._peer = peer
 
     def introduce(self, client: int, states: Vector) -> None:
         whole = _message(states)
@@ -72,15 +72,15 @@ class RemoteHub:
             for chunk in codecs.pieces(whole.values, codecs.CHUNK_BYTES)
         ]
         versions.stamp(requests[0])
-        self._call(lambda: self._stub.Introduce(iter(requests), CALL_SECONDS))
+        self._call(lambda stub: stub.Introduce(iter(requests), CALL_SECONDS))
 
     def exchange(self, client: int, round_: int, predicted: Vector) -> Vector:
         request = pb.ExchangeRequest(client_id=client, round=round_, predictions=_message(predicted))
-        returned = self._call(lambda: self._stub.Exchange(request, CALL_SECONDS)).gradient
+        returned = self._call(lambda stub: stub.Exchange(request, CALL_SECONDS)).gradient
         return _matrix(returned.columns, returned.values)
 
-    def _call(self, call: Callable[[], T]) -> T:
-        return retrying(lambda: translated(call, self._name), _PATIENCE_SECONDS)
+    def _call(self, call: Callable[[stubs.CouplingServiceStub], T]) -> T:
+        return retrying(lambda: self._peer.call(stubs.CouplingServiceStub, call, "the server"), _PATIENCE_SECONDS)
 
 
 @np.errstate(all="ignore")

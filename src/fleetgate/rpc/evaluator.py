@@ -19,7 +19,7 @@ from fleetgate.federation.messages import PeerAwayError
 from fleetgate.federation.pool import WorkerPool
 from fleetgate.learn.teachers import Distilled, Teacher
 from fleetgate.rpc import codecs, counters, versions
-from fleetgate.rpc.channels import Peer, retrying, translated
+from fleetgate.rpc.channels import Peer, retrying
 from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import evaluator_pb2 as pb
 from fleetgate.rpc.v1 import evaluator_pb2_grpc as stubs
@@ -193,9 +193,8 @@ class RemoteEvaluator:
 
         def try_next() -> T:
             peer = next(replicas)
-            stub = stubs.EvaluatorServiceStub(peer.channel())
             try:
-                return translated(lambda: call(stub), f"the evaluator at {peer.address}")
+                return peer.call(stubs.EvaluatorServiceStub, call, "the evaluator")
             except PeerAwayError as error:
                 if self._halted:
                     raise self._halted from None

@@ -75,7 +75,7 @@ class Guard:
 
     @contextmanager
     def admit(self, context: grpc.ServicerContext, role: Role, client_ids: Collection[int] = ()) -> Iterator[Caller]:
-        """Our errors inside the block go to the caller, whose `translated` raises them again."""
+        """Our errors inside the block go to the caller, whose `Peer.call` raises them again."""
         pems: Iterable[Any] = context.auth_context().get("x509_pem_cert", ())
         pem: bytes = next(iter(pems), b"")
         with self._metered(pem or context.peer(), context):

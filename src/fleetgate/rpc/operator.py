@@ -17,7 +17,7 @@ from fleetgate.federation.definition import define_run
 from fleetgate.federation.dispatch import Dispatcher
 from fleetgate.federation.status import service_status
 from fleetgate.rpc import codecs, versions
-from fleetgate.rpc.channels import CALL_SECONDS, Peer, retrying, translated
+from fleetgate.rpc.channels import CALL_SECONDS, Peer, retrying
 from fleetgate.rpc.guard import Caller, Guard
 from fleetgate.rpc.v1 import operator_pb2 as pb
 from fleetgate.rpc.v1 import operator_pb2_grpc as stubs
@@ -96,8 +96,6 @@ class RemoteOperator:
 
     def _call(self, call: Callable[[stubs.OperatorServiceStub], T]) -> T:
         def try_next() -> T:
-            peer = next(self._peers)
-            stub = stubs.OperatorServiceStub(peer.channel())
-            return translated(lambda: call(stub), f"the aggregator at {peer.address}")
+            return next(self._peers).call(stubs.OperatorServiceStub, call, "the aggregator")
 
         return retrying(try_next, _PATIENCE_SECONDS)

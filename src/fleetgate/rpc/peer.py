@@ -10,7 +10,7 @@ from fleetgate.peer.config import MAX_SERVERS
 from fleetgate.peer.member import Answer, Member
 from fleetgate.peer.messages import Offer
 from fleetgate.rpc import counters
-from fleetgate.rpc.channels import Peer, translated
+from fleetgate.rpc.channels import Peer
 from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.security import Security
 from fleetgate.rpc.v1 import peer_pb2 as pb
@@ -43,9 +43,10 @@ class Neighbours:
         self._dial = lru_cache(2 * MAX_SERVERS)(lambda address: Peer(address, security))
 
     def fetch(self, address: str, run_id: str, server: int, round_: int) -> Answer:
-        stub = stubs.PeerServiceStub(self._dial(address).channel())
         request = pb.GetOfferRequest(run_id=run_id, server=server, round=round_)
-        answer = translated(lambda: stub.GetOffer(request, _CALL_SECONDS), f"server {server} at {address}")
+        answer = self._dial(address).call(
+            stubs.PeerServiceStub, lambda stub: stub.GetOffer(request, _CALL_SECONDS), f"server {server}"
+        )
         if answer.HasField("parameters"):
             return Offer(counters.received(answer.parameters), answer.samples)
         return "never" if answer.missed else "later"
