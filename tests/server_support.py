@@ -6,10 +6,12 @@ import shutil
 import socket
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
+import redis
+from minio.credentials import AssumeRoleProvider
 
 from process_support import eventually
 
@@ -80,29 +82,42 @@ class Server:
         self.kill()
 
 
+def redis_server(folder, password, *options):
+    folder.mkdir()
+    port = free_port()
+    command = [
+        *(tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--dir", folder),
+        *("--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy", "noeviction"),
+        *("--save", "", "--requirepass", password, *options),
+    ]
+    return Server(command, folder.with_suffix(".log"), port)
+
+
+def tell_redis(server, password, *words):
+    with redis.Redis("127.0.0.1", server.port, password=password, protocol=2) as client:
+        return client.execute_command(*words)
+
+
+def key_variables(keys):
+    names = ("access_key", "secret_key", "session_token")
+    return {f"FLEETGATE_S3_{name.upper()}": getattr(keys, name) for name in names}
+
+
 class StoreServers:
     """Redis and MinIO, with the environment by which Fleetgate finds them."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, minio_env=None):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.password = folder, secrets.token_hex(16)
-        redis_port, minio_port = free_port(), free_port()
-        (folder / "redis").mkdir()
-        self.redis = Server(
-            [
-                *(tool("redis-server"), "--bind", "127.0.0.1", "--port", redis_port, "--dir", folder / "redis"),
-                *("--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy", "noeviction"),
-                *("--save", "", "--requirepass", self.password),
-            ],
-            folder / "redis.log",
-            redis_port,
-        )
+        minio_port = free_port()
+        self.redis = redis_server(folder / "redis", self.password)
         self.minio = Server(
             [tool("minio"), "server", folder / "minio", "--address", f"127.0.0.1:{minio_port}", "--quiet"],
             folder / "minio.log",
             minio_port,
             {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": self.password, "HOME": str(folder)}
-            | {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"},
+            | {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
+            | (minio_env or {}),
         )
 
     def environment(self, bucket="runs", redis_port=None, minio_port=None):
@@ -113,6 +128,15 @@ class StoreServers:
             "FLEETGATE_S3_ACCESS_KEY": "tester",
             "FLEETGATE_S3_SECRET_KEY": self.password,
         }
+
+    def temporary_keys(self):
+        """From MinIO's own token service, as the variables that hold them."""
+        url = f"http://127.0.0.1:{self.minio.port}"
+        provider = AssumeRoleProvider(sts_endpoint=url, access_key="tester", secret_key=self.password)
+        return key_variables(provider.retrieve())
+
+    def tell_redis(self, *words):
+        return tell_redis(self.redis, self.password, *words)
 
     def wipe(self):
         self.__exit__()
@@ -136,10 +160,10 @@ class StoreServers:
 
 
 class Proxy:
-    """A link to a port on loopback, which can be cut."""
+    """A link to a port on loopback, which can be cut. A new `target` holds for new connections only."""
 
     def __init__(self, target):
-        self._target, self._sockets = target, set()
+        self.target, self._sockets = target, set()
         self._listener = socket.create_server(("127.0.0.1", free_port()))
         self.port = self._listener.getsockname()[1]
         self.lose_reply_to = None  # the next request with these bytes arrives, and its reply does not
@@ -164,7 +188,7 @@ class Proxy:
                 threading.Thread(target=self._link, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _link(self, near):
-        with near, suppress(OSError), socket.create_connection(("127.0.0.1", self._target)) as far:
+        with near, suppress(OSError), socket.create_connection(("127.0.0.1", self.target)) as far:
             self._sockets |= {near, far}
             doomed = threading.Event()
             (back := threading.Thread(target=self._pump, args=(far, near, doomed, False), daemon=True)).start()
@@ -188,3 +212,46 @@ class Proxy:
     def __exit__(self, *exception):
         self._end(self._listener, *list(self._sockets))
         self._listener.close()
+
+
+class ReplicatedRedis(ExitStack):
+    """A primary and its replica behind one address, as a hosted service has them."""
+
+    def __init__(self, folder, password):
+        super().__init__()
+        options = ("--masterauth", password, "--repl-diskless-sync-delay", 0)
+        self.primary, self.replica = (redis_server(folder / name, password, *options) for name in "ab")
+        self._password = password
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            stack.enter_context(self.primary)
+            stack.enter_context(self.replica)
+            self.address = stack.enter_context(Proxy(self.primary.port))
+            self.follow()
+            self.push(stack.pop_all())
+        return self
+
+    def tell(self, server, *words):
+        return tell_redis(server, self._password, *words)
+
+    def follow(self):
+        self.tell(self.replica, "REPLICAOF", "127.0.0.1", self.primary.port)
+        assert eventually(lambda: self.tell(self.replica, "INFO")["master_link_status"] == "up", seconds=60)
+
+    def stop_replicating(self):
+        """The replica has every write until now, and will get no other."""
+        if self.tell(self.replica, "INFO")["role"] == "slave":
+            self.tell(self.primary, "SET", "mark", mark := secrets.token_bytes())
+            assert eventually(lambda: self.tell(self.replica, "GET", "mark") == mark, seconds=60)
+            self.tell(self.replica, "REPLICAOF", "NO", "ONE")
+
+    def promote(self):
+        """The address leads to the replica from here on. Open connections stay with the old primary."""
+        self.stop_replicating()
+        self.primary, self.replica = self.replica, self.primary
+        self.address.target = self.primary.port
+
+    def fail_over(self):
+        self.promote()
+        self.follow()

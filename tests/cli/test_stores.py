@@ -1,5 +1,6 @@
 """Every command that takes a run, on Redis and MinIO; and copying between stores."""
 
+import json
 import os
 import secrets
 import shutil
@@ -48,7 +49,10 @@ def has_a_round(remote, run_id):
     return eventually(lambda: (store := remote.find(run_id)) and store.rounds_done())
 
 
-def test_a_run_moves_from_the_store_to_a_folder_and_back_and_commands_read_both_alike(here, unbroken, tmp_path):
+def test_a_run_moves_from_the_store_to_a_folder_and_back_and_commands_read_both_alike(
+    here, servers, unbroken, tmp_path
+):
+    here["env"] |= servers.temporary_keys()  # whose token the aggregator and the audit need too
     run_id, cli = unbroken.header.run_id, partial(fleetgate_json, **here)
     # A service's own settings, left in the shell, must not reach the processes of a local run.
     stray = here | {"env": here["env"] | {"FLEETGATE_SCENARIO": "nowhere", "FLEETGATE_METRICS": "nowhere"}}
@@ -60,7 +64,8 @@ def test_a_run_moves_from_the_store_to_a_folder_and_back_and_commands_read_both_
 
     assert fleetgate("copy", run_id, "--to", "my folder", **here).returncode == 0
     assert fleetgate_json("resume", tmp_path / "my folder", "--transport=inprocess")["status"] == "completed"
-    assert cli("resume", run_id)["status"] == "completed"
+    resumed = fleetgate("resume", run_id, "--json", **here)
+    assert (json.loads(resumed.stdout)["status"], "the audit stopped" in resumed.stderr) == ("completed", False)
     for store in (EmbeddedStore(tmp_path / "my folder"), catalog(here).find(run_id)):
         assert without_timing(store) == without_timing(unbroken)
 

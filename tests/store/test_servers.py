@@ -39,7 +39,7 @@ def test_settings_come_from_variables_and_from_files_as_people_save_them(tmp_pat
     (tmp_path / "password").write_bytes(b"\xef\xbb\xbfpass word\r\n")
     found = store_settings(GOOD | {"FLEETGATE_REDIS_PASSWORD_FILE": str(tmp_path / "password")})
     assert (found.redis, found.s3) == (("redis.invalid", 6379, True, "2"), ("s3.invalid", 9000, True, "runs"))
-    assert found.redis_password == "pass word"
+    assert found.secrets.redis_password == "pass word"
     assert "hunter2" not in repr(found)
     assert store_settings({"FLEETGATE_REDIS_URL": ""}) is None
     plain = {"FLEETGATE_REDIS_URL": "redis://redis.invalid", "FLEETGATE_ALLOW_PLAINTEXT": "1"}
@@ -61,6 +61,11 @@ def test_settings_come_from_variables_and_from_files_as_people_save_them(tmp_pat
         ("S3_ACCESS_KEY", "me\nhunter2", "one line of plain characters"),
         ("S3_SECRET_KEY_FILE", "key", "not both"),
         ("REDIS_PASSWORD_FILE", "no such file", "cannot read"),
+        ("S3_SESSION_TOKEN", "token\nhunter2", "one line of plain characters"),
+        ("S3_ROLE_ARN", "arn:aws:iam::1:role/x", "needs FLEETGATE_S3_STS_URL"),
+        ("S3_WEB_IDENTITY_TOKEN", "hunter2", "needs FLEETGATE_S3_STS_URL"),
+        ("S3_STS_URL", "http://sts.invalid", "plaintext works only on loopback"),
+        ("S3_IAM", "1", "set no S3 key"),
         ("STORE_DEADLINE", "2m", "number of seconds"),
     ],
 )

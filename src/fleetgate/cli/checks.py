@@ -96,6 +96,7 @@ def _store(allow_plaintext: bool) -> Finding:
 def _redis(settings: StoreSettings) -> Connection:
     if risks := (redis := RedisConnection(settings)).risks():
         raise FleetgateError("; ".join(risks))
+    redis.ping(write=True)
     redis.command("EVAL", "return 1", 0, once=True)  # leases are scripts, which some accounts may not run
     return redis
 

@@ -108,5 +108,10 @@ class Dispatcher:
         """A stop may come through any aggregator, so it is read from the store."""
         while not over.wait(_LOOK_SECONDS):
             with suppress(FleetgateError):
-                if replace(order, outcome="stopped") in self.catalog.orders() and not over.is_set():
+                orders = self.catalog.orders()
+                if replace(order, outcome="stopped") in orders and not over.is_set():
                     self.host.halt(HaltedError("stopped by an operator"))
+                # After a failover the store may have the run and lack its order, without which nobody could stop it.
+                lost = self.catalog.connections and all(other.ticket != order.ticket for other in orders)
+                if lost and self.catalog.find(order.run_id) and not over.is_set():
+                    self.catalog.put_order(order)

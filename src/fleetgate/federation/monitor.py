@@ -62,7 +62,7 @@ class Monitor:
     def _ping(self) -> None:
         for connection in self._catalog.connections:
             try:
-                connection.ping()
+                connection.ping(write=True)
             except FleetgateError as error:
                 if connection.kind not in self._reported:
                     log.warning("%s", error)
@@ -73,17 +73,26 @@ class Monitor:
                 self.up[connection.kind] = True
         if self.ready and (self._inspected is None or time.monotonic() - self._inspected > _CERTIFICATE_SECONDS):
             self._inspected = time.monotonic()
-            with suppress(FleetgateError):
-                for risk in self._catalog.risks():
-                    log.warning("finished rounds could be lost: %s", risk)
-                found = {connection.kind.lower(): connection.certificate() for connection in self._catalog.connections}
-                self.certificates = {kind: certificate for kind, certificate in found.items() if certificate}
+            self._inspect()
+
+    def _inspect(self) -> None:
+        """Each check by itself, so that one that cannot be made does not cost the others."""
+        for connection in self._catalog.connections:
+            try:
+                if certificate := connection.certificate():
+                    self.certificates = self.certificates | {connection.kind.lower(): certificate}
+            except FleetgateError as error:
+                log.warning("cannot check when a certificate expires: %s", error)
+        try:
+            for risk in self._catalog.risks():
+                log.warning("finished rounds could be lost: %s", risk)
+        except FleetgateError as error:
+            log.warning("cannot check whether finished rounds could be lost: %s", error)
 
     def _read(self) -> None:
         self.orders = self._catalog.orders()
         # One may since have been resumed elsewhere than on an aggregator.
-        stores = {run_id: self._catalog.find(run_id) for run_id in failed_runs(self.orders)}
-        self.failed = [run_id for run_id, store in stores.items() if not store or store.status().state == "failed"]
+        self.failed = self._catalog.still_failed(failed_runs(self.orders))
         order, view = in_focus(self.orders), self.view
         if not (order and self._store and self._store.header.run_id == order.run_id):
             self._store = self._catalog.find(order.run_id) if order else None

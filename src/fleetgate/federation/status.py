@@ -40,7 +40,7 @@ def service_status(dispatcher: Dispatcher, run_id: str | None) -> dict[str, Any]
     away = {}
     for connection in dispatcher.catalog.connections:
         try:
-            connection.ping()
+            connection.ping(write=True)
         except FleetgateError as error:
             away[connection.kind] = f"the store: {error}"
     report = _remembered(dispatcher, run_id) if "Redis" in away else _stored(dispatcher.catalog, run_id)

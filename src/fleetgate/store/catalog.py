@@ -1,8 +1,10 @@
 """A store as a whole: its runs by id, and the orders to play them."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 _ORDERS = ".orders"
 _MAX_ORDER_BYTES = 2**23
+_SETTLED_SECONDS = 2  # on some file systems, writes this close together leave the same time
 
 
 class Catalog(Protocol):
@@ -35,11 +38,26 @@ class Catalog(Protocol):
 
     def runs(self) -> Sequence[RunStore]: ...
 
+    def still_failed(self, run_ids: Sequence[str]) -> list[str]:
+        """Those that have that status, or are gone."""
+
     def orders(self) -> list[Order]:
         """Oldest first."""
 
     def put_order(self, order: Order) -> None:
         """Add it, or replace the one with its ticket."""
+
+
+@dataclass
+class _Opened:
+    """What was read of a run, which holds for as long as its database has this stamp."""
+
+    stamp: tuple[int, int, int] | None
+    store: EmbeddedStore
+
+    @cached_property
+    def failed(self) -> bool:
+        return self.store.status().state == "failed"
 
 
 class FolderCatalog:
@@ -49,6 +67,7 @@ class FolderCatalog:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.place = folder, f"{folder}/"
+        self._opened: dict[Path, _Opened] = {}
 
     def risks(self) -> list[str]:
         return []
@@ -60,11 +79,28 @@ class FolderCatalog:
         return next((store for store in self.runs() if store.header.run_id == run_id), None)
 
     def runs(self) -> list[EmbeddedStore]:
-        stores = []
+        return [run.store for run in self._open_changed()]
+
+    def still_failed(self, run_ids: Sequence[str]) -> list[str]:
+        if not run_ids:
+            return []
+        runs = {run.store.header.run_id: run for run in reversed(self._open_changed())}  # the first, as in `find`
+        return [run_id for run_id in run_ids if run_id not in runs or runs[run_id].failed]
+
+    def _open_changed(self) -> list[_Opened]:
+        """Every run. An aggregator asks each second, so only a database that has changed is opened again."""
+        opened = {}
         for database in sorted(self._folder.glob(f"*/{DATABASE}")):
-            with suppress(FleetgateError):  # one damaged run must not hide the others
-                stores.append(EmbeddedStore(database.parent))
-        return stores
+            with suppress(FleetgateError, OSError):  # one damaged run must not hide the others
+                stat, known = database.stat(), self._opened.get(database)
+                settled = abs(time.time() - stat.st_mtime) > _SETTLED_SECONDS
+                stamp = (stat.st_ino, stat.st_size, stat.st_mtime_ns) if settled else None
+                if known and stamp and known.stamp == stamp:
+                    opened[database] = known
+                else:
+                    opened[database] = _Opened(stamp, EmbeddedStore(database.parent))
+        self._opened = opened
+        return list(opened.values())
 
     def orders(self) -> list[Order]:
         paths = (self._folder / _ORDERS).glob("*.json")

@@ -1,6 +1,7 @@
 """A run in Redis and S3. Redis has its state and each round's record; S3 has all that is large, under its hash."""
 
 import hashlib
+import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -40,8 +41,7 @@ class Servers(NamedTuple):
     lease_seconds: float
 
     def key(self, *parts: str) -> str:
-        """Named after the bucket, so that stores can share a Redis."""
-        return ":".join(("fleetgate", self.s3.endpoint.path, *parts))
+        return ":".join((self.redis.prefix, *parts))
 
     def __str__(self) -> str:
         return f"{self.redis} and {self.s3}"
@@ -73,9 +73,10 @@ class RemoteStore:
         _put_blob(servers.s3, run_id, initial_model)
         fields: list[str | bytes | int] = ["schema", SCHEMA_VERSION, "header", encoded]
         fields += ["status", encode(Status("created")._asdict())]
+        fields += ["token", uuid.uuid4().hex]  # so that no holder takes a restored run for the one that it began on
         for name, data in documents.items():
             fields += [_DOCUMENT + name, _put_blob(servers.s3, run_id, data)]
-        if servers.redis.command("EVAL", _CREATE, 2, key, servers.key("runs"), run_id, *fields) != encoded:
+        if servers.redis.command("EVAL", _CREATE, 2, key, servers.key("runs"), run_id, *fields, write=True) != encoded:
             raise taken
         return cls(servers, run_id)
 
@@ -127,7 +128,7 @@ class RemoteStore:
             self.get_blob(entry["clients_sha256"])
         except StorageError:
             entry["clients_sha256"] = self.put_blob(encode({"clients": record.clients}))
-            self._redis.command("LSET", self._rounds, record.round, encode(entry))
+            self._redis.command("LSET", self._rounds, record.round, encode(entry), write=True)
 
     def _entries(self, start: int, stop: int | None) -> list[dict[str, Any]]:
         # Redis counts negative places from the end.
@@ -157,7 +158,7 @@ class RemoteStore:
         return sorted(field.removeprefix(_DOCUMENT) for field in fields if field.startswith(_DOCUMENT))
 
     def put_document(self, name: str, data: bytes) -> None:
-        self._redis.command("EVAL", _SET_IF_THERE, 1, self._fields, _DOCUMENT + name, self.put_blob(data))
+        self._redis.command("EVAL", _SET_IF_THERE, 1, self._fields, _DOCUMENT + name, self.put_blob(data), write=True)
 
     def get_document(self, name: str) -> bytes:
         if (sha256 := self._redis.command("HGET", self._fields, _DOCUMENT + name)) is None:
@@ -165,12 +166,14 @@ class RemoteStore:
         return self.get_blob(sha256.decode())
 
     def delete_document(self, name: str) -> None:
-        self._redis.command("HDEL", self._fields, _DOCUMENT + name)
+        self._redis.command("HDEL", self._fields, _DOCUMENT + name, write=True)
 
     def set_progress(self, progress: dict[str, Any]) -> None:
         if self._redis.seconds_down() is None:
             with suppress(StorageError):
-                self._redis.command("EVAL", _SET_IF_THERE, 1, self._fields, "progress", encode(progress), once=True)
+                self._redis.command(
+                    "EVAL", _SET_IF_THERE, 1, self._fields, "progress", encode(progress), once=True, write=True
+                )
 
     def progress(self) -> dict[str, Any] | None:
         try:

@@ -1,6 +1,6 @@
 """All the runs in one Redis and one bucket."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from fleetgate.store.connections import Connection, RedisConnection, S3Connection
@@ -31,9 +31,13 @@ class RemoteCatalog:
     def runs(self) -> list[RemoteStore]:
         return [RemoteStore(self._servers, run_id) for run_id in self.run_ids()]
 
+    def still_failed(self, run_ids: Sequence[str]) -> list[str]:
+        stores = {run_id: self.find(run_id) for run_id in run_ids}
+        return [run_id for run_id, store in stores.items() if not store or store.status().state == "failed"]
+
     def orders(self) -> list[Order]:
         stored = self._redis.command("HVALS", self._servers.key("orders"))
         return sorted(Order(**decode(order, f"an order in {self._redis}")) for order in stored)
 
     def put_order(self, order: Order) -> None:
-        self._redis.command("HSET", self._servers.key("orders"), order.ticket, encode(asdict(order)))
+        self._redis.command("HSET", self._servers.key("orders"), order.ticket, encode(asdict(order)), write=True)
