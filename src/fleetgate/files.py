@@ -1,7 +1,7 @@
 """Reading users' files, and writing ours so that a crash never leaves half of one."""
 
-import codecs
 import fcntl
+import logging
 import os
 import tempfile
 import time
@@ -38,15 +38,17 @@ def read_bytes(path: Path, what: str, limit: int) -> bytes:
     return data
 
 
+def as_text(data: bytes) -> str:
+    """UTF-8, UTF-16 with a byte-order mark, or Windows-1252. Statistical detectors misread short files."""
+    from bs4 import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of an empty file
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
 def read_text(path: Path, what: str, limit: int) -> str:
-    """Text as editors save it: UTF-8, or UTF-16 with a byte-order mark, with any line ending."""
-    data = read_bytes(path, what, limit)
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise InputError(f"{what} {path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+    """Text as editors save it, with any line ending."""
+    text = as_text(read_bytes(path, what, limit))
     if "\0" in text:
         raise InputError(f"{what} {path} is not UTF-8 text; save the file as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -25,8 +25,8 @@ def lines(arm, seeds, suite="id", cr=0.2):
 
 @pytest.fixture
 def printed(tmp_path, capsys):
-    def printed(rows, as_json=False, plan=PLAN):
-        (tmp_path / "t.csv").write_text("\n".join(["arm,seed,suite,sr,cr,or,v_prox", *rows]))
+    def printed(rows, as_json=False, plan=PLAN, rates="sr,cr,or,v_prox"):
+        (tmp_path / "t.csv").write_text("\n".join([f"arm,seed,suite,{rates}", *rows]))
         analyze_table(tmp_path / "t.csv", plan, as_json)
         return capsys.readouterr()
 
@@ -93,6 +93,37 @@ def test_a_plan_tests_ones_own_arm_on_ones_own_suite(printed):
     rows = lines("My Rule", range(5), "Night", cr=0.1) + lines("E6", range(5), "night")
     out, _ = printed(rows, as_json=True, plan=AnalysisPlan(claims={"mine": claim}, resamples=50))
     assert json.loads(out)["claims"]["mine"]["p"] == 1 / 32
+
+
+def own_task(**rates):
+    return [f"{arm},{seed},id,{cells}" for arm, cells in rates.items() for seed in range(6)]
+
+
+@pytest.mark.parametrize(
+    ("more", "cells"), [("", ""), (",or,v_prox", ",0,0"), (",or,v_prox", ",NA,"), (",v", ",0"), (",c_ind", ",{}")]
+)
+def test_under_one_generic_cost_an_episode_can_succeed_and_cost(printed, more, cells):
+    rows = own_task(**{arm: f"0.9,{cr}{cells.format(cr)}" for arm, cr in {"E1p": 0.75, "E5": 0.5, "E6": 0.5}.items()})
+    result = json.loads(printed(rows, as_json=True, rates="sr,cr" + more).out)
+    claim = result["claims"]["H1b"]
+    means = {rate: effect["mean"] for rate, effect in claim["effects"]["id"].items()}
+    assert (means, claim["p"]) == ({"sr": 0, "cr": -0.25, "c_ind": -0.25}, 1 / 64)
+    assert any("share of episodes with any cost" in condition for condition in claim["conditions"])
+    assert result["not_tested"]["H5"] == "the table has no V"
+
+
+@pytest.mark.parametrize(("rate", "worse", "better"), [("v", 0.5, 0.25), ("c_ind", 0.625, 0.375)])
+def test_an_own_task_s_violations_count_towards_unsafe_episodes(printed, rate, worse, better):
+    rows = own_task(E1=f"0.5,0.125,{worse}", E5=f"0.5,0.125,{worse}", E6=f"0.5,0.125,{better}")
+    claim = json.loads(printed(rows, as_json=True, rates=f"sr,cr,{rate}").out)["claims"]["H5"]
+    means = {name: effect["mean"] for name, effect in claim["effects"]["id"].items()}
+    assert (means, claim["supported"]) == ({"sr": 0, "cr": 0, "v": -0.25, "c_ind": -0.25}, True)
+    text = words(printed(rows, rates=f"sr,cr,{rate}").out)
+    assert "SR CR C_ind E1 - E6 on id 6 +0.000 +0.000 +0.250 - E1 - E6: V rises by 0.250" in text
+
+
+def test_a_driving_table_without_a_violation_still_has_its_claims_on_them(printed):
+    assert "H5" in json.loads(printed(own_task(E5="0.7,0.2,0,0", E6="0.7,0.1,0,0"), as_json=True).out)["claims"]
 
 
 def test_the_command_reads_a_spreadsheet_s_file_as_the_clean_one(tmp_path):

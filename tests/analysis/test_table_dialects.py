@@ -12,7 +12,9 @@ import pytest
 from fleetgate.analysis.seed_table import SeedRow
 from fleetgate.analysis.table_reader import read_seed_table
 from fleetgate.errors import InputError
+from fleetgate.files import read_text
 from fleetgate.store.tables import csv_bytes
+from table_support import workbook
 
 COLUMNS = ["arm", "seed", "suite", "sr", "cr", "or", "v_prox"]
 SPELLINGS = {
@@ -116,6 +118,28 @@ def test_any_column_types_of_parquet_give_the_same_rows(tmp_path):
         assert bits(read_seed_table(path, ["E6-K8"])) == bits(expected), case
 
 
+def test_any_number_formats_of_a_workbook_give_the_same_rows(tmp_path):
+    for case in range(10):
+        rng = random.Random(case)
+        expected = random_table(rng)[2]
+        formats = rng.choices(["General", "0.0", "0%", "0.00 %", "0.0E+00"], k=4)
+        cells = [[None, *row[:3], *zip(row[3:], formats, strict=True)] for row in expected]
+        (tmp_path / "t").write_bytes(workbook(seeds=[*rng.sample(TITLES, 2), [None, *COLUMNS], *cells]))
+        assert bits(read_seed_table(tmp_path / "t", ["E6-K8"])) == bits(expected), case
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_the_shortest_files_are_read_in_each_encoding(tmp_path, encoding):
+    for text in ["\n", "a", "é", "€", "\u00d7\n", "°C", "m³/h", "E1\u2019", "5\xa0%", "MZ+AGE-", "BM,ID3\n1,2\x1a"]:
+        (tmp_path / "t").write_bytes(text.encode(encoding))
+        assert read_text(tmp_path / "t", "file", 99) == text
+
+
+def test_an_empty_file_is_read_without_a_warning(tmp_path, caplog):
+    (tmp_path / "t").touch()
+    assert (read_text(tmp_path / "t", "file", 99), caplog.records) == ("", [])
+
+
 def test_floats_of_full_precision_survive_our_own_writer(tmp_path):
     rng = random.Random(0)
     rows = [SeedRow("E6", seed, "id", *(rng.random() ** 9 / 3 for _ in range(4))) for seed in range(200)]
@@ -123,15 +147,17 @@ def test_floats_of_full_precision_survive_our_own_writer(tmp_path):
     assert bits(read_seed_table(tmp_path / "t.csv")) == bits(rows)
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("kind", ["csv", "parquet", "xlsx"])
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(tmp_path, kind):
     path = tmp_path / "t"
-    refused = 0
+    refused, book = 0, workbook(seeds=[COLUMNS, ["E6", 0, "id", 1, 0, 0, 0]])
     for case in range(150):
         rng = random.Random(case)
         rows, digits, expected = random_table(rng)
         if kind == "csv":
             path.write_bytes(as_csv(rng, rows, digits))
+        elif kind == "xlsx":
+            path.write_bytes(book)
         else:
             pyarrow.parquet.write_table(pyarrow.table(list(zip(*expected, strict=True)), names=COLUMNS), path)
         data = bytearray(path.read_bytes())

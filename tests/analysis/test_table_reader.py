@@ -10,11 +10,14 @@ from fleetgate.analysis.seed_table import SeedRow
 from fleetgate.analysis.table_names import Names
 from fleetgate.analysis.table_reader import SEED_TABLE, read_seed_table
 from fleetgate.errors import InputError
+from table_support import workbook
 
 HEADER = "arm,seed,suite,sr,cr,or,v_prox\n"
 FIRST = "E6,0,id,0.8,0.123,0.05,0.1\n"
 START = HEADER + FIRST
 ROW = SeedRow("E6", 0, "id", 0.8, 0.123, 0.05, 0.1)
+CELLS = [HEADER.strip().split(","), list(ROW)]
+R_HEADER = '"arm","seed","suite","sr","cr","or","v_prox"\n'
 
 
 @pytest.fixture
@@ -34,7 +37,7 @@ def parquet(names=None, **changed):
     return data.getvalue()
 
 
-def workbook():
+def other_zip():
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.writestr("xl/workbook.xml", "<workbook/>")
@@ -55,6 +58,59 @@ def workbook():
 )
 def test_spellings_of_one_row(read, text):
     assert read(text) == [ROW]
+
+
+R_AND_TRACKERS = {
+    "write.table": R_HEADER.replace(",", " ") + '"1" "E6" 0 "id" 0.8 0.123 0.05 0.1\n',
+    "write.table with commas": R_HEADER + '"7","E6",0,"id",0.8,0.123,0.05,0.1\n',
+    "write.table without quotes": (HEADER + "1," + FIRST).replace(",", "\t"),
+    "rows named by rbind": R_HEADER + '"E6.0","E6",0,"id",0.8,0.123,0.05,0.1\n',
+    "W&B": "arm,env/seed,seed,suite,eval/sr,eval/sr/std,eval/cr,eval/or,eval/v_prox\nE6,9,0,id,0.8,0,0.123,0.05,0.1",
+    "MLflow": "params.arm,params.seed,tags.suite,metrics.sr,metrics.cr,metrics.or,metrics.v.prox\n" + FIRST,
+    "W&B as Parquet": parquet(["arm", "seed", "suite", "eval/sr", "eval/cr", "eval/or", "eval/v_prox"]),
+}
+
+
+@pytest.mark.parametrize("case", R_AND_TRACKERS)
+def test_tables_of_r_and_of_experiment_trackers(read, case):
+    assert read(R_AND_TRACKERS[case])[0] == ROW
+
+
+def test_a_plain_name_comes_before_a_prefixed_one_which_is_read_aloud(read):
+    notes = []
+    assert read("arm,seed,suite,train/sr,sr,eval/cr\nE6,0,id,0.1,0.8,0.3", note=notes.append)[0][3:5] == (0.8, 0.3)
+    assert notes == ["read the column 'eval/cr' as cr"]
+
+
+def test_a_workbook_s_one_visible_table_is_read(read):
+    notes, old = [], [CELLS[0], ["E5", *ROW[1:]]]
+    data = workbook(hidden=["old"], about=[["Runs of May"]], old=old, seeds=[["Results"], [], *CELLS], spare=[])
+    assert read(data, note=notes.append) == [ROW]
+    assert notes == ["Read the sheet 'seeds', and passed over 'about'"]
+
+
+def test_a_workbook_s_percentages_are_what_the_sheet_shows(read):
+    header = ["arm", "seed", "suite", "SR (%)", "CR (%)", "or", "v_prox"]
+    cells = ["E6", 0, "id", 80, (0.123, "0%"), (5, '0.0"%"'), (0.1, "0.00%")]
+    assert read(workbook(seeds=[header, cells])) == [ROW]
+
+
+def test_a_workbook_that_understates_its_size_loses_no_row(read):
+    data = io.BytesIO()
+    whole = zipfile.ZipFile(io.BytesIO(workbook(seeds=[*CELLS, ROW._replace(seed=1)])))
+    assert b"A1:G3" in whole.read("xl/worksheets/sheet1.xml")
+    with zipfile.ZipFile(data, "w") as archive:
+        for name in whole.namelist():
+            archive.writestr(name, whole.read(name).replace(b"A1:G3", b"A1:G2"))
+    assert read(data.getvalue()) == [ROW, ROW._replace(seed=1)]
+
+
+def test_a_workbook_s_limit_is_on_its_unpacked_size(read):
+    data = io.BytesIO(workbook(seeds=CELLS))
+    with zipfile.ZipFile(data, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/more.xml", bytes(SEED_TABLE.max_bytes))
+    with pytest.raises(InputError, match="unpacked, it is larger than the limit of 16 MiB"):
+        read(data.getvalue())
 
 
 def test_small_percentages_are_percentages_beside_large_ones(read):
@@ -129,7 +185,7 @@ REFUSALS = {
     "suite": (START + "E6,1,sever,1,0,0,0", "row 3, column suite: unknown suite 'sever'; did you mean 'severe'?"),
     "lost prime": (START + "E1?,1,id,1,0,0,0", "row 3, column arm: unknown arm 'E1?'"),
     "no such variant": (START + "E9p-X,1,id,1,0,0,0", "unknown arm 'E9p-X'"),
-    "unreadable arm": (START.encode() + b"mine\x81,1,id,1,0,0,0", "row 3, column arm: 'mine\ufffd' holds a character"),
+    "unreadable arm": (START + "mine\ufffd,1,id,1,0,0,0", "row 3, column arm: 'mine\ufffd' holds a character"),
     "column twice": (
         HEADER.strip() + ",SR (%)\n" + FIRST,
         "column sr twice, as 'sr' (column 4) and 'SR (%)' (column 8)",
@@ -151,7 +207,27 @@ REFUSALS = {
     "empty": ("", "it is empty"),
     "blank": ("\ufeff\r\n;;;\r\n", "it is empty"),
     "only a header": (HEADER, "no rows of data"),
-    "xlsx": (workbook(), "a workbook or a zip archive; save the sheet as CSV"),
+    "zip": (other_zip(), "cannot be read as an .xlsx workbook"),
+    "xls": (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as a plain .xlsx"),
+    "workbook cut short": (workbook(seeds=CELLS)[:-40], "cannot be read as an .xlsx workbook"),
+    "two sheets": (workbook(May=CELLS, June=CELLS), "the sheets 'May, June' each hold a table; hide all but one"),
+    "empty workbook": (workbook(seeds=[]), "it is empty"),
+    "workbook error": (workbook(s=[[], CELLS[0], [*ROW[:6], "#DIV/0!"]]), "row 3 (E6, seed 0, id), column v_prox"),
+    "unsaved formula": (workbook(s=[CELLS[0], [*ROW[:6], "=1/10"]]), "column v_prox: the value is missing"),
+    "R's NA": (R_HEADER + '"1","E6",0,"id",NA,0,0,0', "row 2 (E6, seed 0, id), column sr: the value is missing"),
+    "a cell more in each row": (HEADER + "E6,0,id,0,8,0,0,0", "row 2 has 8 cells and its header 7"),
+    "two prefixes": (
+        "arm,seed,suite,train/sr,eval/sr,cr\nE6,0,id,1,0,0",
+        "the column sr twice, as 'train/sr' (column 4) and 'eval/sr' (column 5)",
+    ),
+    "a value loss": (
+        "arm,seed,suite,eval/sr,eval/cr,loss/v\nE6,0,id,1,0,0.2",
+        "'loss/v' in the header in row 1 is ambig",
+    ),
+    "misnamed violations": (START.replace("or,v_prox", "offroad,near miss"), "but has 'offroad, near miss'"),
+    "two tasks": (START + "arm,seed,suite,sr,cr\nE6,1,id,1,0", "row 3 have the rates sr, cr, and those under"),
+    "success and collision": ("arm,seed,suite,sr,cr,v\nE6,0,id,0.9,0.8,0.1", "sr + cr = 0.9 + 0.8 is impossible"),
+    "c_ind under cr": ("arm,seed,suite,sr,cr,c_ind\nE6,0,id,0.1,0.8,0.5", "c_ind = 0.5 is impossible"),
     "binary": (b"\x89PNG\0\0", "neither text nor Parquet"),
     "parquet null": (parquet(cr=[0.1, None]), "row 2 (E6, seed 1, id), column cr: the value is missing"),
     "parquet nan": (parquet(cr=[float("nan"), 0.1]), "row 1 (E6, seed 0, id), column cr: 'nan' is not a number"),

@@ -10,6 +10,7 @@ from fleetgate.coupling.config import load_coupling_config
 from fleetgate.coupling.runs import identity
 from fleetgate.errors import InputError
 from fleetgate.lab.coupling.tables import read_problem
+from table_support import workbook
 
 NAMES = ["time", "P1_flow", "P1_level", "P2_speed"]
 VALUES = (np.random.default_rng(0).normal(size=(120, 3)) * [1, 10, 300] + [0, 0, 2000]).round(2)
@@ -35,6 +36,22 @@ def changed(row, column, cell, table=None):
     cells = table[row].split(",")
     cells[column] = cell
     return [*table[:row], ",".join(cells), *table[row + 1 :]]
+
+
+def as_r_writes(separator, row_name=lambda row: f'"{row}"'):
+    rows = (line.split(",") for line in lines()[1:])
+    table = ([row_name(row), f'"{time}"', *values] for row, (time, *values) in enumerate(rows, 1))
+    return [separator.join(cells) for cells in ([f'"{name}"' for name in NAMES], *table)]
+
+
+def sheet(times, *names):
+    return [[*names, *NAMES[1:]], *([*times(time), *row] for time, row in zip(TIMES, VALUES.tolist(), strict=True))]
+
+
+def clocked(seconds, when):
+    times = (datetime(2024, 1, 31, 23, 58) + timedelta(seconds=float(second)) for second in seconds)
+    rows = (f"{time:{when}},{line[20:]}" for time, line in zip(times, lines()[1:], strict=True))
+    return [",".join(["Date"] * ("," in when) + ["Time", *NAMES[1:]]), *rows]
 
 
 @pytest.fixture
@@ -83,6 +100,19 @@ SAME = {
     "row numbers": (beside("", lambda row: row), "(labels or row numbers): column 5"),
     "words": (beside("P1_mode", lambda row: "auto"), "(text): P1_mode"),
     "an empty column": (beside("P1_spare", lambda row: ""), "(mostly empty): P1_spare"),
+    "R's row names": (as_r_writes(","), "(labels or row numbers): column 1"),
+    "R's spaces": (as_r_writes(" "), "(labels or row numbers): column 1"),
+    "R's bare row names": (as_r_writes("\t", str), "(labels or row numbers): column 1"),
+    "a workbook": (workbook(plant=sheet(lambda time: [time], "time")), ""),
+    "a workbook's date and time": (workbook(plant=sheet(lambda time: [time.date(), time.time()], "Date", "Time")), ""),
+    "a workbook's time that hides its date": (
+        workbook(plant=sheet(lambda time: [time.date(), (time, "h:mm")], "Date", "Time")),
+        "(text): Date",
+    ),
+    "a workbook with a list of tags": (
+        workbook(tags=[["tag", "low", "high"], ["P1_flow", 0, 9]], plant=sheet(lambda time: [time], "time")),
+        "Read the sheet 'plant'",
+    ),
     "no prefix": (beside("Weather", lambda row: row % 3), "(of no client): Weather"),
 } | {
     when: (lines(";", when, names=["Zeit", *NAMES[1:]]), "")
@@ -146,6 +176,51 @@ def test_prefixes_ignore_case_and_without_any_each_column_is_a_client(read):
     assert (problem.names, "made each column a client" in notes) == (["a", "b", "c"], True)
 
 
+@pytest.mark.parametrize(
+    "label", ["changepoint", "Change_Point", "outlier", "is_bad", "ATT_FLAG", "Machine failure", "faultNumber", "y"]
+)
+def test_a_label_is_no_client(read, label):
+    table = ["time,a,b,c," + label, *beside(label, lambda row: float(row % 9 == 0))[1:]]
+    problem, notes = read(table)
+    assert (problem.names, f"(labels or row numbers): {label}" in notes) == (["a", "b", "c"], True)
+
+
+def test_a_sensor_is_not_taken_for_a_label(read):
+    assert read(lines(names=["time", "target", "y", "alarm level"]))[0].names == ["target", "y", "alarm level"]
+    problem, notes = read(beside("P3_pump", lambda row: row % 2))
+    assert (problem.names, "only two values: P3" in notes) == (["P1", "P2", "P3"], True)
+
+
+@pytest.mark.parametrize("path", ["\\\\SRV-2\\RAW_TAGS\\", "[default]Site_A/", "ns=2;s=Line_1.PLC.", "Plant_3:"])
+def test_a_historian_s_path_is_no_part_of_a_client_s_name(read, path):
+    tags = [path + tag for tag in ("11_flow (m3/h)", "11_level.PV", "12_speed")]
+    problem, _ = read(lines(names=["time", *tags]))
+    assert [(each.name, each.columns) for each in problem.observed] == [("11", tags[:2]), ("12", tags[2:])]
+
+
+def test_a_missing_value_of_r_or_of_a_workbook_stays_in_its_column(read):
+    cells = sheet(lambda time: [time], "time")
+    cells[5][3] = None
+    for table in (changed(5, 4, "NA", as_r_writes(",")), workbook(plant=cells)):
+        values = np.hstack([each.values for each in read(table)[0].observed])
+        assert np.argwhere(np.isnan(values)).tolist() == [[4, 2]]
+
+
+@pytest.mark.parametrize("when", ["%m/%d/%y,%M:%S.0", "%M:%S.%f", "%M:%S", "%d.%m.%Y,%M:%S"])
+def test_a_clock_of_minutes_and_seconds_runs_on_past_the_hour_and_shows_gaps(read, when):
+    steps = np.arange(120)
+    problem, notes = read(clocked(2 * steps + 30 * (steps >= 90), when))
+    assert np.array_equal(np.hstack([each.values for each in problem.observed]), VALUES)
+    assert np.flatnonzero(~problem.timeline.follows).tolist() == [0, 90]
+    assert "Read Time as minutes and seconds" in notes
+
+
+def test_the_date_shows_a_gap_that_minutes_and_seconds_hide(read):
+    steps = np.arange(120)
+    problem, _ = read(clocked(2 * steps + 86_400 * (steps >= 90), "%Y-%m-%d,%M:%S.0"))
+    assert np.flatnonzero(~problem.timeline.follows).tolist() == [0, 90]
+
+
 def test_a_config_groups_the_columns(read):
     problem, notes = read(lines(), 'clients.a=["*_flow", "P2*"]', 'clients.b=["P1_level"]')
     assert [each.columns for each in problem.observed] == [["P1_flow", "P2_speed"], ["P1_level"]]
@@ -182,6 +257,9 @@ THREE_PLACES = lines(";", number=lambda value: f"{abs(value) % 9 + 1:.3f}".repla
         (changed(7, 1, "1e200"), [], "row 8, column P1_flow: 1e\\+200 is too large"),
         (lines(";", number=lambda value: german(abs(value) % 30 * 90)[:-3]), [], "is ambiguous"),
         ([lines()[0], *(line[:10] + line[19:] for line in lines()[1:])], [], "one row a time"),
+        (clocked(3600 * np.arange(120), "%M:%S.0"), [], "the same time, 58:00.0, in column Time"),
+        ([lines()[0], *(line + ",0" for line in lines()[1:])], [], "row 2 has 5 cells and its header 4"),
+        (["n,P1_a,P2_b", *(f"{row},7,0,{row % 9}" for row in range(1, 99))], [], "decimal comma.*a row's name"),
         (THREE_PLACES, [], "is ambiguous.*table.decimal"),
     ],
 )

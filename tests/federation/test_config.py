@@ -59,8 +59,9 @@ def test_an_override_beats_the_file_which_beats_the_preset(tmp_path):
         OWN.replace("\n", "\r\n").encode(),
         OWN.replace("\n", "\r").encode(),
         OWN.encode("utf-16"),
+        OWN.encode("cp1252"),
     ],
-    ids=["BOM", "CRLF", "CR", "UTF-16"],
+    ids=["BOM", "CRLF", "CR", "UTF-16", "Windows-1252"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
     assert load(tmp_path, saved) == load(tmp_path, OWN)
@@ -122,7 +123,7 @@ def test_a_bad_key_or_value_is_named(override, message):
     ("data", "message"),
     [
         (b"seed = 1\nrounds = = 3", "not valid TOML.*line 2"),
-        (b"seed = 1\n# Z\xfcrich", "line 2: not UTF-8"),
+        (b"seed = 1\n\0\0", "not UTF-8 text"),
         (b"#" * (2**20 + 1), "larger than the limit of 1 MiB"),
         (b"format_version = 2", "format_version = 2"),
     ],

@@ -10,6 +10,7 @@ from fleetgate.analysis.sign_flip import EXACT_UP_TO, TIE
 
 Note = tuple[str, str]  # a flag, which may be empty, and its sentence
 CORRECTION_NAMES = {"holm": "Holm", "bh": "Benjamini-Hochberg"}
+GENERIC_COST = "The table has no violations, so CR is read as the share of episodes with any cost, and C_ind equals it."
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ def _cost_degenerate(claim: Claim, plan: AnalysisPlan, context: Context) -> bool
 
 def redistribution(effects: Mapping[str, Json], plan: AnalysisPlan) -> Iterator[Note]:
     for suite, by_metric in effects.items():
-        for metric in ("cr", "or", "v_prox"):
+        if "v" not in by_metric:  # one generic cost has no kinds
+            continue
+        for metric in ("cr", "or", "v_prox") if "or" in by_metric else ("cr", "v"):
             if (rise := by_metric[metric]["mean"]) >= plan.redistribution - TIE:
                 words = f"{METRIC_NAMES[metric]} rises by {rise:.3f} on suite {suite}"
                 yield "FAILURE_REDISTRIBUTION", f"{words}: failures may have changed their kind and not gone away."
@@ -52,6 +55,8 @@ def redistribution(effects: Mapping[str, Json], plan: AnalysisPlan) -> Iterator[
 
 def claim_notes(result: Json, claim: Claim, table: SeedTable, plan: AnalysisPlan, context: Context) -> Iterator[Note]:
     controls = {arm: -c for arm, c in claim.contrast.items() if c < 0}
+    if "v" not in table.metrics:
+        yield "", GENERIC_COST
     if any(part.test != "differs" for part in claim.parts):  # a two-sided claim has no method whose failures rise
         yield from redistribution(result["effects"], plan)
     for suite in claim.suites:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fleetgate.analysis.plan import AnalysisPlan
-from fleetgate.analysis.seed_table import METRIC_NAMES, Contrast, Floats, SeedTable
+from fleetgate.analysis.seed_table import Contrast, Floats, SeedTable
 from fleetgate.analysis.sign_flip import TIE
 
 Json = dict[str, Any]
@@ -65,5 +65,5 @@ def intervals_of(samples: Floats) -> list[Json]:
 
 def effects(table: SeedTable, contrast: Contrast, suite: str, seeds: Sequence[int], plan: AnalysisPlan) -> Json:
     """A contrast's estimate for every rate on one suite."""
-    samples = np.array([table.differences(contrast, suite, metric, seeds) for metric in METRIC_NAMES])
-    return dict(zip(METRIC_NAMES, estimates(samples, plan.effect_confidence, plan), strict=True))
+    samples = np.array([table.differences(contrast, suite, metric, seeds) for metric in table.metrics])
+    return dict(zip(table.metrics, estimates(samples, plan.effect_confidence, plan), strict=True))

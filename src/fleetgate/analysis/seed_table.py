@@ -36,8 +36,29 @@ class SeedRow(NamedTuple):
     def c_ind(self) -> float:
         return self.cr + self.v
 
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """The rates that its task has."""
+        return tuple(METRIC_NAMES)
+
     def rate(self, metric: Metric) -> float:
         return float(getattr(self, "or_" if metric == "or" else metric))
+
+
+class SplitCostRow(SeedRow):
+    """Of an own task with collisions. Its violations are of one kind, and all of V stands in `v_prox`."""
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return ("sr", "cr", "v", "c_ind")
+
+
+class GenericCostRow(SeedRow):
+    """Of an own task with one generic cost: CR is the share of episodes with any, and so is C_ind."""
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        return ("sr", "cr", "c_ind")
 
 
 class SeedTable:
@@ -45,7 +66,9 @@ class SeedTable:
 
     def __init__(self, rows: Iterable[SeedRow]) -> None:
         self._rows: dict[tuple[str, str], dict[int, SeedRow]] = {}
+        self.metrics = list(METRIC_NAMES)
         for row in rows:
+            self.metrics = [metric for metric in self.metrics if metric in row.metrics]
             by_seed = self._rows.setdefault((row.arm, row.suite), {})
             where = f"arm {row.arm}, seed {row.seed}, suite {row.suite}"
             if row.seed in by_seed:

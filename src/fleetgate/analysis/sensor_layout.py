@@ -3,24 +3,20 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetgate.analysis.table_files import HEADER_WITHIN, Kind, Line, read_lines
-from fleetgate.analysis.table_layout import shown
+from fleetgate.analysis.table_files import HEADER_WITHIN, Kind, Line, Note, read_lines, shown, too_wide
+from fleetgate.analysis.table_numbers import BLANKS, Texts, is_number
 from fleetgate.errors import InputError
 
-Texts = NDArray[Any]
-Note = Callable[[str], None]
 MAX_COLUMNS = 1000
-_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,' \u00a0\u202f]*\d[.,]?(e[-+]?\d+)? ?%?", re.IGNORECASE)
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|min(imum)?|max(imum)?|count|std)\b:?", re.IGNORECASE)
 _STAMP = re.compile(r"\d+[-/.:]\w+[-/.:]\d|\d+:\d\d")
-BLANKS = ("", "-", "--", "?", "na", "n/a", "#n/a", "nan", "null", "none")
 _STEADY = 3  # rows of data, one after another, end the titles
 _ROWS_AT_ONCE = 2048
 
@@ -32,7 +28,7 @@ class Sheet(NamedTuple):
 
 
 def _numbers(line: Line) -> int:
-    return sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in line.cells)
+    return sum(is_number(cell.strip()) for cell in line.cells)
 
 
 def _fit(lines: Sequence[Line]) -> int:
@@ -40,14 +36,22 @@ def _fit(lines: Sequence[Line]) -> int:
     return MAX_COLUMNS * sum(map(_numbers, lines)) + max((len(line.cells) for line in lines), default=0)
 
 
-SENSOR_TABLE = Kind(max_bytes=2**28, max_rows=500_000, max_cells=25_000_000, least_width=3, fit=_fit, wanted=list)
+SENSOR_TABLE = Kind(
+    max_bytes=2**28,
+    max_rows=500_000,
+    max_cells=25_000_000,
+    least_width=3,
+    fit=_fit,
+    least_fit=MAX_COLUMNS * 150,  # two sensors, over about the fewest rows that can be fitted
+    wanted=list,
+)
 
 
 def _is_data(cells: Sequence[str]) -> bool:
     """A row whose values are all missing is one too."""
     if _SUMMARY.fullmatch(cells[0]) or cells[0].startswith("#"):
         return False
-    if any(map(_NUMBER.fullmatch, cells)) or all(cell.lower() in BLANKS for cell in cells):
+    if any(map(is_number, cells)) or all(cell.lower() in BLANKS for cell in cells):
         return True
     return bool(_STAMP.match(cells[0]))
 
@@ -60,7 +64,7 @@ def _header(first: Sequence[Line]) -> Line:
     above = [
         line for line in first[: start + 1] if 2 * _numbers(line) <= len(line.cells) and not _STAMP.match(line.cells[0])
     ]
-    names = [len({cell for cell in line.cells if cell and not _NUMBER.fullmatch(cell)}) for line in above]
+    names = [len({cell for cell in line.cells if cell and not is_number(cell)}) for line in above]
     if max(names, default=0) < 2:
         raise InputError(f"it has no header with a name for each column; its first row holds {shown(first[0].cells)}")
     number, (lead, *rest) = above[names.index(max(names))]
@@ -81,10 +85,7 @@ def _data(path: Path, header: Line, lines: Iterator[Line], note: Note) -> Iterat
                 raise InputError(f"table {path}: the header in row {line.number} has its columns in another order")
             remarks.append(line)
         elif any(cells[width:]):
-            raise InputError(
-                f"table {path}: row {line.number} has {len(cells)} cells and its header {width}: {shown(cells)}. "
-                "Between commas, a number with a decimal comma needs quotation marks"
-            )
+            raise InputError(f"table {path}: {too_wide(line, width)}")
         elif len(cells) < named:
             raise InputError(f"table {path}: row {line.number} has only {len(cells)} of {named} cells: {shown(cells)}")
         else:
@@ -95,7 +96,7 @@ def _data(path: Path, header: Line, lines: Iterator[Line], note: Note) -> Iterat
 
 
 def read_sheet(path: Path, note: Note) -> Sheet:
-    lines = read_lines(path, SENSOR_TABLE)
+    lines = read_lines(path, SENSOR_TABLE, note)
     if not (first := list(itertools.islice(lines, HEADER_WITHIN))):
         raise InputError(f"table {path} is empty")
     try:

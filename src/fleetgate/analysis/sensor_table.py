@@ -12,13 +12,22 @@ from numpy.typing import NDArray
 from fleetgate.analysis import sensor_times
 from fleetgate.analysis.report.wording import counted
 from fleetgate.analysis.seed_table import Floats
-from fleetgate.analysis.sensor_layout import BLANKS, Note, Sheet, Texts, read_sheet
-from fleetgate.analysis.sensor_numbers import as_numbers, decimal_marks, is_text
+from fleetgate.analysis.sensor_layout import Sheet, read_sheet
+from fleetgate.analysis.table_files import Note
+from fleetgate.analysis.table_numbers import BLANKS, Texts, as_numbers, decimal_marks, is_text
 from fleetgate.coupling.config import TableSettings
 from fleetgate.errors import InputError
 
 _LABEL = re.compile(
-    r"(is_)?(anomal(y|ous)|class|fault)|(attack|label)s?(_.*)?|.*_(attack|anomaly|label)|normal/attack", re.I
+    r"(is_)?(anomal(y|ous)|class|fault|change[ _-]?points?)|(attack|label)s?(_.*)?|.*_(attack|anomaly|label)"
+    r"|normal/attack|(fault|class|anomaly)[ _]?(number|id|type)",
+    re.IGNORECASE,
+)
+# These may as well name a sensor, as target_speed does, so they are labels only with two values.
+_LIKELY_LABEL = re.compile(
+    r"(is|has)[ _].*|y(_true)?|(machine[ _]?|att[ _]?|ground[ _]?)?"
+    r"(a(bn|nom)\w*|alarm|attack|class|event|failure|faulty?|flag|label|normal|outlier|target|truth)s?([\W_].*)?",
+    re.IGNORECASE,
 )
 _INDEX = re.compile(
     r"|unnamed: \d+|__index_level_\d+__|index|id|row|step|sample|no\.?|#|(row|sample|batch|run)_(id|no|number)", re.I
@@ -52,6 +61,13 @@ def read_sensors(path: Path, settings: TableSettings, keep: Sequence[str], note:
         raise InputError(f"table {path}: {error}") from None
 
 
+def _is_label(name: str, cells: Texts) -> bool:
+    tag = re.split(r"[\\/]", name)[-1]  # without a historian's path
+    if _LABEL.fullmatch(name) or _LABEL.fullmatch(tag):
+        return True
+    return bool(_LIKELY_LABEL.fullmatch(tag)) and len({cell.lower() for cell in cells.tolist()} - set(BLANKS)) == 2
+
+
 def _sensors(sheet: Sheet, settings: TableSettings, keep: Sequence[str], note: Note) -> Sensors:
     if idle := [pattern for pattern in settings.ignore if not any(matches(name, [pattern]) for name in sheet.names)]:
         raise InputError(f"table.ignore: no column matches {idle[0]!r:.80}")
@@ -63,7 +79,7 @@ def _sensors(sheet: Sheet, settings: TableSettings, keep: Sequence[str], note: N
             continue
         if matches(name, settings.ignore):
             no_sensors[name] = "ignored"
-        elif name not in keep and (_LABEL.fullmatch(name) or _INDEX.fullmatch(name)):
+        elif name not in keep and (_is_label(name, cells) or _INDEX.fullmatch(name)):
             no_sensors[name or f"column {place + 1}"] = "labels or row numbers"
         elif is_text(cells):
             no_sensors[name] = "text"
@@ -94,7 +110,8 @@ def _in_time(
     if not timed:
         note("Without a column of times, took the rows as evenly spaced and in order")
         return np.arange(len(sheet.rows)), np.arange(len(sheet.rows)) > 0
-    name, cells = sheet.names[timed[0]], sheet.columns[timed[0]]
+    name = " and ".join(sheet.names[place] or str(place + 1) for place in timed)
+    cells = sheet.columns[timed[0]]
     if timed[1:]:
         cells = np.strings.strip(cells + " " + sheet.columns[timed[1]])
     order = np.flatnonzero(cells != "")
@@ -102,7 +119,12 @@ def _in_time(
         raise InputError(f"too few rows: {len(order)} with a time in column {name}")
     if blank := len(cells) - len(order):
         note(f"Dropped {counted(blank, 'row')} without a time, the first in row {sheet.rows[(cells == '').argmax()]}")
-    times = sensor_times.seconds(cells[order], decimal)
+    dates = sheet.columns[timed[0]][order] if timed[1:] else None
+    times = sensor_times.minutes_and_seconds(sheet.columns[timed[-1]][order], dates)
+    if times is None:
+        times = sensor_times.seconds(cells[order], decimal)
+    else:
+        note(f"Read {sheet.names[timed[-1]]} as minutes and seconds. Without hours, a gap of whole hours may not show")
     if np.isnan(times).any():
         bad = order[np.isnan(times).argmax()]
         raise InputError(
@@ -120,9 +142,9 @@ def _in_time(
         if (differs := (later != earlier) & ~(np.isnan(later) & np.isnan(earlier))).any():
             first, second = order[repeats[differs.argmax()] + np.array([-1, 0])]
             raise InputError(
-                f"rows {sheet.rows[first]} and {sheet.rows[second]} have the same time, {cells[first]}, and other "
-                "values. It takes one row a time, with a column for each sensor. If the clock starts again, or is "
-                "coarser than the rows, --set table.time=none"
+                f"rows {sheet.rows[first]} and {sheet.rows[second]} have the same time, {cells[first]}, in column "
+                f"{name}, and other values. It takes one row a time, with a column for each sensor. If the clock "
+                "starts again, or is coarser than the rows, export it in full, or --set table.time=none"
             )
     if len(repeats):
         note(f"Dropped {counted(len(repeats), 'repeated row')}, such as row {sheet.rows[order[repeats[0]]]}")

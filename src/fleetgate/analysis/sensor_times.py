@@ -10,8 +10,8 @@ import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from fleetgate.analysis.seed_table import Floats
-from fleetgate.analysis.sensor_layout import Sheet, Texts
-from fleetgate.analysis.sensor_numbers import as_numbers, decimal_marks
+from fleetgate.analysis.sensor_layout import Sheet
+from fleetgate.analysis.table_numbers import Texts, as_numbers, decimal_marks
 from fleetgate.errors import InputError, unknown
 
 GAP_FROM = 1.5  # usual steps
@@ -23,9 +23,10 @@ _DATE = re.compile(
     r"([ T,_].{0,30})?",
     re.IGNORECASE,
 )
-_CLOCK = re.compile(r"\d+:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
+_CLOCK = re.compile(r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?", re.IGNORECASE)
+_MINUTES = re.compile(r"(\d{1,9}):([0-5]\d)([.,]\d+)?")
 _COMPACT = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M", 8: "%Y%m%d"}
-_DAY = 86_400
+_HOUR, _DAY = 3600, 86_400
 
 
 def time_columns(sheet: Sheet, given: str) -> list[int]:
@@ -36,7 +37,8 @@ def time_columns(sheet: Sheet, given: str) -> list[int]:
         return [sheet.names.index(given)]
     samples = [str(column[len(column) // 2] or column[0]) for column in sheet.columns]
     named = [place for place, name in enumerate(sheet.names) if _NAME.fullmatch(name)]
-    dates = sorted((p for p, sample in enumerate(samples) if _DATE.fullmatch(sample)), key=lambda p: p not in named)
+    dates = [place for place, sample in enumerate(samples) if _DATE.fullmatch(sample)]
+    dates.sort(key=lambda place: (place not in named, place in named and not _CLOCK.search(samples[place])))
     clocks = [place for place, sample in enumerate(samples) if _CLOCK.fullmatch(sample)]
     if dates and clocks and not _CLOCK.search(samples[dates[0]]):
         return [dates[0], clocks[0]]
@@ -56,11 +58,30 @@ def _dated(texts: list[str], form: str, day_first: bool = False) -> Floats:
     return np.full(len(texts), np.nan)
 
 
-def _past_midnights(times: Floats) -> Floats:
-    """A time of day only ever goes on, or only ever back."""
+def _unwrapped(times: Floats, period: int = _DAY) -> Floats:
+    """A clock that starts again only ever goes on, or only ever back."""
     steps = np.diff(times)
     way = -1 if np.median(steps) < 0 else 1
-    return times if np.isnan(times).any() else way * np.append(0, np.cumsum(way * steps % _DAY))
+    return times if np.isnan(times).any() else way * np.append(0, np.cumsum(way * steps % period))
+
+
+def minutes_and_seconds(clock: Texts, dates: Texts | None) -> Floats | None:
+    """Seconds, if the clock has no hours, as in 29:00.0. That is what Excel saves of a time with a fraction."""
+    if not _MINUTES.fullmatch(clock[len(clock) // 2]):
+        return None
+    found = [_MINUTES.fullmatch(text) for text in clock.tolist()]
+    times = np.array([60 * int(t[1]) + float((t[2] + (t[3] or "")).replace(",", ".")) if t else np.nan for t in found])
+    if np.nanmax(times) < 25 * 60 and not any(t and t[3] for t in found):
+        return None  # hours and minutes
+    if np.isnan(times).any() or times.max() >= _HOUR:
+        return times
+    times = _unwrapped(times, _HOUR)
+    if dates is None:
+        return times
+    # A new date comes with a new hour, and is the next day. Otherwise time has passed that the clock does not show.
+    days = np.diff(seconds(dates, "auto")) / _DAY
+    new_hour = np.diff([int(t[1]) for t in found if t]) * np.sign(times[-1]) < 0
+    return np.asarray(times + _DAY * np.append(0, np.cumsum(np.where(new_hour & (abs(days) == 1), 0, days))))
 
 
 def _readings(cells: Texts, decimal: str) -> Iterator[list[Floats]]:
@@ -68,8 +89,8 @@ def _readings(cells: Texts, decimal: str) -> Iterator[list[Floats]]:
     texts, sample = cells.tolist(), str(cells[len(cells) // 2])
     if _CLOCK.fullmatch(sample):
         if sample.count(":") == 2 and not sample[-1].isalpha():
-            yield [_past_midnights(np.asarray(pd.to_timedelta(texts, errors="coerce").total_seconds(), np.float64))]
-        yield [_past_midnights(_dated(texts, "mixed"))]
+            yield [_unwrapped(np.asarray(pd.to_timedelta(texts, errors="coerce").total_seconds(), np.float64))]
+        yield [_unwrapped(_dated(texts, "mixed"))]
         return
     if not _DATE.fullmatch(sample):
         compact = [_dated(texts, _COMPACT[len(sample)])] if sample.isdigit() and len(sample) in _COMPACT else []

@@ -1,6 +1,5 @@
-"""A CSV or Parquet file as rows of text, whatever its name says that it is."""
+"""A CSV file, an Excel workbook or a Parquet file as rows of text, whatever its name says that it is."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,17 +8,18 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fleetgate.analysis.table_numbers import is_number
+from fleetgate.analysis.table_workbook import sheets
 from fleetgate.errors import InputError
-from fleetgate.files import read_bytes
+from fleetgate.files import as_text, read_bytes
 
+Note = Callable[[str], None]
 _SEPARATORS = ",;\t|"
 HEADER_WITHIN = 200
 _PARQUET_ROWS_AT_ONCE = 4096
 _ENDLESS = "\ufeff"  # stands for a cell past the csv module's limit; `_text` leaves none
-_WORKBOOK = "a workbook or a zip archive; save the sheet as CSV"
 _OTHER_FORMATS = {
-    b"PK\x03\x04": _WORKBOOK,
-    b"\xd0\xcf\x11\xe0": _WORKBOOK,
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password; save it as a plain .xlsx, or as CSV",
     b"\x1f\x8b": "compressed; unpack it first",
 }
 
@@ -37,14 +37,34 @@ class Kind(NamedTuple):
     max_cells: int
     least_width: int
     fit: Callable[[Sequence[Line]], int]  # how well a separator splits the first rows
+    least_fit: int  # from which a workbook's sheet holds such a table
     wanted: Callable[[list[str]], list[str]]  # of a Parquet file's columns; none, to get only their names
 
 
-def read_lines(path: Path, kind: Kind) -> Iterator[Line]:
+def shown(cells: Sequence[str]) -> str:
+    text = ", ".join(filter(None, cells))
+    return repr(text if len(text) <= 120 else text[:117] + "...")
+
+
+def too_wide(line: Line, width: int) -> str:
+    row_names = ". If the first cell is a row's name, give that column a header" if len(line.cells) == width + 1 else ""
+    return (
+        f"row {line.number} has {len(line.cells)} cells and its header {width}: {shown(line.cells)}. "
+        f"Between commas, a number with a decimal comma needs quotation marks{row_names}"
+    )
+
+
+def read_lines(path: Path, kind: Kind, note: Note) -> Iterator[Line]:
     """Every row that holds anything, with its cells trimmed."""
     data, rows, cells = read_bytes(path, "table", kind.max_bytes), 0, 0
     try:
-        for number, raw in _parquet(data, kind) if data.startswith(b"PAR1") else _csv(_text(data), kind):
+        if data.startswith(b"PAR1"):
+            lines = _parquet(data, kind)
+        elif data.startswith(b"PK\x03\x04"):
+            lines = _workbook(data, kind, note)
+        else:
+            lines = _csv(_text(data), kind)
+        for number, raw in lines:
             if any(trimmed := list(map(str.strip, raw))):
                 _check_size(rows := rows + 1, cells := cells + len(trimmed), kind)
                 yield Line(number, trimmed)
@@ -63,15 +83,9 @@ def _text(data: bytes) -> str:
     for start, kind in _OTHER_FORMATS.items():
         if data.startswith(start):
             raise InputError(f"it is {kind}")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode()
-        except UnicodeDecodeError:
-            text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+    text = as_text(data)
     if "\0" in text[:32]:
-        raise InputError("it is neither text nor Parquet; save it as CSV in UTF-8")
+        raise InputError("it is neither text nor Parquet nor a workbook; save it as CSV in UTF-8")
     # Files that were joined keep a byte-order mark each, and pasted cells bring invisible characters.
     return re.sub("[\ufeff\u200b\u200e\u200f\u2060\x1a]", "", text)
 
@@ -88,23 +102,54 @@ def _records(text: str, separator: str) -> Iterator[Line]:
         yield Line(number, [_ENDLESS])
 
 
+def _header_of_r(first: Sequence[Line], text: str) -> list[str] | None:
+    """The header, if it has no cell for the rows' names, as R's write.table leaves it."""
+    header, *rows = [line.cells for line in first if not line.cells[0].startswith("#")] or [[]]
+    rows = [row for row in rows if row != header]
+    if len(header) < 2 or {len(row) for row in rows} != {len(header) + 1} or not any(row[-1] for row in rows):
+        return None
+    # A decimal comma adds a cell too, and so does a last column without a name. One sign alone could be chance.
+    quoted = re.search(f'[\r\n]"{re.escape(rows[0][0])}"', text) is not None
+    numbered = all(row[0].isdigit() for row in rows)
+    then_words = not any(is_number(row[1]) for row in rows)
+    return header if quoted + numbered + then_words >= 2 else None
+
+
 def _csv(text: str, kind: Kind) -> Iterator[Line]:
     """Split by the separator that fits best. Excel's `sep=` line is then only a title."""
-
-    def fit(separator: str) -> int:
-        return kind.fit(list(islice(_records(text, separator), HEADER_WITHIN)))
-
     if not re.search(rf"[^\s{_SEPARATORS}]", text):
         return
-    declared = re.match(r'"?sep=([^\r\n"])', text, re.IGNORECASE)
-    separator = max(_SEPARATORS + (declared[1] if declared else ""), key=fit)
+    separators = _SEPARATORS
+    if declared := re.match(r'"?sep=([^\r\n"])', text, re.IGNORECASE):
+        separators += declared[1]
+    if re.match(r'"[^"\r\n]*" "', text) or not re.search(f"[{_SEPARATORS}]", text):
+        separators += " "  # R's default; beside another separator, a space may set off thousands
+    first = {separator: list(islice(_records(text, separator), HEADER_WITHIN)) for separator in separators}
+    separator = max(first, key=lambda separator: kind.fit(first[separator]))
+    short_header = _header_of_r(first[separator], text)
     for line in _records(text, separator):
         for cell in line.cells if re.search(f"[\n{_ENDLESS}]", "".join(line.cells)) else ():
             # An open quote swallows the rows below it, which nobody would miss if it stood in a column of notes.
             swallowed = any(row.count(separator) >= kind.least_width - 1 for row in cell.split("\n")[1:])
             if swallowed or cell == _ENDLESS:
                 raise InputError(f"row {line.number}: a quotation mark is not closed, or a cell is far too long")
-        yield line
+        yield Line(line.number, ["", *line.cells]) if line.cells == short_header else line
+
+
+def _workbook(data: bytes, kind: Kind, note: Note) -> Iterator[Line]:
+    """The one sheet that holds such a table."""
+    rest = {name: map(Line._make, rows) for name, rows in sheets(data, kind.max_bytes).items()}
+    first = {name: list(islice(lines, HEADER_WITHIN)) for name, lines in rest.items()}
+    fits = {name: kind.fit(lines) for name, lines in first.items() if lines}
+    tables = [name for name, fit in fits.items() if fit >= kind.least_fit]
+    if len(tables) > 1:
+        raise InputError(f"the sheets {shown(tables)} each hold a table; hide all but one, or save that one as CSV")
+    if fits:
+        best = max(fits, key=lambda name: fits[name])
+        if len(fits) > 1:
+            note(f"Read the sheet {best!r}, and passed over {shown([name for name in fits if name != best])}")
+        yield from first[best]
+        yield from rest[best]
 
 
 def _parquet(data: bytes, kind: Kind) -> Iterator[Line]:

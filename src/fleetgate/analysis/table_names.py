@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from fleetgate.errors import InputError, unknown
@@ -10,11 +10,13 @@ from fleetgate.federation.arms import ARMS
 from fleetgate.scenarios.ood import STRUCTURES
 from fleetgate.scenarios.suites import SUITE_ROLES
 
-RATES = ("sr", "cr", "or", "v_prox")
-COLUMNS = ("arm", "seed", "suite", *RATES)
+REQUIRED = ("arm", "seed", "suite", "sr", "cr")
+OF_DRIVING = ("or", "v_prox")
+RATES = ("sr", "cr", *OF_DRIVING, "v", "c_ind")
 
 _PRIMES = re.compile("['`\u2032\u2018\u2019\u00b4\u02b9\u02bc]")
 _GAP = r"[\s_\-\u2010-\u2015\u2212]"
+_PREFIXED = re.compile(r"([\w /.-]{1,200}[/.])((?!prox)[a-z][^/]{0,30})", re.IGNORECASE)
 _PERCENT = re.compile(r"(?:(?<![a-z])in\s*)?(?:%|(?<![a-z])(?:percent(?:age)?|pct)(?![a-z]))")
 
 
@@ -28,7 +30,7 @@ def _key(text: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", re.sub(r"(?<=\d) ?prime", "p", spelt))
 
 
-_COLUMNS = {_key(name): name for name in COLUMNS}
+_COLUMNS = {_key(name): name for name in (*REQUIRED, *RATES)}
 _SUITES = {
     **{_key(name): name for name in SUITE_ROLES},
     **{f"ood{level}": level for level in STRUCTURES},
@@ -38,12 +40,25 @@ _SUITES = {
 
 
 @lru_cache(maxsize=4096)
-def column_name(cell: str) -> str | None:
-    return _COLUMNS.get(_key(re.sub(r"[#()\[\]:,./'\"\ufeff]", "", _PERCENT.sub("", _plain(cell)))))
+def _column_name(cell: str) -> str | None:
+    return _COLUMNS.get(_key(re.sub(r"[#()\[\]:,./'\"]", "", _PERCENT.sub("", _plain(cell)))))
 
 
-def columns_in(cells: Iterable[str]) -> set[str]:
-    return {name for cell in cells if (name := column_name(cell))}
+def columns_in(cells: Sequence[str]) -> dict[str, list[int]]:
+    """Where each column stands. One that no cell names plainly may follow a prefix, as in eval/sr or metrics.sr."""
+    plain: dict[str, list[int]] = {}
+    prefixed: dict[str, list[int]] = {}
+    for place, cell in enumerate(cells):
+        if name := _column_name(cell):
+            plain.setdefault(name, []).append(place)
+        elif (path := _PREFIXED.fullmatch(cell)) and (name := _column_name(path[2])):
+            prefixed.setdefault(name, []).append(place)
+    return prefixed | plain
+
+
+def prefix(header: str) -> str:
+    path = _PREFIXED.fullmatch(header)
+    return path[1] if path and not _column_name(header) else ""
 
 
 def says_percent(header: str) -> bool:

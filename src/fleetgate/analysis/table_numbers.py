@@ -1,115 +1,113 @@
-"""Rates and seeds from text. They stay decimal until the last step, so that 12.3% is exactly the float 0.123."""
+"""Numbers as tables spell them: with either decimal mark, thousands marks and percent signs."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Mapping
+from contextlib import suppress
 from decimal import Decimal
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from fleetgate.analysis.seed_table import Floats
 from fleetgate.errors import InputError
 
-_NUMBER = re.compile(r"(%?) *([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?) *(%?)", re.ASCII | re.IGNORECASE)
-_GROUPED = re.compile(r"[1-9]\d{0,2}([., '\u2019])\d{3}(?:\1\d{3})*")
+Texts = NDArray[Any]
+BLANKS = ("", "-", "--", "?", "na", "<na>", "n/a", "#n/a", "nan", "null", "none")
+OTHER_MARK = {".": ",", ",": "."}
+_WORDS = {"true": 1.0, "false": 0.0, "on": 1.0, "off": 0.0, "open": 1.0, "closed": 0.0}
 _LONGEST = 400
-# The coarsest rounding believed is to whole percents, and the finest is float32's.
-_ROUNDING = (Decimal("1e-7"), Decimal("0.005"))
-# A mean of floats can miss 0 or 1 by this much.
-_NOISE = Decimal("1e-12")
+_SAMPLE = 200
 
 
 class Number(NamedTuple):
-    value: Decimal
+    value: Decimal  # as written, so that 12.3% becomes exactly the float 0.123
     percent: bool
-    mark: str  # its point or comma, if it has one
-    groups: bool  # whether that mark could also set off thousands
 
 
-class Rate(NamedTuple):
-    value: Decimal
-    rounding: Decimal  # how far the true rate may lie from it
+def _spelling(mark: str) -> str:
+    whole = rf"[1-9][0-9]{{0,2}}(?:[{OTHER_MARK[mark]} '\u2019][0-9]{{3}})+|[0-9]+"
+    return rf"(?:% *)?[+-]?(?:(?:{whole})(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]{{1,3}})?(?: *%)?"
+
+
+_SPELLINGS = {mark: re.compile(_spelling(mark)) for mark in OTHER_MARK}
 
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
 
 
-def number(text: str) -> Number | None:
-    found = _NUMBER.fullmatch(_plain(text)) if len(text) <= _LONGEST else None
-    if found is None:
+def is_number(text: str) -> bool:
+    """Under either decimal mark."""
+    plain = _plain(text)
+    return bool(_SPELLINGS["."].fullmatch(plain) or _SPELLINGS[","].fullmatch(plain))
+
+
+def number(text: str, mark: str) -> Number | None:
+    # As accounts and SAP write negative numbers.
+    plain = re.sub(r"^\(([\d., ]+)\)$|^([\d.,]+)-$", r"-\1\2", _plain(text))
+    if len(plain) > _LONGEST or not _SPELLINGS[mark].fullmatch(plain):
         return None
-    before, digits, after = found.groups()
-    mark = "".join(set(digits) & set(".,"))
-    return Number(Decimal(digits.replace(",", ".")), bool(before or after), mark, bool(_GROUPED.fullmatch(digits)))
+    digits = re.sub(f"[{OTHER_MARK[mark]} '\u2019%]", "", plain)
+    return Number(Decimal(digits.replace(mark, ".")), "%" in plain)
 
 
-def decimal_marks(rates: Iterable[Number]) -> set[str]:
-    """The marks that a table's rates show to be decimal."""
-    marked = [rate for rate in rates if rate.mark]
-    return {rate.mark for rate in marked if not rate.groups} or {rate.mark for rate in marked}
+def marks_shown(text: str) -> set[str]:
+    """The marks that some line shows to be decimal. 1,234 shows nothing; 1,23 and 1.234,5 do."""
+    plain = _plain(text)
+    return {
+        mark
+        for mark, other in OTHER_MARK.items()
+        if mark in plain and re.search(f"^(?!{_spelling(other)}$){_spelling(mark)}$", plain, re.MULTILINE)
+    }
 
 
-def seed(text: str, marks: set[str]) -> int:
-    found = number(text)
-    grouped = _GROUPED.fullmatch(_plain(text)[:_LONGEST])
-    if found and grouped and len(marks) != 1:
-        raise InputError(f"{text!r} is ambiguous: its {found.mark!r} may mark decimals or thousands; use digits only")
-    if grouped and not (found and found.mark in marks):
-        found = number(grouped[0].replace(grouped[1], ""))
-    if found is None or found.percent or not 0 <= found.value < 2**64 or found.value != int(found.value):
-        why = f", since this table's decimal mark is {grouped[1]!r}" if grouped and found and found.mark else ""
-        raise InputError(f"{text[:60]!r} is not a seed{why}; give one whole number from 0, and no rows of summaries")
-    return int(found.value)
+def decimal_marks(columns: Mapping[str, Texts], given: str) -> dict[str, str]:
+    """For each column: the mark that was given, else the one that it shows, else the one that the others show."""
+    if given != "auto":
+        return dict.fromkeys(columns, given)
+    shown = {name: marks_shown("\n".join(cells.tolist())) for name, cells in columns.items()}
+    in_table, marks = set().union(*shown.values()), {}
+    for name, own in shown.items():
+        known = own or in_table
+        marks[name] = next(iter(known)) if len(known) == 1 else "."
+        if len(own) > 1:
+            raise InputError(f"column {name} has both decimal points and decimal commas")
+        if len(known) == 1:
+            continue
+        text = _plain("\n".join(columns[name].tolist()))
+        # With nothing to go by a point is decimal, unless it stands among whole numbers, as 1.192 beside 788.
+        unsure = ",." if known or re.search(r"^[+-]?[1-9]\d\d$", text, re.MULTILINE) else ","
+        if cell := re.search(rf"^[+-]?[1-9]\d{{0,2}}[{unsure}]\d{{3}}(?: *%)?$", text, re.MULTILINE):
+            raise InputError(
+                f"{cell[0]!r} in column {name} is ambiguous: its mark may set off decimals or thousands; "
+                "say which with --set table.decimal=, or --set table.decimal=."
+            )
+    return marks
 
 
-class Unit(NamedTuple):
-    """What a column says of its bare numbers."""
-
-    headed: bool  # its header says percent
-    signed: bool  # half of its cells or more, zeros aside, have a percent sign
-    borne_out: bool  # some percentage under the same header row is above 1
+def _as_float(text: str, mark: str) -> float:
+    found = number(text, mark)
+    return float(found.value / (100 if found.percent else 1)) if found else _WORDS.get(text.lower(), np.nan)
 
 
-def units(columns: dict[str, list[Number]], headed: set[str]) -> dict[str, Unit]:
-    borne_out = any(
-        cell.value > 1 for name, cells in columns.items() for cell in cells if name in headed or cell.percent
-    )
-    signs = {name: [cell.percent for cell in cells if cell.value] for name, cells in columns.items()}
-    return {name: Unit(name in headed, 2 * sum(has) >= len(has), borne_out) for name, has in signs.items()}
+def as_numbers(cells: Texts, mark: str) -> Floats:
+    """NaN for whatever is no finite number."""
+    values = None
+    # NumPy is far quicker on a column of plain numbers, but would take 1_000 too.
+    if not any((np.strings.find(cells, sign) >= 0).any() for sign in (OTHER_MARK[mark], "_")):
+        with suppress(ValueError):
+            values = np.where(cells == "", "nan", np.strings.replace(cells, mark, ".")).astype(np.float64)
+    if values is None:
+        texts = cells.tolist()
+        read = {text: _as_float(text, mark) for text in set(texts)}
+        values = np.array([read[text] for text in texts])
+    return np.where(np.isfinite(values), values, np.nan)
 
 
-def _check_bare(text: str, value: Decimal, unit: Unit) -> None:
-    if value > 1 + _NOISE and not unit.headed:
-        if value > 100:
-            raise InputError(f"{text!r} is impossible: a rate lies between 0 and 1, or 0% and 100%")
-        raise InputError(
-            f"{text!r} is ambiguous: it is above 1 and has no percent sign; "
-            "if it is a percentage, add % to it, or (%) to the column's header"
-        )
-    if 0 < value <= 1 and unit.signed:
-        raise InputError(f"{text!r} is ambiguous among percentages: write {value:f}% or {(value * 100).normalize():f}%")
-    if 0 < value <= 1 and unit.headed and not unit.borne_out:
-        raise InputError(
-            f"{text!r} is ambiguous: the header says percent, but no value is above 1; "
-            "take the % out of the header, or add it to the values"
-        )
-
-
-def rate(text: str, unit: Unit, marks: set[str]) -> Rate:
-    found = number(text)
-    if found is None:
-        raise InputError(f"{text[:60]!r} is not a number")
-    if found.groups and marks != {found.mark}:
-        raise InputError(
-            f"{text!r} is ambiguous: its {found.mark!r} may mark decimals or thousands, since other rates have "
-            f"{(set('.,') - {found.mark}).pop()!r}; use one decimal mark"
-        )
-    if not found.percent:
-        _check_bare(text, found.value, unit)
-    sign, digits, exponent = found.value.as_tuple()
-    exponent = int(exponent) - 2 * (found.percent or unit.headed)
-    value = Decimal((sign, digits, exponent))
-    if not -_NOISE <= value <= 1 + _NOISE:
-        raise InputError(f"{text!r} is impossible: a rate lies between 0 and 1, or 0% and 100%")
-    finest, coarsest = _ROUNDING
-    rounding = min(max(Decimal((0, (5,), exponent - 1)), finest), coarsest)
-    return Rate(max(Decimal(0), min(value, Decimal(1))), rounding)
+def is_text(cells: Texts) -> bool:
+    """Whether most of what it holds is no number, under either mark."""
+    filled = cells[~np.isin(np.strings.lower(cells), BLANKS)]
+    sample = filled[:: max(1, len(filled) // _SAMPLE)].tolist()
+    return 2 * sum(all(np.isnan(_as_float(text, mark)) for mark in OTHER_MARK) for text in sample) > len(sample)

@@ -21,7 +21,7 @@ from fleetgate.analysis.protocol import SDS_FAMILY
 from fleetgate.analysis.sds_claims import SDS_CLAIMS, interpret, sds_claims
 from fleetgate.analysis.sds_data import SdsData
 from fleetgate.analysis.sds_evidence import diagnostics, reward_evidence
-from fleetgate.analysis.seed_table import Contrast, SeedRow, SeedTable
+from fleetgate.analysis.seed_table import METRIC_NAMES, Contrast, SeedRow, SeedTable
 from fleetgate.analysis.sensitivity import tost
 from fleetgate.analysis.sign_flip import sign_flip_p
 
@@ -45,6 +45,8 @@ def analyze(
             descriptive[name] = why
         if lacking := table.lacks(claim.contrast, claim.suites):
             not_tested[name] = lacking
+        elif absent := [part.metric for part in claim.parts if part.metric not in table.metrics]:
+            not_tested[name] = f"the table has no {METRIC_NAMES[absent[0]]}"
         elif why is None:
             claims[name] = _claim_result(table, claim, table.paired_seeds(claim.contrast, claim.suites, name), plan)
         elif seeds := table.common_seeds(claim.contrast, claim.suites):
@@ -95,7 +97,9 @@ def _claim_result(table: SeedTable, claim: Claim, seeds: list[int], plan: Analys
         return {"label": part.label, "metric": part.metric, "suite": part.suite, **result}
 
     describable = [
-        part for part in claim.dropped if set(seeds) <= set(table.common_seeds(claim.contrast, [part.suite]))
+        part
+        for part in claim.dropped
+        if part.metric in table.metrics and set(seeds) <= set(table.common_seeds(claim.contrast, [part.suite]))
     ]
     return compound({part.name: tested(part) for part in claim.parts}, len(seeds)) | {
         "family": claim.family,

@@ -80,13 +80,15 @@ def _claim(name: str, claim: Data, shared: list[str]) -> str:
 
 
 def _contrasts(contrasts: Data) -> str:
+    measured = {rate for entry in contrasts.values() for effects in entry["effects"].values() for rate in effects}
+    rates = {rate: title for rate, title in RATES.items() if rate in measured}
     rows = [
-        [f"{name} on {suite}", str(len(entry["seeds"][suite])), *(_signed(effects[rate]["mean"]) for rate in RATES)]
+        [f"{name} on {suite}", str(len(entry["seeds"][suite])), *(_signed(effects[rate]["mean"]) for rate in rates)]
         for name, entry in contrasts.items()
         for suite, effects in entry["effects"].items()
     ]
     lines = ["Described and not tested: mean differences; --json has their intervals"]
-    lines.append(textwrap.indent(table(["contrast", "seeds", *RATES.values()], rows), "  "))
+    lines.append(textwrap.indent(table(["contrast", "seeds", *rates.values()], rows), "  "))
     lines += [
         _wrapped(f"{name}: {words}", "  - ") for name, entry in contrasts.items() for words in entry["conditions"]
     ]

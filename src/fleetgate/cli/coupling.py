@@ -41,7 +41,7 @@ _REPORT = REPORTS / "coupling"
 
 @coupling.command()
 def fit(
-    table: Annotated[Path, typer.Argument(help="CSV or Parquet. A column's text before _ names its client.")],
+    table: Annotated[Path, typer.Argument(help="CSV, .xlsx or Parquet. A column's text before _ names its client.")],
     file: ConfigFile = None,
     overrides: Overrides = None,
     out: Out = _REPORT,

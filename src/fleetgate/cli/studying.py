@@ -149,7 +149,7 @@ def analyze(
     ] = None,
     table: Annotated[
         Path | None,
-        typer.Option(help="Your own per-seed table, as CSV or Parquet: arm, seed, suite, sr, cr, or, v_prox."),
+        typer.Option(help="Your own per-seed table, as CSV, .xlsx or Parquet: arm, seed, suite, sr, cr, or, v_prox."),
     ] = None,
     plan: Annotated[Path | None, typer.Option(help="With --table: a TOML file with an analysis table.")] = None,
     as_json: Json = False,

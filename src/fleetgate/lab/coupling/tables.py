@@ -1,14 +1,15 @@
 """From a user's table to clients."""
 
 from collections.abc import Sequence
+from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
 
 from fleetgate.analysis.report.wording import counted
 from fleetgate.analysis.seed_table import Floats
-from fleetgate.analysis.sensor_layout import Note
 from fleetgate.analysis.sensor_table import Sensors, matches, named, read_sensors
+from fleetgate.analysis.table_files import Note
 from fleetgate.coupling.config import MAX_CLIENTS, CouplingConfig
 from fleetgate.coupling.federation import Problem
 from fleetgate.coupling.series import Observed, Timeline
@@ -28,17 +29,31 @@ def read_problem(path: Path, config: CouplingConfig, folders: Sequence[str], not
         raise InputError(f"table {path}: {error}") from None
 
 
+def _shared_path(names: Sequence[str]) -> str:
+    """What a historian puts before its tags: a server and folders, which most of the names begin with."""
+    paths = [""]
+    for separator in "\\/.:|":
+        holders = [name for name in names if separator in name]
+        if len(holders) >= 2 and (2 * len(holders) > len(names) or separator == "\\"):
+            shared = commonprefix(holders)  # noqa: RUF071 (cut back to a separator below)
+            paths.append(shared[: shared.rfind(separator) + 1])
+    return max(paths, key=len)
+
+
 def _groups(sensors: Sensors, config: CouplingConfig, note: Note) -> dict[str, list[str]]:
     """Each client's columns, usable or not."""
     names = [*sensors.columns, *(name for name, why in sensors.no_sensors.items() if why == "text")]
     groups: dict[str, list[str]] = {}
     if not config.clients:
-        prefixed = [name for name in names if "_" in name[1:]]
+        if path := _shared_path(list(sensors.columns)):
+            note(f"Named the clients without the path that the columns share, {path:.200}")
+        tags = {name: name.removeprefix(path) or name for name in names}
+        prefixed = [name for name in names if "_" in tags[name][1:]]
         if not prefixed:
             note("Found no _ in any column's name, so made each column a client")
         spellings: dict[str, str] = {}
         for name in prefixed or sensors.columns:
-            prefix = name.partition("_")[0].strip() or name
+            prefix = tags[name].partition("_")[0].strip() or tags[name]
             groups.setdefault(spellings.setdefault(prefix.casefold(), prefix), []).append(name)
         return groups
     for client, patterns in config.clients.items():
@@ -108,6 +123,9 @@ def _clients(sensors: Sensors, timeline: Timeline, config: CouplingConfig, note:
             why = named([f"{name} is {dropped[name]}" for name in own]) or "it has none"
             raise InputError(f"client {client} has no usable column: {why}. To go on without it, use table.ignore")
         observed.append(Observed(client, usable, np.column_stack([sensors.columns[name] for name in usable])))
+    switches = [each.name for each in observed if len(np.unique(each.values[~np.isnan(each.values)])) == 2]
+    if switches and not config.clients:
+        note(f"Kept clients that have only two values: {named(switches)}. If one is a label, name it in table.ignore")
     holes = {
         name: int(np.isnan(column).sum())
         for each in observed
