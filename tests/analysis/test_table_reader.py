@@ -89,6 +89,10 @@ def test_a_workbook_s_one_visible_table_is_read(read):
     assert notes == ["Read the sheet 'seeds', and passed over 'about'"]
 
 
+def test_a_note_beside_a_workbook_s_table_is_ignored(read):
+    assert read(workbook(seeds=[CELLS[0], [*ROW, None, "run again"]])) == [ROW]
+
+
 def test_a_workbook_s_percentages_are_what_the_sheet_shows(read):
     header = ["arm", "seed", "suite", "SR (%)", "CR (%)", "or", "v_prox"]
     cells = ["E6", 0, "id", 80, (0.123, "0%"), (5, '0.0"%"'), (0.1, "0.00%")]

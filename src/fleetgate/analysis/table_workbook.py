@@ -13,6 +13,7 @@ from typing import Any
 from fleetgate.errors import InputError
 
 Rows = Iterator[tuple[int, list[str]]]  # each with its number
+_WIDEST_BELIEVED = 1000  # a row that is styled to its end makes a sheet claim 16,384 columns
 
 
 @contextmanager
@@ -41,8 +42,11 @@ def sheets(data: bytes, max_bytes: int) -> dict[str, Rows]:
 
 
 def _rows(sheet: Any) -> Rows:
+    # As wide as Excel's CSV would be, so that a note beside the table stands under an empty header.
+    stated = sheet.max_column or 0
+    width = stated if stated <= _WIDEST_BELIEVED else 0
     sheet.reset_dimensions()  # some programs state too small a size, which would cut rows off
-    rows, width = enumerate(sheet.iter_rows(), 1), 0
+    rows = enumerate(sheet.iter_rows(), 1)
     while True:
         with _reading():
             number, row = next(((number, row) for number, row in rows if row), (0, ()))
