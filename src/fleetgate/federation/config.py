@@ -1,8 +1,11 @@
 """The run config. Its defaults are the protocol."""
 
+import pickle
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
@@ -48,7 +51,17 @@ Clients = Annotated[
 ]
 
 
+@dataclass
+class _Cache:
+    """What takes time in step with the number of clients, and is needed for each client's job."""
+
+    tasks: dict[str, Task] = field(default_factory=dict)  # by engine
+    pickled: bytes = b""
+
+
 class RunConfig(Settings):
+    __slots__ = ("_cache",)  # a slot, since pydantic would copy and compare any other attribute
+
     format_version: Literal[1] = key(1, "Version of this file's format")
     arm: str = key("E6", "An arm's id or alias, or a name from [arms]")
     seed: int = key(0, "The run seed", ge=0, lt=2**53)
@@ -162,12 +175,29 @@ class RunConfig(Settings):
         return self.engine if self.accept_engine == "same" else self.accept_engine
 
     def build_task(self, engine: str | None = None) -> Task:
-        """On the engine that the run trains on, unless another is named."""
+        """On the engine that the run trains on, unless another is named. Each is built once, and shared."""
+        tasks, engine = self._cached().tasks, engine or self.engine
+        if engine not in tasks:
+            tasks[engine] = self._new_task(engine)
+        return tasks[engine]
+
+    def _new_task(self, engine: str) -> Task:
         if self.own_task:
             return OwnTask(self.task, self.own_task, self.client_count)
         if self.task == "jump":
             return JumpTask(self.client_count)
-        return DrivingTask(self.driving, self.clients, engine or self.engine)
+        return DrivingTask(self.driving, self.clients, engine)
+
+    def _cached(self) -> _Cache:
+        if not hasattr(self, "_cache"):
+            object.__setattr__(self, "_cache", _Cache())
+        return cast(_Cache, getattr(self, "_cache"))  # noqa: B009
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A config is pickled once, and a worker gets the same object for every job, with its tasks built."""
+        cache = self._cached()
+        cache.pickled = cache.pickled or pickle.dumps(self.__getstate__())
+        return _unpickled, (cache.pickled,)
 
     def every_key(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True, exclude={"own_task"})
@@ -179,6 +209,13 @@ class RunConfig(Settings):
             if self.arm != arm and getattr(self, table) == RunConfig.model_fields[table].default:
                 del values[table]
         return values
+
+
+@lru_cache(64)
+def _unpickled(state: bytes) -> RunConfig:
+    config = RunConfig.__new__(RunConfig)
+    config.__setstate__(pickle.loads(state))
+    return config
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fleetgate.errors import FleetgateError, InputError, RunFailedError, StorageError, reason_for
 from fleetgate.federation import jobs
@@ -152,6 +153,15 @@ class Site:
     def _talks(self) -> bool:
         return self.telemetry and self.config.operation.telemetry
 
+    @cached_property
+    def _config_with_own_scenario(self) -> RunConfig:
+        config = self.config
+        if config.task != "driving":
+            raise InputError(f"its site has a driving scenario of its own, but the task is {config.task}")
+        if config.find_arm().pooled:
+            raise InputError(f"its site has a scenario of its own, but arm {config.arm} pools those in the config")
+        return config.model_copy(update={"clients": [self.scenario] * config.client_count})
+
     def _train(self, attempt: _Attempt, multiplier: float | None) -> jobs.ClientResult:
         assignment, client = attempt.assignment, attempt.assignment.client_id
         steps_so_far, told = 0, time.monotonic()
@@ -166,13 +176,7 @@ class Site:
                     self.aggregator.telemetry(assignment, {"train_steps": steps_so_far})
                 told = time.monotonic()
 
-        config = self.config
-        if self.scenario:
-            if config.task != "driving":
-                raise InputError(f"its site has a driving scenario of its own, but the task is {config.task}")
-            if config.find_arm().pooled:
-                raise InputError(f"its site has a scenario of its own, but arm {config.arm} pools those in the config")
-            config = config.model_copy(update={"clients": [self.scenario] * config.client_count})
+        config = self._config_with_own_scenario if self.scenario else self.config
         # The components of a site's own difficulty would give its knobs away.
         describe = self._talks and not self.scenario and client not in self._described
         attempt.job = self.pool.submit(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -58,6 +58,10 @@ class DrivingTask(Task):
                 raise InputError(f"clients: the name {scenario.name!r} already belongs to another scenario")
 
     def clients(self) -> list[Scenario]:
+        return self._client_scenarios
+
+    @cached_property
+    def _client_scenarios(self) -> list[Scenario]:
         return [_as_scenario(scenario) for scenario in self._clients]
 
     def client_knobs(self) -> list[tuple[float, ...]]:
