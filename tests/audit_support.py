@@ -80,6 +80,9 @@ class Drawn:
 
     liveness = waiting_for
 
+    def machines(self):
+        return {}
+
 
 def drawn_run(folder, *overrides, rule_folders=(), **script):
     config = load_config(None, "smoke", [*DRAWN, *overrides])

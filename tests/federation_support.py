@@ -1,5 +1,9 @@
 """Small runs of the jump task."""
 
+import pickle
+import threading
+from concurrent.futures import Future
+
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.definition import define_run
@@ -30,6 +34,18 @@ def play(store, config, pool, evaluator=None, accept_reset=False):
     with hosting_clients(inbox, pool, ClientMemory(store.folder / "clients", accept_reset=accept_reset)):
         run_to_end(store, config, inbox, evaluator or PoolEvaluator(config, pool))
     return store
+
+
+class Here:
+    """A pool whose jobs are pickled as ever, and run in this process, where a test can watch them."""
+
+    def __init__(self, stand_in=None):
+        self.stand_in, self.lock = stand_in, threading.Lock()
+
+    def submit(self, function, *arguments, on_steps=None):
+        with self.lock:
+            (future := Future()).set_result((self.stand_in or function)(*pickle.loads(pickle.dumps(arguments))))
+        return future
 
 
 def honest_upload(config, model, client, round_=0, run_id="run", shift=0.0):

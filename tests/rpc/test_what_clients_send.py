@@ -11,6 +11,7 @@ import pytest
 import safetensors.numpy
 
 from fleetgate.federation.config_file import load_config
+from fleetgate.federation.environment import environment
 from fleetgate.federation.inbox import Inbox
 from fleetgate.rpc.aggregator import AggregatorServicer
 from fleetgate.rpc.guard import Guard
@@ -99,6 +100,7 @@ def test_a_client_sends_its_parameters_four_scalars_and_ids(tmp_path, telemetry)
     reports = [message for message, _ in heard.pop("SendTelemetry", [])]
     assert bool(reports) == telemetry
     if telemetry:
+        assert set(reports[-1].machine) == {"cpu", "gpu", "platform", *environment()["versions"]}
         assert set(reports[-1].values) == {
             *("d_dist", "d_traf", "d_geo", "d_sem", "d_kin", "d_perc", "d6", "lambda_local", "lambda_saturation"),
             *(
@@ -109,4 +111,6 @@ def test_a_client_sends_its_parameters_four_scalars_and_ids(tmp_path, telemetry)
             *("policy_loss", "reward_critic_loss", "cost_critic_loss", "approx_kl", "clip_fraction"),
             *("explained_variance", "sigma", "train_c_ind"),
         }
-    assert {name for calls in heard.values() for message, _ in calls for name in leaves(message)} <= IDS
+    assert {name for calls in heard.values() for message, _ in calls for name in leaves(message)} <= IDS | {
+        "reads_other_models"
+    }

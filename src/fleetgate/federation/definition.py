@@ -12,6 +12,7 @@ from fleetgate.federation import seeds
 from fleetgate.federation.config import BUILTIN_MODEL, PROTOCOL_VERSION, RunConfig
 from fleetgate.federation.config_file import to_toml
 from fleetgate.federation.environment import changes, environment
+from fleetgate.federation.machines import MAY_DIFFER, MachineLog
 from fleetgate.federation.user_rule import UserRule, load_rule
 from fleetgate.files import user_path
 from fleetgate.scenarios.streams import GENERATOR_VERSION
@@ -99,17 +100,21 @@ def define_run(config: RunConfig, rule_folders: Sequence[Path] = (), model: Mode
     return RunDefinition(header, documents, model.blob)
 
 
-def note_environment(store: RunStore) -> str | None:
-    """If this machine differs from the one that began the run, record it, and return a warning."""
+def note_environment(store: RunStore, *, computes: bool = True) -> str | None:
+    """If this machine differs from the one that began the run, record it, and return a warning.
+
+    One that `computes` takes the place of the run's sites and evaluators, so it is compared with those too.
+    """
     now = environment()
     try:
         differences = changes(decode(store.get_document(ENVIRONMENT), ENVIRONMENT), now)
     except StorageError as error:
         differences = [str(error)]
-    if not differences:
-        return None
-    store.put_document(f"environment-from-round-{store.rounds_done()}.json", encode(now, indent=1))
-    return f"{'; '.join(differences)}. The model's bytes may differ from an unbroken run's."
+    if differences:
+        store.put_document(f"environment-from-round-{store.rounds_done()}.json", encode(now, indent=1))
+    if computes:
+        differences += MachineLog(store).changes_here()
+    return f"{'; '.join(dict.fromkeys(differences)):.2000}. {MAY_DIFFER}" if differences else None
 
 
 def stored_folders(header: RunHeader) -> list[str]:

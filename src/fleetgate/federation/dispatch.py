@@ -87,7 +87,7 @@ class Dispatcher:
         threading.Thread(target=self._watch, args=(order, over), daemon=True).start()
         log.info("taking up the run", extra=about)
         try:
-            if warning := note_environment(store):
+            if warning := note_environment(store, computes=False):
                 log.warning("%s", warning, extra=about)
             config = stored_config(store.header, order.overrides)
             with auditing(store, config, lambda trouble: log.warning("%s", trouble, extra=about), wait=False):

@@ -4,16 +4,42 @@ import hashlib
 import platform
 import shutil
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import fleetgate
 from fleetgate.processes import available_cores, available_memory
 
 _CHASSIS = Path(fleetgate.__file__).with_name("sim") / "twin" / "chassis.json"
 _PACKAGES = ("metadrive-simulator", "panda3d", "numba", "numpy", "scipy", "torch", "safetensors", "grpcio", "protobuf")
+_MAX_TEXT, _MAX_VERSIONS, _MAX_VERSION_TEXT = 200, 16, 40
+
+
+def _plain(text: str, limit: int = _MAX_TEXT) -> str:
+    return "".join(character if character.isprintable() else " " for character in text[:limit])
+
+
+class Machine(NamedTuple):
+    """What a site or an evaluator tells of its environment. It holds no host name, address or path."""
+
+    cpu: str
+    gpu: str | None
+    platform: str
+    versions: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def bounded(cls, cpu: str, gpu: str | None, platform: str, versions: Mapping[str, str]) -> Self:
+        """Cut to size and without control characters, since it may come from anyone's site."""
+        names = sorted(versions)[:_MAX_VERSIONS]
+        kept = {_plain(name, _MAX_VERSION_TEXT): _plain(versions[name], _MAX_VERSION_TEXT) for name in names}
+        return cls(_plain(cpu), _plain(gpu) if gpu else None, _plain(platform), tuple(sorted(kept.items())))
+
+    def as_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"versions": dict(self.versions)}
 
 
 def _output(*command: str) -> str | None:
@@ -53,6 +79,12 @@ def environment() -> dict[str, Any]:
         "commit": _commit(),
         "versions": versions | {name: metadata.version(name) for name in _PACKAGES},
     }
+
+
+@cache
+def this_machine() -> Machine:
+    here = environment()
+    return Machine.bounded(here["cpu"], here["gpu"], here["platform"], here["versions"])
 
 
 def changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:

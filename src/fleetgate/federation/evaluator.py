@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from fleetgate.federation import jobs
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.environment import Machine, this_machine
 from fleetgate.federation.interfaces import OnEpisode
 from fleetgate.federation.pool import WorkerPool
 from fleetgate.learn.experience import Segment
@@ -67,6 +68,12 @@ class PoolEvaluator:
     def _sample(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[list[Segment], list[EpisodeResult]]:
         sampled = list(in_order([self._pool.submit(jobs.sample, self._config, model, key) for key in episodes]))
         return [segment for segment, _ in sampled], [result for _, result in sampled]
+
+    def try_device(self, model: Model, episode: EpisodeKey) -> None:
+        self.finetune(model, [episode])
+
+    def machines(self) -> dict[int, Machine]:
+        return {0: this_machine()}
 
     def waiting_for(self) -> list[str]:
         return []  # it is never away

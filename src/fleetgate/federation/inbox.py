@@ -8,10 +8,12 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from fleetgate.errors import FleetgateError, InputError, RunFailedError
 from fleetgate.federation import uploads
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.environment import Machine
 from fleetgate.federation.interfaces import Contribution, DivergedError, Liveness, OnClientSteps
 from fleetgate.federation.messages import Assignment, Incident, Offer, Upload, UploadRefusedError
 from fleetgate.federation.schedule import schedule, seats
@@ -35,6 +37,7 @@ class _Seat:
     telemetry: dict[str, float] = field(default_factory=dict)
     multiplier_reset: bool = False
     own_scenario: bool = False
+    machine: Machine | None = None
     update: uploads.Update | None = None
     accepted: Upload | None = None  # with a digest in place of its parameters
 
@@ -51,6 +54,10 @@ class _Round:
     absent_since: Mapping[int, int]
     given_up: int = 0
     error: FleetgateError | None = None
+
+    @cached_property
+    def models_by_hash(self) -> dict[str, Model]:
+        return {model.sha256: model for model in self.models}
 
 
 class Inbox:
@@ -93,7 +100,9 @@ class Inbox:
                 late = "; ".join(self._absentees(current))
                 raise RunFailedError(f"round {round_} passed its deadline of {deadline:g} s without {late}")
             return [
-                Contribution(id_, s.update, dict(s.telemetry), max(s.attempts, 1), s.multiplier_reset, s.own_scenario)
+                Contribution(
+                    id_, s.update, dict(s.telemetry), max(s.attempts, 1), s.multiplier_reset, s.own_scenario, s.machine
+                )
                 for id_, s in enumerate(current.seats)
                 if s.update
             ]
@@ -121,7 +130,10 @@ class Inbox:
             self.finished = True
             self._offered.notify_all()
 
-    def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment], seconds: int = 1) -> Offer:
+    def poll(
+        self, client_ids: Sequence[int], busy: Sequence[Assignment], seconds: int = 1, *, one_model: bool = False
+    ) -> Offer:
+        """With `one_model`, clients that start from another model than the first get theirs at a later poll."""
         self.heartbeat(client_ids)
         taken = set(busy)
 
@@ -135,23 +147,24 @@ class Inbox:
             self._offered.wait_for(lambda: self.finished or work(), min(max(seconds, 1), _MAX_POLL_SECONDS))
             if not (self._round and (assignments := work())):
                 return Offer([], finished=self.finished)
-            # An offer names one model. Clients that start from another get theirs at the next poll.
             models = self._round.models
             sha256 = models[assignments[0].client_id].sha256
-            assignments = [assignment for assignment in assignments if models[assignment.client_id].sha256 == sha256]
+            if one_model:
+                assignments = [a for a in assignments if models[a.client_id].sha256 == sha256]
+            others = {id_: models[id_].sha256 for _, _, id_ in assignments if models[id_].sha256 != sha256}
             for assignment in assignments:
                 seat = self._round.seats[assignment.client_id]
                 seat.attempts += 1
                 seat.own_scenario = False  # each try says so anew
             since = self._round.absent_since
             absences = {a.client_id: since[a.client_id] for a in assignments if a.client_id in since}
-            return Offer(assignments, sha256, absent_since=absences)
+            return Offer(assignments, sha256, absent_since=absences, other_models=others)
 
     def model(self, sha256: str) -> bytes:
         current = self._round
-        if current is None or not (found := next((m for m in current.models if m.sha256 == sha256), None)):
+        if current is None or sha256 not in current.models_by_hash:
             raise InputError(f"model {sha256[:12]} is not the one being broadcast")
-        return found.blob
+        return current.models_by_hash[sha256].blob
 
     def upload_limit(self) -> int:
         """A transport need read no more than this, and one byte, of an upload's parameters."""
@@ -187,7 +200,7 @@ class Inbox:
             self._changed.notify_all()
             return True
 
-    def telemetry(self, assignment: Assignment, values: Mapping[str, float]) -> None:
+    def telemetry(self, assignment: Assignment, values: Mapping[str, float], machine: Machine | None = None) -> None:
         """Keeps the finite values whose names are plain, and cannot pass for the server's own columns."""
         kept = {
             name: float(values[name])
@@ -199,7 +212,7 @@ class Inbox:
         with self._changed:
             if found := self._waiting_seat(assignment):
                 current, seat = found
-                seat.telemetry = kept
+                seat.telemetry, seat.machine = kept, machine
                 current.on_steps(assignment.client_id, _steps(seat), False)
 
     def report(self, assignment: Assignment, incident: Incident, detail: str) -> None:

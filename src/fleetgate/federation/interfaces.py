@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from fleetgate.errors import FleetgateError
+from fleetgate.federation.environment import Machine
 from fleetgate.federation.uploads import Update
 from fleetgate.learn.teachers import Distilled, Teacher
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
@@ -30,6 +31,7 @@ class Contribution(NamedTuple):
     attempts: int
     multiplier_reset: bool = False
     own_scenario: bool = False
+    machine: Machine | None = None
 
 
 class Liveness(NamedTuple):
@@ -64,6 +66,12 @@ class Evaluator(Protocol):
         self, model: Model, teachers: Sequence[Teacher], episodes: Sequence[EpisodeKey]
     ) -> tuple[Distilled, list[EpisodeResult]]:
         """Sample these episodes on-policy, and draw the policy towards the teachers' on their states."""
+
+    def try_device(self, model: Model, episode: EpisodeKey) -> None:
+        """Fine-tune once wherever gradients may be taken, and drop the result. Raises if the device is missing."""
+
+    def machines(self) -> Mapping[int, Machine]:
+        """Of each replica that has answered, by its place in the list."""
 
     def waiting_for(self) -> list[str]:
         """In words, for displays."""

@@ -84,6 +84,12 @@ def sample(config: RunConfig, model: Model, episode: EpisodeKey) -> tuple[Segmen
     return sample_episode(config.build_task(), Policy.of(model), episode, config.penalty)
 
 
+def check_device(config: RunConfig) -> None:
+    from fleetgate.learn import networks
+
+    networks.check_device(config.device)
+
+
 def take_finetune_steps(config: RunConfig, model: Model, episodes: Sequence[Segment], seed: int) -> Model:
     from fleetgate.learn.finetune import finetune
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from fleetgate.errors import FleetgateError, RunFailedError
+from fleetgate.federation.environment import Machine
 
 Refusal = Literal["stale", "unknown-client", "oversized", "misshapen", "non-finite", "impossible-rates", "conflict"]
 # A client's try failed, and may be repeated; it cannot go on; it lost its multiplier and starts afresh;
@@ -26,6 +27,7 @@ class Offer(NamedTuple):
     model_sha256: str | None = None
     finished: bool = False  # the run has ended
     absent_since: Mapping[int, int] = {}  # for a client that missed the last round, the first that it missed
+    other_models: Mapping[int, str] = {}  # by client id, for those that do not start from model_sha256
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ class Aggregator(Protocol):
     def upload(self, upload: Upload) -> bool:
         """True if it counted, False if the same one already had. Raises UploadRefusedError."""
 
-    def telemetry(self, assignment: Assignment, values: Mapping[str, float]) -> None: ...
+    def telemetry(
+        self, assignment: Assignment, values: Mapping[str, float], machine: Machine | None = None
+    ) -> None: ...
 
     def report(self, assignment: Assignment, incident: Incident, detail: str) -> None: ...
 

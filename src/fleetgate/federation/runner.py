@@ -13,6 +13,7 @@ from fleetgate.federation.candidates import Learners
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.definition import check_resumable
 from fleetgate.federation.interfaces import DivergedError, Evaluator, Fleet, HaltedError
+from fleetgate.federation.machines import MachineLog
 from fleetgate.federation.progress import Progress
 from fleetgate.federation.round import Federation, ServerState
 from fleetgate.federation.seeds import check_seeds_used
@@ -77,13 +78,19 @@ def _play_rounds(
     def note_waiting() -> None:
         progress.waiting(store.waiting_for() + fleet.waiting_for() + evaluator.waiting_for(), fleet.liveness())
 
+    machines = MachineLog(store)
     with _repeating(note_waiting):
+        if config.device != "cpu" and config.find_arm().server_ops:
+            # Otherwise a missing device would show only after the clients have trained for a round.
+            evaluator.try_device(models[0], task.suites()["ft"].episodes(config.streams, first, 1)[0])
         for t in range(first, config.rounds):
             attempts, started = lease.count_attempt(t), time.monotonic()
             played = federation.play_round(t, model, state)
             operation = {"attempts": attempts, "seconds": time.monotonic() - started}
             progress.begin(t, "store")
             recording.commit(store, lease, played, identity, accept_engine, operation)
+            clients = {each.client_id: each.machine for each in played.contributions if each.machine}
+            machines.note(t, clients, evaluator.machines())
             model, state = played.model, played.state
             decided = {"label": played.release.label, "flags": played.flags, "model_sha256": model.sha256}
             log.info("round finished", extra={"run_id": store.header.run_id, "round": t} | decided)

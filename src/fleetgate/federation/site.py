@@ -14,7 +14,8 @@ from fleetgate.errors import FleetgateError, InputError, RunFailedError, Storage
 from fleetgate.federation import jobs
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.messages import Aggregator, Assignment, PeerAwayError, UploadRefusedError
+from fleetgate.federation.environment import this_machine
+from fleetgate.federation.messages import Aggregator, Assignment, Offer, PeerAwayError, UploadRefusedError
 from fleetgate.federation.pool import WorkerPool
 from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.sim.model import Model, decode_model
@@ -69,13 +70,7 @@ class Site:
             while not self._left.is_set():
                 if (offer := self.aggregator.poll(self.client_ids, list(self._busy), wait)).finished:
                     break
-                if offer.model_sha256 and (model := self._fetch(offer.model_sha256)):
-                    self.abandon(but_round=offer.assignments[0].round)
-                    # The longest absent first, so that a site too slow for all its clients gives each a turn.
-                    since = {a: offer.absent_since.get(a.client_id, a.round) for a in offer.assignments}
-                    for assignment, memory_round in sorted(since.items(), key=lambda pair: pair[1]):
-                        self._busy[assignment] = attempt = _Attempt(assignment, model, memory_round)
-                        threading.Thread(target=self._try, args=(attempt,), daemon=True).start()
+                self._take_up(offer)
             self.abandon()
         finally:
             ended.set()
@@ -89,6 +84,20 @@ class Site:
         for attempt in list(self._busy.values()):
             if attempt.assignment.round != but_round:
                 attempt.abandon()
+
+    def _take_up(self, offer: Offer) -> None:
+        if not (offer.model_sha256 and (common := self._fetch(offer.model_sha256))):
+            return
+        self.abandon(but_round=offer.assignments[0].round)
+        # The longest absent first, so that a site too slow for all its clients gives each a turn.
+        since = {a: offer.absent_since.get(a.client_id, a.round) for a in offer.assignments}
+        for assignment, memory_round in sorted(since.items(), key=lambda pair: pair[1]):
+            other = offer.other_models.get(assignment.client_id)
+            model = self._fetch(other) if other else common
+            if model is None or self._left.is_set():
+                return
+            self._busy[assignment] = attempt = _Attempt(assignment, model, memory_round)
+            threading.Thread(target=self._try, args=(attempt,), daemon=True).start()
 
     def _beat(self, ended: threading.Event) -> None:
         while not ended.wait(HEARTBEAT_SECONDS):
@@ -145,7 +154,9 @@ class Site:
             if self.scenario:
                 self.aggregator.report(assignment, "own-scenario", "")
             if self._talks:
-                self.aggregator.telemetry(assignment, result.telemetry | self._described.get(client, {}))
+                self.aggregator.telemetry(
+                    assignment, result.telemetry | self._described.get(client, {}), this_machine()
+                )
             self.aggregator.upload(result.upload)
         log.info("uploaded", extra=assignment._asdict())
 

@@ -8,6 +8,7 @@ import grpc
 
 from fleetgate.errors import InputError
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.environment import Machine
 from fleetgate.federation.inbox import Inbox
 from fleetgate.federation.messages import NO_RUN, Assignment, Incident, Offer, PeerAwayError, Upload, UploadRefusedError
 from fleetgate.rpc import codecs, counters, versions
@@ -49,12 +50,13 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
             if request.run_id != (inbox := self._inbox()).run_id:
                 raise InputError(f"it now serves another run, {inbox.run_id}; join again")
             busy = [codecs.decode_assignment(assignment) for assignment in request.busy]
-            offer = inbox.poll(request.client_ids, busy, request.wait_seconds)
+            offer = inbox.poll(request.client_ids, busy, request.wait_seconds, one_model=not request.reads_other_models)
         return pb.PollResponse(
             assignments=map(codecs.encode_assignment, offer.assignments),
             model_sha256=offer.model_sha256 or "",
             finished=offer.finished,
             absent_since=offer.absent_since,
+            other_models=offer.other_models,
         )
 
     def FetchModel(
@@ -84,7 +86,8 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
         self, request: pb.SendTelemetryRequest, context: grpc.ServicerContext
     ) -> pb.SendTelemetryResponse:
         with self._guard.admit(context, "client", [request.assignment.client_id]):
-            self._inbox().telemetry(codecs.decode_assignment(request.assignment), request.values)
+            machine = codecs.decode_machine(request.machine) if request.machine else None
+            self._inbox().telemetry(codecs.decode_assignment(request.assignment), request.values, machine)
         return pb.SendTelemetryResponse()
 
     def Report(self, request: pb.ReportRequest, context: grpc.ServicerContext) -> pb.ReportResponse:
@@ -122,11 +125,16 @@ class RemoteAggregator:
 
     def poll(self, client_ids: Sequence[int], busy: Sequence[Assignment], seconds: int = 1) -> Offer:
         request = pb.PollRequest(
-            run_id=self.run_id, client_ids=client_ids, busy=map(codecs.encode_assignment, busy), wait_seconds=seconds
+            run_id=self.run_id,
+            client_ids=client_ids,
+            busy=map(codecs.encode_assignment, busy),
+            wait_seconds=seconds,
+            reads_other_models=True,
         )
         response = self._call(lambda stub: stub.Poll(request, CALL_SECONDS))
         assignments = [codecs.decode_assignment(assignment) for assignment in response.assignments]
-        return Offer(assignments, response.model_sha256 or None, response.finished, dict(response.absent_since))
+        absent_since, other_models = dict(response.absent_since), dict(response.other_models)
+        return Offer(assignments, response.model_sha256 or None, response.finished, absent_since, other_models)
 
     def model(self, sha256: str) -> bytes:
         def fetch(stub: stubs.AggregatorServiceStub) -> bytes:
@@ -143,8 +151,12 @@ class RemoteAggregator:
         counters.SITE_UPLOADS.inc(response.counted)
         return response.counted
 
-    def telemetry(self, assignment: Assignment, values: Mapping[str, float]) -> None:
-        request = pb.SendTelemetryRequest(assignment=codecs.encode_assignment(assignment), values=values)
+    def telemetry(self, assignment: Assignment, values: Mapping[str, float], machine: Machine | None = None) -> None:
+        request = pb.SendTelemetryRequest(
+            assignment=codecs.encode_assignment(assignment),
+            values=values,
+            machine=codecs.encode_machine(machine) if machine else None,
+        )
         self._call(lambda stub: stub.SendTelemetry(request, CALL_SECONDS))
 
     def report(self, assignment: Assignment, incident: Incident, detail: str) -> None:

@@ -2,11 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from fleetgate.errors import InputError
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.environment import Machine
 from fleetgate.federation.messages import Assignment, Upload
 from fleetgate.federation.operation import OperationSettings
 from fleetgate.federation.uploads import size_limit
@@ -76,6 +77,16 @@ def encode_assignment(assignment: Assignment) -> aggregator_pb2.Assignment:
 
 def decode_assignment(message: aggregator_pb2.Assignment) -> Assignment:
     return Assignment(message.run_id, message.round, message.client_id)
+
+
+def encode_machine(machine: Machine) -> dict[str, str]:
+    return dict(machine.versions) | {"cpu": machine.cpu, "gpu": machine.gpu or "", "platform": machine.platform}
+
+
+def decode_machine(fields: Mapping[str, str]) -> Machine:
+    versions = dict(fields)
+    cpu, gpu, platform = (versions.pop(name, "") for name in ("cpu", "gpu", "platform"))
+    return Machine.bounded(cpu, gpu, platform, versions)
 
 
 def encode_upload(upload: Upload) -> Iterator[aggregator_pb2.UploadRequest]:

@@ -5,7 +5,8 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from functools import partial
 from typing import NamedTuple, TypeVar, cast
 
 import grpc
@@ -13,6 +14,7 @@ import grpc
 from fleetgate.errors import FleetgateError, InputError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.definition import check_model_fits
+from fleetgate.federation.environment import Machine, this_machine
 from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.interfaces import OnEpisode
 from fleetgate.federation.messages import PeerAwayError
@@ -27,6 +29,7 @@ from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 from fleetgate.sim.model import MAX_MODEL_BYTES, Model, check_shapes, decode_model, decode_tensors, encode_tensors
 
 T = TypeVar("T")
+R = TypeVar("R", pb.EvaluateResponse, pb.FineTuneResponse, pb.DistillResponse)
 MAX_EPISODES_PER_CALL = 2_000_000
 log = logging.getLogger(__name__)
 
@@ -47,7 +50,7 @@ def _counted(result: EpisodeResult) -> pb.EpisodeResult:
 
 class EvaluatorServicer(stubs.EvaluatorServiceServicer):
     def __init__(self, pool: WorkerPool, guard: Guard) -> None:
-        self._pool, self._guard = pool, guard
+        self._pool, self._guard, self._machine = pool, guard, codecs.encode_machine(this_machine())
 
     def register(self, server: grpc.Server) -> None:
         stubs.add_EvaluatorServiceServicer_to_server(self, server)
@@ -57,6 +60,7 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
     ) -> Iterator[pb.EvaluateResponse]:
         with self._guard.admit(context, "aggregator"):
             job = self._read((request.part for request in request_iterator), context)
+            yield pb.EvaluateResponse(machine=self._machine)
             with closing(job.evaluator.batches(job.model, job.episodes, job.engine)) as batches:
                 for batch in batches:
                     yield pb.EvaluateResponse(results=map(_counted, batch))
@@ -67,6 +71,7 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
         with self._guard.admit(context, "aggregator"):
             job = self._read((request.part for request in request_iterator), context)
             tuned, results = job.evaluator.finetune(job.model, job.episodes)
+        yield pb.FineTuneResponse(machine=self._machine)
         for result in results:
             yield pb.FineTuneResponse(results=[_counted(result)])
         for chunk in codecs.pieces(encode_tensors(tuned.parameters), codecs.CHUNK_BYTES):
@@ -84,7 +89,7 @@ class EvaluatorServicer(stubs.EvaluatorServiceServicer):
             yield pb.DistillResponse(results=[_counted(result)])
         for chunk in codecs.pieces(encode_tensors(distilled.model.parameters), codecs.CHUNK_BYTES):
             yield pb.DistillResponse(chunk=counters.sent(chunk))
-        yield pb.DistillResponse(kl_before=distilled.kl_before, kl_after=distilled.kl_after)
+        yield pb.DistillResponse(kl_before=distilled.kl_before, kl_after=distilled.kl_after, machine=self._machine)
 
     def _read(self, parts: Iterator[pb.JobPart], context: grpc.ServicerContext) -> _Job:
         first = next(parts, pb.JobPart())
@@ -125,6 +130,7 @@ class RemoteEvaluator:
         self._lock = threading.Lock()
         self._calls: dict[int, grpc.RpcContext] = {}  # by shard
         self._excuses: dict[int, str] = {}
+        self._machines: dict[int, Machine] = {}  # by replica
         self._halted: FleetgateError | None = None
 
     def evaluate(
@@ -136,10 +142,10 @@ class RemoteEvaluator:
             shard = episodes[number::count]
             results: list[EpisodeResult] = []
 
-            def fetch_rest(stub: stubs.EvaluatorServiceStub) -> None:
+            def fetch_rest(stub: stubs.EvaluatorServiceStub, replica: int) -> None:
                 if rest := shard[len(results) :]:
                     requests = (pb.EvaluateRequest(part=part) for part in self._parts(model, rest, engine))
-                    for response in self._following(number, stub.Evaluate(requests)):
+                    for response in self._following(number, replica, stub.Evaluate(requests)):
                         for result in map(codecs.decode_result, response.results):
                             results.append(result)
                             on_episode(result)
@@ -152,21 +158,34 @@ class RemoteEvaluator:
         return [result for row in itertools.zip_longest(*shards) for result in row if result]
 
     def finetune(self, model: Model, episodes: Sequence[EpisodeKey]) -> tuple[Model, list[EpisodeResult]]:
-        def call(stub: stubs.EvaluatorServiceStub) -> list[pb.FineTuneResponse]:
-            requests = (pb.FineTuneRequest(part=part) for part in self._parts(model, episodes))
-            return list(self._following(0, stub.FineTune(requests)))
+        return _trained(model, self._call(0, partial(self._finetune, model, episodes)))
 
-        return _trained(model, self._call(0, call))
+    def _finetune(
+        self, model: Model, episodes: Sequence[EpisodeKey], stub: stubs.EvaluatorServiceStub, replica: int
+    ) -> list[pb.FineTuneResponse]:
+        requests = (pb.FineTuneRequest(part=part) for part in self._parts(model, episodes))
+        return list(self._following(0, replica, stub.FineTune(requests)))
 
     def distill(
         self, model: Model, teachers: Sequence[Teacher], episodes: Sequence[EpisodeKey]
     ) -> tuple[Distilled, list[EpisodeResult]]:
-        def call(stub: stubs.EvaluatorServiceStub) -> list[pb.DistillResponse]:
+        def call(stub: stubs.EvaluatorServiceStub, replica: int) -> list[pb.DistillResponse]:
             job = (pb.DistillRequest(part=part) for part in self._parts(model, episodes))
-            return list(self._following(0, stub.Distill(itertools.chain(job, codecs.encode_teachers(teachers)))))
+            requests = itertools.chain(job, codecs.encode_teachers(teachers))
+            return list(self._following(0, replica, stub.Distill(requests)))
 
         student, results = _trained(model, responses := self._call(0, call))
         return Distilled(student, responses[-1].kl_before, responses[-1].kl_after), results
+
+    def try_device(self, model: Model, episode: EpisodeKey) -> None:
+        """Any replica may stand in for the first, so each is tried. Only one is waited for."""
+        self.finetune(model, [episode])
+        for replica in range(1, len(self._replicas)):
+            with suppress(PeerAwayError):
+                self._call_replica(replica, partial(self._finetune, model, [episode]))
+
+    def machines(self) -> dict[int, Machine]:
+        return dict(self._machines)
 
     def waiting_for(self) -> list[str]:
         return list(dict.fromkeys(self._excuses.copy().values()))
@@ -177,33 +196,39 @@ class RemoteEvaluator:
             for call in self._calls.values():
                 call.cancel()
 
-    def _following(self, shard: int, responses: Iterator[T]) -> Iterator[T]:
+    def _following(self, shard: int, replica: int, responses: Iterator[R]) -> Iterator[R]:
         with self._lock:
             self._calls[shard] = call = cast(grpc.RpcContext, responses)
             if self._halted:
                 call.cancel()
         for response in responses:
             self._excuses.pop(shard, None)
+            if response.machine:
+                self._machines[replica] = codecs.decode_machine(response.machine)
             yield response
 
     def _call(
-        self, shard: int, call: Callable[[stubs.EvaluatorServiceStub], T], headway: Callable[[], int] = lambda: 0
+        self, shard: int, call: Callable[[stubs.EvaluatorServiceStub, int], T], headway: Callable[[], int] = lambda: 0
     ) -> T:
-        replicas = itertools.islice(itertools.cycle(self._replicas), shard, None)
+        replicas = itertools.islice(itertools.cycle(range(len(self._replicas))), shard, None)
 
         def try_next() -> T:
-            peer = next(replicas)
+            replica = next(replicas)
             try:
-                return peer.call(stubs.EvaluatorServiceStub, call, "the evaluator")
+                return self._call_replica(replica, call)
             except PeerAwayError as error:
                 if self._halted:
                     raise self._halted from None
                 if shard not in self._excuses:
                     log.warning("waiting: %s", error)
-                self._excuses[shard] = f"the evaluator at {peer.address}, which is out of reach"
+                self._excuses[shard] = f"the evaluator at {self._replicas[replica].address}, which is out of reach"
                 raise
 
         return retrying(try_next, self._config.operation.evaluator_deadline, headway)
+
+    def _call_replica(self, replica: int, call: Callable[[stubs.EvaluatorServiceStub, int], T]) -> T:
+        peer = self._replicas[replica]
+        return peer.call(stubs.EvaluatorServiceStub, lambda stub: call(stub, replica), "the evaluator")
 
     def _parts(self, model: Model, episodes: Sequence[EpisodeKey], engine: str = "") -> Iterator[pb.JobPart]:
         versions.stamp(first := pb.JobPart(config_json=codecs.encode_config_for_peer(self._config), engine=engine))

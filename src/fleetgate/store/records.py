@@ -15,6 +15,7 @@ AUDIT_RECORD = "audit_record.json"
 # What a run keeps beside its rounds. A run's folder may hold the user's own files too.
 DOCUMENT_NAME = re.compile(
     r"resolved_config\.toml|rule_source\.txt|(audit_record|scenario_manifest|seeds|environment(-from-round-[0-9]+)?)\.json"
+    r"|machines-from-round-[0-9]+\.json"
 )
 
 Row = dict[str, Any]

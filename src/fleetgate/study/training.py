@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fleetgate.audit.auditor import audit
 from fleetgate.audit.report import store_report, stored_report
 from fleetgate.errors import FleetgateError, RunFailedError, reason_for
+from fleetgate.federation import jobs
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import HaltedError
 from fleetgate.federation.progress import work_from
@@ -55,6 +56,10 @@ class Training:
         for name, config in distinct:
             store = find_store(self._study, name)
             self._rounds[name] = 0 if not store else config.rounds if store.status().final else store.rounds_done()
+        # Before any run, since one that takes no gradients on the device would not notice that it is missing.
+        on_gpu = [config for name, config in distinct if config.device != "cpu" and self._rounds[name] < config.rounds]
+        if on_gpu:
+            self._executor.submit(jobs.check_device, on_gpu[0]).result()
         with ThreadPoolExecutor(self._executor.runs_at_once) as threads:
             futures = {threads.submit(self._finish, Run(*run)): run[0] for run in distinct}
             try:

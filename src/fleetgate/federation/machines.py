@@ -1,0 +1,81 @@
+"""The record of the machines on which a run's clients and evaluators compute. No decision reads it."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fleetgate.errors import StorageError
+from fleetgate.federation.environment import Machine, changes, this_machine
+from fleetgate.store.interface import RunStore, StoreDownError
+from fleetgate.store.records import decode, encode
+
+MAY_DIFFER = "The model's bytes may differ from an unbroken run's."
+_DOCUMENT = re.compile(r"machines-from-round-([0-9]+)\.json")
+_ROLES = ("clients", "evaluators")
+_MAX_NAMED = 5
+log = logging.getLogger(__name__)
+
+
+class Member(NamedTuple):
+    role: str  # one of _ROLES
+    number: int  # a client's id, or an evaluator's place in the aggregator's list
+
+
+class MachineLog:
+    """Each document holds those members whose machine is new in that round."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store, self._on_gpu = store, store.header.config.get("device") == "cuda"
+        self._latest: dict[Member, Machine] = {}
+        names = {int(found[1]): found[0] for found in map(_DOCUMENT.fullmatch, store.documents()) if found}
+        for _, name in sorted(names.items()):
+            try:
+                self._latest |= self._read(name)
+            except StoreDownError:
+                raise
+            except (StorageError, KeyError, TypeError, AttributeError):
+                log.warning("%s is damaged, so a change from the machines in it will go unnoticed", name)
+
+    def _read(self, name: str) -> dict[Member, Machine]:
+        members: dict[Member, Machine] = {}
+        for entry in decode(self._store.get_document(name), name)["machines"]:
+            machine = Machine.bounded(entry["cpu"], entry["gpu"], entry["platform"], entry["versions"])
+            members |= {Member(role, number): machine for role in _ROLES for number in entry[role]}
+        return members
+
+    def note(self, round_: int, clients: Mapping[int, Machine], evaluators: Mapping[int, Machine]) -> None:
+        """Record a finished round's machines, and warn of changes that can alter the model."""
+        groups: dict[Machine, dict[str, list[int]]] = defaultdict(lambda: {role: [] for role in _ROLES})
+        changed: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for role, machines in zip(_ROLES, (clients, evaluators), strict=True):
+            for number, machine in sorted(machines.items()):
+                if self._latest.get(member := Member(role, number)) == machine:
+                    continue
+                groups[machine][role].append(number)
+                if differences := self._changes(member, machine):
+                    changed[role, "; ".join(differences)].append(number)
+                self._latest[member] = machine
+        if groups:
+            entries = [members | machine.as_dict() for machine, members in groups.items()]
+            self._store.put_document(f"machines-from-round-{round_}.json", encode({"machines": entries}, indent=1))
+        for (role, what), numbers in list(changed.items())[:_MAX_NAMED]:
+            who = ", ".join(map(str, numbers[:_MAX_NAMED]))
+            if len(numbers) > _MAX_NAMED:
+                who += f" and {len(numbers) - _MAX_NAMED} more"
+            about = {"run_id": self._store.header.run_id, "round": round_}
+            log.warning("on the machine of %s %s: %s. %s", role.removesuffix("s"), who, what, MAY_DIFFER, extra=about)
+
+    def changes_here(self) -> list[str]:
+        """What would change if this machine took over all the work."""
+        found = (change for member in self._latest for change in self._changes(member, this_machine()))
+        return list(dict.fromkeys(found))
+
+    def _changes(self, member: Member, now: Machine) -> list[str]:
+        if not (before := self._latest.get(member)):
+            return []
+        differences = changes(before.as_dict(), now.as_dict())
+        if self._on_gpu and member.role == "evaluators" and before.gpu != now.gpu:
+            differences.append(f"GPU was {before.gpu} and is {now.gpu}")
+        return differences
