@@ -96,6 +96,7 @@ services:
       - dashboard-secrets:/secrets/dashboard
       - redis-secrets:/secrets/redis
       - minio-secrets:/secrets/minio
+      - minio-reader-secrets:/secrets/minio-reader
       - prometheus-secrets:/secrets/prometheus
       - grafana-secrets:/secrets/grafana
 
@@ -153,6 +154,20 @@ services:
       - operator-secrets:/run/fleetgate:ro
       - operator-data:/data
 
+  # Gives MinIO the dashboard's user, who can only read, and exits.
+  minio-reader:
+    <<: *fleetgate
+    command: [fleetgate, deploy, minio-reader, "minio:9000", fleetgate, /run/fleetgate]
+    restart: "no"
+    depends_on:
+      minio:
+        condition: service_started
+    healthcheck:
+      disable: true
+    networks: [stores]
+    volumes:
+      - minio-reader-secrets:/run/fleetgate:ro
+
   # docker compose exec dashboard cat /run/fleetgate/dashboard-token
   dashboard:
     <<: *fleetgate
@@ -166,6 +181,9 @@ services:
       FLEETGATE_DASHBOARD_TOKEN_FILE: /run/fleetgate/dashboard-token
       FLEETGATE_PROBES: 127.0.0.1:9101
     ports: ["127.0.0.1:${FLEETGATE_DASHBOARD_PORT:-8000}:8000"]
+    depends_on:
+      minio-reader:
+        condition: service_completed_successfully
     networks: [dashboard, stores]
     volumes:
       - dashboard-secrets:/run/fleetgate:ro
@@ -352,6 +370,7 @@ volumes:
   redis-data:
   minio-secrets:
   minio-data:
+  minio-reader-secrets:
   prometheus-secrets:
   prometheus-data:
   grafana-secrets:

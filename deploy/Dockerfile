@@ -38,7 +38,7 @@ RUN groupadd --gid 10001 fleetgate \
     && useradd --uid 10001 --gid 10001 --home-dir /tmp --no-create-home fleetgate \
     && mkdir /secrets && cd /secrets \
     && install -d -o 10001 -g 10001 /data \
-        vault aggregator evaluator operator dashboard site-a site-b redis minio prometheus grafana \
+        vault aggregator evaluator operator dashboard site-a site-b redis minio minio-reader prometheus grafana \
         coordinator peer-0 peer-1 peer-2 peer-3 peer-4
 USER 10001:10001
 ENV HOME=/tmp FLEETGATE_CACHE=/data/cache

@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
-from deploy_support import check_dashboard
+from deploy_support import check_dashboard, check_reader
 from federation_support import JUMP, create, jump_config, play
 from fleetgate.rpc.identity import hosts_of, read_certificates
 from process_support import eventually
@@ -86,6 +86,9 @@ class Container:
         return given | {"PATH": os.pathsep.join(map(str, programs))}
 
     def start(self):
+        if "minio-reader" in self.spec.get("depends_on", {}):
+            done = self.cluster["minio-reader"].run()
+            assert done.returncode == 0, done.stderr
         if self.name == "prometheus":
             link = self.root / "etc/prometheus"
             files = {path.name: path.read_text() for path in link.iterdir()}
@@ -134,8 +137,9 @@ class Cluster(ExitStack):
 
     @property
     def daemons(self):
-        """Without Grafana, which no package source offers."""
-        return [each for each in self.containers if each.spec["restart"] != "no" and each.name != "grafana"]
+        """Without Grafana, which no package source offers. The dashboard is last, since it waits for MinIO."""
+        daemons = [each for each in self.containers if each.spec["restart"] != "no" and each.name != "grafana"]
+        return sorted(daemons, key=lambda each: each.name == "dashboard")
 
     def route(self, caller, host, port):
         """The container and port that Docker would connect the caller to."""
@@ -172,6 +176,7 @@ class Cluster(ExitStack):
         (published,) = dashboard.spec["ports"]
         token = dashboard.run("cat", "/run/fleetgate/dashboard-token").stdout
         check_dashboard(dashboard.ports[published["target"]], token, run["run_id"], run["model_sha256"])
+        check_reader(self["redis"].ports[6379], self["minio"].ports[9000], dashboard.root / "run/fleetgate")
 
     def prometheus(self, path, **arguments):
         url = f"http://127.0.0.1:{self['prometheus'].ports[9090]}/api/v1/{path}?{urlencode(arguments)}"

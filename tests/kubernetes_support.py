@@ -46,11 +46,15 @@ def secrets_in(folder):
 class Pod:
     """What a kubelet would give one replica. A reference to anything that does not exist is a KeyError."""
 
-    def __init__(self, workload, ordinal, config_maps, secrets):
+    def __init__(self, workload, ordinal, config_maps, secrets, init_container=None):
         self.app, template = workload["metadata"]["name"], workload["spec"]["template"]
         self.name, self.labels, self.spec = f"{self.app}-{ordinal}", template["metadata"]["labels"], template["spec"]
-        [self.container] = self.spec["containers"]
-        self.ports = {port["name"]: port["containerPort"] for port in self.container["ports"]}
+        if init_container:
+            self.name, self.container, self.steps = init_container["name"], init_container, []
+        else:
+            [self.container] = self.spec["containers"]
+            self.steps = [Pod(workload, 0, config_maps, secrets, each) for each in self.spec.get("initContainers", [])]
+        self.ports = {port["name"]: port["containerPort"] for port in self.container.get("ports", [])}
 
         self.env = {}
         for source in self.container.get("envFrom", []):
@@ -119,7 +123,8 @@ class Rehearsal:
         self.pods = {name: pod for name, pod in pods.items() if pod.app != "grafana"}  # of which there is no build
         self.folder, self.servers = folder, {}
         self.ports = {(name, port): free_port() for name, pod in self.pods.items() for port in pod.ports.values()}
-        for name, pod in self.pods.items():
+        steps = [step for pod in self.pods.values() for step in pod.steps]
+        for pod in [*self.pods.values(), *steps]:
             for path in pod.writable:
                 Path(self.local(pod, path)).mkdir(parents=True)
             for path, text in pod.files.items():
@@ -127,7 +132,7 @@ class Rehearsal:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.write_text(self._scrape_config(pod, text) if target.name == "prometheus.yml" else text)
             env = {key: self.local(pod, value) for key, value in pod.env.items()} | extra_env.get(pod.app, {})
-            self.servers[name] = Server(self._command(pod, pod.command), folder / f"{name}.log", env=env)
+            self.servers[pod.name] = Server(self._command(pod, pod.command), folder / f"{pod.name}.log", env=env)
 
     def local(self, pod, text):
         if int(text if text.isdigit() else 0) in pod.ports.values():
@@ -191,6 +196,9 @@ class Rehearsal:
     @contextmanager
     def running(self):
         with ExitStack() as stack:
-            for server in self.servers.values():
-                stack.enter_context(server)
+            for pod in sorted(self.pods.values(), key=lambda pod: len(pod.steps)):
+                for step in pod.steps:
+                    server = stack.enter_context(self.servers.pop(step.name))
+                    assert server.process.wait() == 0, server.log.read_text()
+                stack.enter_context(self.servers[pod.name])
             yield self

@@ -12,6 +12,17 @@ spec:
       labels: {app: dashboard}
     spec:
       securityContext: {runAsUser: 10001, runAsGroup: 10001, fsGroup: 10001}
+      # Gives MinIO the dashboard's user, who can only read, and exits. Only this container mounts MinIO's root key.
+      initContainers:
+        - name: minio-reader
+          image: fleetgate:local
+          command: [fleetgate, deploy, minio-reader, "minio:9000", fleetgate, /run/fleetgate]
+          securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+          resources:
+            requests: {cpu: 100m, memory: 512Mi}
+            limits: {cpu: 1, memory: 1Gi}
+          volumeMounts:
+            - {name: minio-reader, mountPath: /run/fleetgate, readOnly: true}
       containers:
         - name: dashboard
           image: fleetgate:local
@@ -40,6 +51,8 @@ spec:
       volumes:
         - name: secrets
           secret: {secretName: dashboard, defaultMode: 0440}
+        - name: minio-reader
+          secret: {secretName: minio-reader, defaultMode: 0440}
         - {name: data, emptyDir: {sizeLimit: 2Gi}}
 ---
 apiVersion: v1

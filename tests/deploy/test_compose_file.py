@@ -30,7 +30,7 @@ def test_the_dashboard_shares_no_network_with_a_site_and_has_one_to_publish_from
     config = compose_config(MAIN)
     its = config["services"]["dashboard"]["networks"].keys()
     neighbours = {name for name, service in config["services"].items() if its & service.get("networks", {}).keys()}
-    assert neighbours == {"dashboard", "aggregator", "operator", "redis", "minio"}
+    assert neighbours == {"dashboard", "aggregator", "operator", "redis", "minio", "minio-reader"}
     assert not all(config["networks"][name].get("internal") for name in its)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from deploy_support import check_topped_up, contents, forget_the_dashboard
+from deploy_support import check_no_secret_that_writes, check_topped_up, contents, forget_the_dashboard
 from fleetgate.deploy.secrets import SERVICES, first_run_warning, provide, site
 from fleetgate.errors import InputError
 from fleetgate.rpc.authority import Authority
@@ -30,9 +30,9 @@ def test_each_service_gets_only_what_it_needs_whatever_the_umask(tmp_path):
         assert contents(tmp_path / name).keys() == TLS
     assert contents(tmp_path / "redis").keys() == TLS | {"redis-password", "password.conf"}
     assert contents(tmp_path / "grafana").keys() == {"grafana-password", "grafana-secret-key"}
-    held = set(contents(tmp_path / "dashboard").values())
-    assert (tmp_path / "vault/redis-password").read_bytes() not in held
-    assert not any(b"PRIVATE KEY" in data for data in held)
+    held = [data.decode() for data in contents(tmp_path / "dashboard").values()]
+    check_no_secret_that_writes(held, tmp_path / "vault")
+    assert not any("PRIVATE KEY" in text for text in held)
     for path in tmp_path.rglob("*"):
         if "vault" not in path.relative_to(tmp_path).parts:
             assert path.stat().st_mode & 0o777 == (0o755 if path.is_dir() else 0o644)
@@ -45,7 +45,7 @@ def test_a_second_start_changes_nothing_and_another_deployment_shares_nothing(tm
     before = contents(tmp_path / "one")
     assert supply(tmp_path / "one") == []
     assert contents(tmp_path / "one") == before
-    assert not set(before.values()) & set(contents(tmp_path / "two").values())
+    assert set(before.values()) & set(contents(tmp_path / "two").values()) == {b"reader"}  # a user's name
 
 
 def test_secrets_from_before_the_dashboard_are_topped_up(tmp_path):

@@ -1,10 +1,17 @@
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from compose_support import VARIABLES, Cluster, compose_config, embedded_hash, until
-from deploy_support import check_topped_up, contents, forget_the_dashboard
+from deploy_support import (
+    check_no_secret_that_writes,
+    check_topped_up,
+    contents,
+    forget_the_dashboard,
+    share_the_root_key,
+)
 from fleetgate.deploy.inventory import read_inventory
 from fleetgate.deploy.servers import write_servers
 from fleetgate.errors import InputError
@@ -63,7 +70,7 @@ def test_the_servers_files_train_to_the_model_of_an_embedded_run(tmp_path, pool)
 def test_a_server_gets_only_its_own_secrets_and_opens_only_the_listed_ports(tmp_path):
     write(tmp_path)
     expected = {TRAIN: "aggregator evaluator operator", FLEET: "site"}
-    expected[STORE] = "redis minio dashboard prometheus grafana"
+    expected[STORE] = "redis minio minio-reader dashboard prometheus grafana"
     for host, names in expected.items():
         here = services(tmp_path, host)
         assert here.keys() == secrets_of(tmp_path, host) == set(names.split())
@@ -93,6 +100,17 @@ def test_folders_from_before_the_dashboard_are_topped_up(tmp_path):
     assert check_topped_up(before, contents(tmp_path / "out")) == {"password.conf"}
 
 
+def test_copying_the_folders_overwrites_a_root_key_that_the_dashboard_had(tmp_path):
+    write(tmp_path)
+    share_the_root_key(tmp_path / "out")
+    shutil.copytree(tmp_path / "out" / STORE, tmp_path / "server")
+    write(tmp_path)
+    shutil.copytree(tmp_path / "out" / STORE, tmp_path / "server", dirs_exist_ok=True)
+    mounts = compose_config(tmp_path / "server/docker-compose.yml")["services"]["dashboard"]["volumes"]
+    (folder,) = (Path(mount["source"]) for mount in mounts if mount["type"] == "bind")
+    check_no_secret_that_writes([path.read_text() for path in folder.iterdir()], tmp_path / "out/.vault")
+
+
 def test_an_authority_put_in_the_vault_first_is_used(tmp_path):
     own = Authority.create(tmp_path / "out/.vault/ca").certificate
     write(tmp_path)
@@ -116,26 +134,48 @@ def test_a_gpu_and_an_ipv6_address(tmp_path):
     assert services(tmp_path, FLEET)["site"]["environment"]["FLEETGATE_AGGREGATOR"] == "[2001:db8::1]:7000"
 
 
-def test_existing_stores_replace_ours(tmp_path):
-    theirs = Authority.create(tmp_path / "company").certificate
+@pytest.fixture
+def theirs(tmp_path):
+    """The files that the example names for existing stores. Returns their authority's certificate."""
+    certificate = Authority.create(tmp_path / "company").certificate
     (tmp_path / "company/ca.crt").rename(tmp_path / "company-ca.crt")
-    for name in ("redis-password", "s3-access-key", "s3-secret-key"):
-        (tmp_path / name).write_text(f"their {name}\r\n")
+    for name in ("redis-{}password", "s3-{}access-key", "s3-{}secret-key"):
+        for file in (name.format(""), name.format("reader-")):
+            (tmp_path / file).write_text(f"their {file}\r\n")
+    return certificate
+
+
+def test_existing_stores_replace_ours(tmp_path, theirs):
     write(tmp_path, WITH_EXISTING_STORES.replace('"fleetgate"', '"fleet$gate"'))
     assert services(tmp_path, STORE).keys() == secrets_of(tmp_path, STORE) == {"dashboard", "prometheus", "grafana"}
     for host, name in [(TRAIN, "aggregator"), (TRAIN, "operator"), (STORE, "dashboard")]:
         environment, folder = services(tmp_path, host)[name]["environment"], tmp_path / "out" / host / "secrets" / name
         chosen = [environment[f"FLEETGATE_{key}"] for key in ("REDIS_URL", "REDIS_USERNAME", "S3_URL", "S3_REGION")]
-        assert chosen == ["rediss://redis.example.org:6379", "fleet$gate", "https://s3.example.org/bucket", "eu-west-1"]
+        user, role = ("fleetgate-reader", "reader-") if name == "dashboard" else ("fleet$gate", "")
+        assert chosen == ["rediss://redis.example.org:6379", user, "https://s3.example.org/bucket", "eu-west-1"]
         file = {key: folder / value.removeprefix("/run/fleetgate/") for key, value in environment.items()}
-        assert file["FLEETGATE_S3_SECRET_KEY_FILE"].read_text() == "their s3-secret-key"
-        assert file["FLEETGATE_REDIS_PASSWORD_FILE"].read_text() == "their redis-password"
+        assert file["FLEETGATE_S3_ACCESS_KEY_FILE"].read_text() == f"their s3-{role}access-key"
+        assert file["FLEETGATE_S3_SECRET_KEY_FILE"].read_text() == f"their s3-{role}secret-key"
+        assert file["FLEETGATE_REDIS_PASSWORD_FILE"].read_text() == f"their redis-{role}password"
         assert theirs in read_certificates(file["FLEETGATE_STORE_CA"])
         outgoing = {row[1:] for row in port_list(tmp_path, host) if row[0] == "out" and row[2] not in (TRAIN, FLEET)}
         assert outgoing == {("6379", "redis.example.org", "redis"), ("443", "s3.example.org", "s3")}
+    check_no_secret_that_writes(
+        [path.read_text() for path in folder.iterdir()], tmp_path / "out" / TRAIN / "secrets/operator"
+    )
 
     write(tmp_path, WITH_EXISTING_STORES.replace('username = "fleetgate"', ""))
-    assert "FLEETGATE_REDIS_USERNAME" not in services(tmp_path, STORE)["dashboard"]["environment"]
+    assert "FLEETGATE_REDIS_USERNAME" not in services(tmp_path, TRAIN)["aggregator"]["environment"]
+
+
+@pytest.mark.parametrize("store", ["redis", "s3"])
+@pytest.mark.usefixtures("theirs")
+def test_an_existing_store_without_a_reader_gets_no_dashboard(tmp_path, store):
+    write(tmp_path)
+    table = re.search(rf"\[{store}\]\n(.+\n)+", WITH_EXISTING_STORES)[0]
+    assert f"Add [{store}.reader]" in write(tmp_path, EXAMPLE + table)[-1]
+    ours = "minio" if store == "redis" else "redis"
+    assert services(tmp_path, STORE).keys() == secrets_of(tmp_path, STORE) == {ours, "prometheus", "grafana"}
 
 
 @pytest.mark.parametrize(
@@ -154,8 +194,12 @@ def test_existing_stores_replace_ours(tmp_path):
         ("rediss://", "rediss://me:hunter2@", "no user or password"),
         ("/bucket", "", "https://HOST:PORT/bucket"),
         ("redis-password", "absent", "cannot read password file"),
+        ('"fleetgate-reader"', '"fleetgate"', "redis.reader names the user who writes"),
+        ("redis-reader-password", "redis-password", "the secret of an account that writes"),
+        ("s3-reader-secret-key", "s3-secret-key", "the secret of an account that writes"),
     ],
 )
+@pytest.mark.usefixtures("theirs")
 def test_a_bad_inventory_is_explained_and_nothing_is_written(tmp_path, old, new, message):
     with pytest.raises(InputError, match=re.escape(message)) as refusal:
         write(tmp_path, WITH_EXISTING_STORES.replace(old, new))

@@ -45,4 +45,4 @@ def test_the_pods_train_and_pass_their_probes_and_are_scraped(tmp_path):
 
         token = (out / "dashboard/dashboard-token").read_text()
         check_dashboard(cluster.ports["dashboard-0", 8000], token, run_id, backup["model_sha256"])
-        check_reader(cluster.ports["redis-0", 6379], out / "dashboard")
+        check_reader(cluster.ports["redis-0", 6379], cluster.ports["minio-0", 9000], out / "dashboard")

@@ -1,11 +1,17 @@
 import pytest
 
-from deploy_support import check_topped_up, contents, forget_the_dashboard
+from deploy_support import (
+    check_no_secret_that_writes,
+    check_topped_up,
+    contents,
+    forget_the_dashboard,
+    share_the_root_key,
+)
 from fleetgate.deploy.kubernetes import SECRETS, write_secrets
 from fleetgate.errors import InputError
 from fleetgate.rpc.authority import Authority
 from fleetgate.rpc.identity import hosts_of, read_credentials
-from kubernetes_support import secrets_in
+from kubernetes_support import built, pods_of, secrets_in
 from process_support import fleetgate
 
 
@@ -37,13 +43,22 @@ def test_a_folder_from_before_the_dashboard_is_topped_up(tmp_path):
     assert secrets_in(tmp_path)["dashboard"]["dashboard-token"] == (tmp_path / "vault/dashboard-token").read_text()
 
 
+def test_the_dashboards_container_gets_no_secret_that_writes_even_if_it_had_one(tmp_path):
+    write_secrets(tmp_path, {})
+    share_the_root_key(tmp_path)
+    write_secrets(tmp_path, {})
+    for overlay in ("cpu", "gpu"):
+        dashboard = pods_of(built(overlay), secrets_in(tmp_path))["dashboard-0"]
+        check_no_secret_that_writes([*dashboard.files.values(), *dashboard.env.values()], tmp_path / "vault")
+
+
 def test_deployments_share_no_password_and_the_cluster_gets_neither_authority_nor_operator(tmp_path):
     values = []
     for out in (tmp_path / "a", tmp_path / "b"):
         write_secrets(out, {})
         values.append({value for secret in secrets_in(out).values() for value in secret.values()})
         assert not {(out / path).read_text() for path in ("vault/ca/ca.key", "operator/tls.key")} & values[-1]
-    assert not values[0] & values[1]
+    assert values[0] & values[1] == {"reader"}  # a user's name
 
 
 def test_more_clients_move_none_to_another_pod(tmp_path):

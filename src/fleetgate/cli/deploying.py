@@ -1,4 +1,4 @@
-"""`deploy secrets` and `deploy servers`."""
+"""`deploy servers`, and the steps that a deployment runs before its services."""
 
 import json
 import re
@@ -44,6 +44,15 @@ def peer_secrets(folder: Path, servers: Annotated[int, typer.Option(min=2, max=6
     targets = [{"targets": [f"{host}:9100"], "labels": {"job": need.service}} for host, need in needs.items()]
     publish(folder / "prometheus/peer-targets.json", json.dumps(targets).encode())
     print("\n".join(changes) or "Every certificate is up to date.")
+
+
+@deploy.command(hidden=True)
+def minio_reader(address: str, bucket: str, folder: Path) -> None:
+    """The step before the dashboard: give MinIO a user who can only read the bucket."""
+    from fleetgate.deploy.minio_reader import add_reader
+
+    add_reader(address, bucket, folder)
+    print(f"The dashboard's user can read the bucket {bucket}.")
 
 
 @deploy.command()

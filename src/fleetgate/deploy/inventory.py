@@ -36,11 +36,22 @@ class ClientServer(Server):
     ids: Annotated[str, AfterValidator(lambda text: format_ids(parse_ids(text)))]
 
 
+class RedisReader(Settings):
+    username: Text
+    password_file: Text
+
+
+class S3Reader(Settings):
+    access_key_file: Text
+    secret_key_file: Text
+
+
 class ExistingRedis(Settings):
     url: str
     username: Text | None = None
     password_file: Text
     ca_file: Text | None = None
+    reader: RedisReader | None = None
 
 
 class ExistingS3(Settings):
@@ -49,6 +60,7 @@ class ExistingS3(Settings):
     access_key_file: Text
     secret_key_file: Text
     ca_file: Text | None = None
+    reader: S3Reader | None = None
 
 
 class Inventory(Settings):
@@ -59,6 +71,12 @@ class Inventory(Settings):
     redis: ExistingRedis | None = None
     s3: ExistingS3 | None = None
 
+    @property
+    def missing_readers(self) -> list[str]:
+        """The tables that the dashboard lacks. It is never given an account that can write."""
+        stores = {"redis": self.redis, "s3": self.s3}
+        return [f"[{name}.reader]" for name, store in stores.items() if store and not store.reader]
+
     @model_validator(mode="after")
     def _sites_are_apart(self) -> Self:
         for index, site in enumerate(self.clients):
@@ -67,6 +85,12 @@ class Inventory(Settings):
                     raise ValueError(f"{site.host} is under [[clients]] twice; list all its ids in one table")
                 if shared := parse_ids(site.ids) & parse_ids(other.ids):
                     raise ValueError(f"{other.host} and {site.host} both have the client ids {format_ids(shared)}")
+        return self
+
+    @model_validator(mode="after")
+    def _the_redis_reader_is_another_user(self) -> Self:
+        if self.redis and self.redis.reader and self.redis.reader.username == (self.redis.username or "default"):
+            raise ValueError("redis.reader names the user who writes; the dashboard needs one who can only read")
         return self
 
     @model_validator(mode="after")

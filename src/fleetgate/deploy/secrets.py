@@ -20,7 +20,9 @@ from fleetgate.rpc.identity import Identity
 from fleetgate.scenarios.design import RUNS
 
 REDIS_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY = "redis-password", "s3-access-key", "s3-secret-key"
+READER = "reader"  # the dashboard's user, in both stores
 READER_PASSWORD = "redis-reader-password"
+S3_READER_ACCESS_KEY, S3_READER_SECRET_KEY = "s3-reader-access-key", "s3-reader-secret-key"
 RENEW_WITHIN = timedelta(days=90)
 _STORE_PASSWORDS = (REDIS_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY)
 # A run's status is read by a script, and a script may do only what its caller may.
@@ -44,9 +46,10 @@ SERVICES = {
         Needs("aggregator", Identity("aggregator"), _STORE_PASSWORDS, ("aggregator", "localhost")),
         Needs("evaluator", Identity("evaluator"), (), ("evaluator", "localhost")),
         Needs("operator", Identity("operator"), _STORE_PASSWORDS),
-        Needs("dashboard", None, ("dashboard-token", READER_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY)),
+        Needs("dashboard", None, ("dashboard-token", READER_PASSWORD)),
         Needs("redis", Identity("store"), (REDIS_PASSWORD,), ("redis", "localhost")),
         Needs("minio", Identity("store"), (S3_ACCESS_KEY, S3_SECRET_KEY), ("minio", "localhost")),
+        Needs("minio-reader", None, (S3_ACCESS_KEY, S3_SECRET_KEY, S3_READER_SECRET_KEY)),
         Needs("prometheus", Identity("monitor")),
         Needs("grafana", None, ("grafana-password", "grafana-secret-key")),
     )
@@ -81,14 +84,18 @@ def provide(vault: Path, folders: Mapping[Path, Needs], given: Mapping[str, str]
     """
     make_folder(vault, 0o700)
     authority = _authority(vault / "ca", folders)
-    changes = []
+    given, changes = given or {}, []
     for folder, needs in folders.items():
         make_folder(folder, 0o755)
         if needs.identity and (change := _certify(authority, folder, needs.identity, needs.hosts)):
             changes.append(f"{change} {folder / ids.CERTIFICATE}")
-        files = {name: (given or {}).get(name) or _password(vault / name) for name in needs.passwords}
-        if needs.service == "dashboard":  # which has no certificate, but checks those of the stores
+        files = {name: given.get(name) or _password(vault / name) for name in needs.passwords}
+        if needs.service in ("dashboard", "minio-reader"):  # which have no certificate, but check those of the stores
             files[ids.AUTHORITY] = (vault / "ca" / ids.AUTHORITY).read_text()
+        if needs.service == "dashboard":
+            # Under the writer's file names, so that copying the folder overwrites a writer's key that lies there.
+            files[S3_ACCESS_KEY] = given.get(S3_READER_ACCESS_KEY, READER)
+            files[S3_SECRET_KEY] = given.get(S3_READER_SECRET_KEY) or _password(vault / S3_READER_SECRET_KEY)
         if needs.service == "redis":  # which reads a password only from its command line or its config
             config = folder / "password.conf"
             files[config.name] = _redis_users(files[REDIS_PASSWORD], _password(vault / READER_PASSWORD))
@@ -130,7 +137,7 @@ def _password(path: Path) -> str:
 
 def _redis_users(password: str, reader_password: str) -> str:
     digest = hashlib.sha256(reader_password.encode()).hexdigest()
-    return f"requirepass {password}\nuser reader on #{digest} {_READER_RIGHTS}\n"
+    return f"requirepass {password}\nuser {READER} on #{digest} {_READER_RIGHTS}\n"
 
 
 def _authority(folder: Path, served: Collection[Path]) -> Authority:

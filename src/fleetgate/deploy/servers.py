@@ -48,6 +48,11 @@ def write_servers(inventory: Inventory, beside: Path, checkout: Path, out: Path)
         report.append(f"{out / host}: {', '.join(compose['services'])}")
     _write_monitoring(topology, checkout, out / inventory.storage.host)
 
+    if inventory.missing_readers:
+        report.append(
+            "Warning: the dashboard is left out, since it needs a read-only account in each store. "
+            f"Add {' and '.join(inventory.missing_readers)} to the inventory."
+        )
     report += secrets.first_run_warning({id_ for site in inventory.clients for id_ in parse_ids(site.ids)})
     stale = [path.parent for path in sorted(out.glob(f"*/{_COMPOSE}")) if path.parent.name not in topology.hosts]
     return report + [f"{folder} is no longer in the inventory, but its secrets still work" for folder in stale]
@@ -73,10 +78,23 @@ def _needs(inventory: Inventory, place: Placed) -> secrets.Needs:
 def _of_existing_stores(inventory: Inventory, beside: Path) -> tuple[dict[str, str], bytes]:
     """Their passwords, and the authorities to trust for them."""
     redis, s3 = inventory.redis, inventory.s3
-    files = dict.fromkeys((secrets.REDIS_PASSWORD, secrets.READER_PASSWORD), redis.password_file) if redis else {}
-    files |= {secrets.S3_ACCESS_KEY: s3.access_key_file, secrets.S3_SECRET_KEY: s3.secret_key_file} if s3 else {}
+    files = {}
+    if redis:
+        files[secrets.REDIS_PASSWORD] = redis.password_file
+    if redis and redis.reader:
+        files[secrets.READER_PASSWORD] = redis.reader.password_file
+    if s3:
+        files[secrets.S3_ACCESS_KEY] = s3.access_key_file
+        files[secrets.S3_SECRET_KEY] = s3.secret_key_file
+    if s3 and s3.reader:
+        files[secrets.S3_READER_ACCESS_KEY] = s3.reader.access_key_file
+        files[secrets.S3_READER_SECRET_KEY] = s3.reader.secret_key_file
     bundles = [beside / user_path(store.ca_file) for store in (redis, s3) if store and store.ca_file]
     passwords = {name: secrets.read_password(beside / user_path(file)) for name, file in files.items()}
+    writing_secrets = {passwords.get(secrets.REDIS_PASSWORD), passwords.get(secrets.S3_SECRET_KEY)}
+    for name in (secrets.READER_PASSWORD, secrets.S3_READER_SECRET_KEY):
+        if name in passwords and passwords[name] in writing_secrets:
+            raise InputError(f"{files[name]} holds the secret of an account that writes; a reader needs its own")
     return passwords, b"".join(certificates_pem(read_certificates(bundle)) for bundle in bundles)
 
 

@@ -17,7 +17,7 @@ _REDIS_USERNAME = "FLEETGATE_REDIS_USERNAME"
 # Every service has its metrics on 9100, and several may share a server.
 _HOST_PORTS = {("evaluator", 9100): 9102, (SITE, 9100): 9104}
 # A server has no checkout to build from, gets its secrets ready-made, and publishes ports from one network.
-_SINGLE_MACHINE_KEYS = ("build", "pull_policy", "depends_on", "networks")
+_SINGLE_MACHINE_KEYS = ("build", "pull_policy", "networks")
 
 
 class Placed(NamedTuple):
@@ -42,19 +42,33 @@ def _unshared(document: Document) -> Document:
     return dict(json.loads(json.dumps(document)))
 
 
+def _on_storage(inventory: Inventory) -> list[str]:
+    wanted = {
+        "redis": not inventory.redis,
+        "minio": not inventory.s3,
+        "minio-reader": not inventory.s3 and not inventory.missing_readers,
+        "dashboard": not inventory.missing_readers,
+        "prometheus": True,
+        "grafana": True,
+    }
+    return [name for name, is_wanted in wanted.items() if is_wanted]
+
+
 class Topology:
     def __init__(self, inventory: Inventory, compose: Document, gpu: Document, prometheus: Document) -> None:
         self._name = compose["name"]
         source = (_overlaid(compose, gpu) if inventory.aggregator.gpu else compose)["services"]
-        stores = ["redis"] * (not inventory.redis) + ["minio"] * (not inventory.s3)
         places = [
             *(Placed(name, inventory.aggregator.host) for name in ("aggregator", "evaluator", "operator")),
             *(Placed(SITE, site.host) for site in inventory.clients),
-            *(Placed(name, inventory.storage.host) for name in (*stores, "dashboard", "prometheus", "grafana")),
+            *(Placed(name, inventory.storage.host) for name in _on_storage(inventory)),
         ]
         self.services = {place: self._alone(source, place.service) for place in places}
         self.links: list[Link] = []
         for place, service in self.services.items():
+            steps = {name: step for name, step in service.pop("depends_on", {}).items() if self._named(name)}
+            if steps:
+                service["depends_on"] = steps
             environment = service.get("environment", {})
             environment |= {name: self._redirected(place, value) for name, value in environment.items()}
             if REDIS_URL in environment:
@@ -126,9 +140,9 @@ class Topology:
 
     def _use_existing_stores(self, inventory: Inventory, caller: Placed, environment: Document) -> None:
         redis, s3 = inventory.redis, inventory.s3
-        if redis:
-            environment.pop(_REDIS_USERNAME, None)  # a user of our own Redis
         chosen = {REDIS_URL: redis.url, _REDIS_USERNAME: redis.username} if redis else {}
+        if redis and redis.reader and caller.service == "dashboard":
+            chosen[_REDIS_USERNAME] = redis.reader.username
         chosen |= {S3_URL: s3.url, "FLEETGATE_S3_REGION": s3.region} if s3 else {}
         chosen |= {"FLEETGATE_STORE_CA": f"{_SECRETS}/{STORE_CA}"} if redis or s3 else {}
         # Compose would take a lone $ for a variable.
