@@ -12,9 +12,11 @@ services:
       context: .
       dockerfile: deploy/Dockerfile
       args:
-        TORCH_INDEX: ""
+        # cu130 needs NVIDIA's driver 580 or later. For an older driver or GPU, set FLEETGATE_CUDA=cu126.
+        TORCH_INDEX: https://download.pytorch.org/whl/${FLEETGATE_CUDA:-cu130}
     deploy:
       resources:
         reservations:
+          memory: 6912M
           devices:
             - { driver: nvidia, count: 1, capabilities: [gpu] }

@@ -1,4 +1,5 @@
 # A whole federation on one machine: `docker compose up`. See docs/compose.md.
+# Each service's memory is what it needs, and no limit.
 # `fleetgate deploy servers` derives each server's file from this one.
 name: fleetgate
 
@@ -6,7 +7,8 @@ x-confined: &confined
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
-  security_opt: ["no-new-privileges:true"]
+  # Docker's own `no-new-privileges` sets the same flag, but no container starts with it if Docker is a snap.
+  entrypoint: [setpriv, --no-new-privs]
   logging:
     driver: local # which rotates
   restart: unless-stopped
@@ -47,6 +49,7 @@ x-store-environment: &store-environment
 x-site: &site
   <<: *fleetgate
   command: [fleetgate-client]
+  deploy: { resources: { reservations: { memory: 1280M } } }
   environment:
     <<: *service-environment
     FLEETGATE_AGGREGATOR: aggregator:7000
@@ -57,6 +60,7 @@ x-peer: &peer
   <<: *fleetgate
   profiles: [peer]
   command: [fleetgate-peer]
+  deploy: { resources: { reservations: { memory: 384M } } }
   depends_on:
     peer-secrets:
       condition: service_completed_successfully
@@ -103,6 +107,7 @@ services:
   aggregator:
     <<: *fleetgate
     command: [fleetgate-aggregator]
+    deploy: { resources: { reservations: { memory: 384M } } }
     environment:
       <<: [*service-environment, *store-environment]
       FLEETGATE_LISTEN: 0.0.0.0:7000
@@ -116,6 +121,7 @@ services:
   evaluator:
     <<: *fleetgate
     command: [fleetgate-evaluator]
+    deploy: { resources: { reservations: { memory: 2816M } } }
     environment:
       <<: *service-environment
       FLEETGATE_LISTEN: 0.0.0.0:7001
@@ -172,6 +178,7 @@ services:
   dashboard:
     <<: *fleetgate
     command: [fleetgate-dashboard]
+    deploy: { resources: { reservations: { memory: 512M } } }
     environment:
       <<: *store-environment
       FLEETGATE_REDIS_USERNAME: reader
@@ -191,13 +198,15 @@ services:
 
   redis:
     <<: *confined
-    image: ${FLEETGATE_REDIS_IMAGE:-redis:8.10.1-alpine}
+    image: ${FLEETGATE_REDIS_IMAGE:-redis:8.10.1-alpine@sha256:becdda6c7f4b3fb42e42fd7f120bbf5c54c4caaaf16f26da24e4563d2c1f0576}
     user: redis
+    entrypoint: [setpriv, --no-new-privs, docker-entrypoint.sh]
     command: >-
       redis-server /run/fleetgate/password.conf --dir /data
       --appendonly yes --appendfsync always --save "" --maxmemory-policy noeviction
       --bind 0.0.0.0 --port 0 --tls-port 6379 --tls-auth-clients no
       --tls-cert-file /run/fleetgate/tls.crt --tls-key-file /run/fleetgate/tls.key
+    deploy: { resources: { reservations: { memory: 64M } } }
     healthcheck:
       <<: *health
       test: >-
@@ -215,8 +224,9 @@ services:
       context: .
       dockerfile: deploy/minio.Dockerfile
     user: "10001:10001"
-    entrypoint: [minio]
+    entrypoint: [setpriv, --no-new-privs, minio]
     command: [server, /data, --address, "0.0.0.0:9000", --certs-dir, /run/fleetgate, --quiet]
+    deploy: { resources: { reservations: { memory: 256M } } }
     environment:
       MINIO_ROOT_USER_FILE: /run/fleetgate/s3-access-key
       MINIO_ROOT_PASSWORD_FILE: /run/fleetgate/s3-secret-key
@@ -232,13 +242,14 @@ services:
 
   prometheus:
     <<: *confined
-    image: ${FLEETGATE_PROMETHEUS_IMAGE:-prom/prometheus:v3.13.1}
+    image: ${FLEETGATE_PROMETHEUS_IMAGE:-prom/prometheus:v3.13.1@sha256:3c42b892cf723fa54d2f262c37a0e1f80aa8c8ddb1da7b9b0df9455a35a7f893}
     user: nobody
-    entrypoint: [prometheus]
+    entrypoint: [setpriv, --no-new-privs, prometheus]
     command:
       - --config.file=/etc/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
       - --web.listen-address=0.0.0.0:9090
+    deploy: { resources: { reservations: { memory: 128M } } }
     healthcheck:
       <<: *health
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
@@ -250,8 +261,10 @@ services:
 
   grafana:
     <<: *confined
-    image: ${FLEETGATE_GRAFANA_IMAGE:-grafana/grafana:13.1.0}
+    image: ${FLEETGATE_GRAFANA_IMAGE:-grafana/grafana:13.1.0@sha256:121a7a9ece6dc10b969f1f96eed64b4f07dfac0d0b8abc070f7cb83bbde86f63}
     user: "472"
+    entrypoint: [setpriv, --no-new-privs, /run.sh]
+    deploy: { resources: { reservations: { memory: 750M } } }
     environment:
       GF_SECURITY_ADMIN_PASSWORD__FILE: /run/fleetgate/grafana-password
       GF_SECURITY_SECRET_KEY__FILE: /run/fleetgate/grafana-secret-key
@@ -295,6 +308,7 @@ services:
   coordinator:
     <<: *peer
     command: [fleetgate-coordinator]
+    deploy: { resources: { reservations: { memory: 256M } } }
     environment:
       <<: [*service-environment, *store-environment]
       FLEETGATE_LISTEN: 0.0.0.0:7002

@@ -1,16 +1,18 @@
 # Every Fleetgate program. Build it from the repository's root.
 # Any Debian with Python 3.11 and its venv module will do.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+ARG BASE_IMAGE=python:3.11-slim-bookworm@sha256:a83ba18aef0f865b1a4a611c2cf460fe446f2795673bbb9fe43be570439e3b39
 FROM ${BASE_IMAGE}
 
 # MetaDrive imports an OpenCV that needs libGL, even headless. Health checks use curl.
+# No program stays setuid, since health checks and `docker exec` do not pass through Compose's `setpriv`.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends curl libgl1 libglib2.0-0 \
     && rm -rf /var/lib/apt/lists/* \
+    && find / -xdev -type f -perm /6000 -exec chmod a-s {} + \
     && python3 -m venv /opt/fleetgate
 ENV PATH=/opt/fleetgate/bin:${PATH}
 
-# Empty means pip's usual index, whose PyTorch is the CUDA build.
+# For a GPU, end it in cu130 or cu126: see docs/compose.md. Empty means pip's usual index, whose build is for CUDA 13.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 # pip reads these itself, for a mirror or a folder of wheels.
 ARG PIP_INDEX_URL

@@ -21,8 +21,8 @@ OVERRIDES = ["health.from_round=0"]
 VARIABLES = {"FLEETGATE_PRESET": "smoke", "FLEETGATE_SET": " ".join([*JUMP, *OVERRIDES])}
 VARIABLES |= {"FLEETGATE_SITE_A_IDS": "0-1", "FLEETGATE_SITE_B_IDS": "2-3", "FLEETGATE_EVALUATOR_WORKERS": "1"}
 _PATH = re.compile(r"(?<![\w/-])/(?!/|dev/null)[\w./-]+")
-_ADDRESS = re.compile(r"([\w.-]+):([0-9]{4})\b|(?<=--tls-port\0)([0-9]{4})|(?<= -p )([0-9]{4})")
-_OWN_HOSTS = ("0.0.0.0", "127.0.0.1", "localhost", None)
+_ADDRESS = re.compile(r"([\w.-]+|\[[0-9a-f:]+\]):([0-9]{4})\b|(?<=--tls-port\0)([0-9]{4})|(?<= -p )([0-9]{4})")
+_OWN_HOSTS = ("0.0.0.0", "[::]", "127.0.0.1", "localhost", None)
 
 
 def compose_config(*files, variables=None, profile="operator"):
@@ -68,13 +68,14 @@ class Container:
         host, port = found[1], int(found[2] or found[3] or found[4])
         if host in _OWN_HOSTS:
             return f"{host}:" * bool(host) + str(self.ports[port])
-        callee, port = self.cluster.route(self, host, port)
+        callee, port = self.cluster.route(self, host.strip("[]"), port)
         return f"localhost:{callee.ports[port]}"
 
     def _local(self, text):
         # Resolved, since MinIO takes no link for its folder.
         text = _PATH.sub(lambda path: str((self.root / path[0].lstrip("/")).resolve()), text)
-        return _ADDRESS.sub(self._address, text).replace("0.0.0.0", "127.0.0.1")
+        text = _ADDRESS.sub(self._address, text).replace("0.0.0.0", "127.0.0.1")
+        return text.replace("[::]", "[::1]").replace("\0::\0", "\0::1\0")
 
     def _command(self, words):
         return self._local("\0".join(words)).split("\0")
@@ -99,7 +100,10 @@ class Container:
             link.mkdir()
             for name, text in files.items():
                 (link / name).write_text(text)
-        command = self._command([*(self.spec["entrypoint"] or []), *self.spec["command"]])
+        entrypoint = [
+            word for word in self.spec["entrypoint"] or [] if word != "docker-entrypoint.sh"
+        ]  # Redis's image's
+        command = self._command([*entrypoint, *self.spec["command"]])
         self.server = self.cluster.enter_context(Server(command, self.root / "log", env=self._environment))
 
     def run(self, *words):
@@ -122,7 +126,7 @@ class Cluster(ExitStack):
 
     def __init__(self, folder, configs):
         super().__init__()
-        for program in ("redis-server", "redis-cli", "minio", "prometheus", "curl", "wget"):
+        for program in ("redis-server", "redis-cli", "minio", "prometheus", "curl", "wget", "setpriv"):
             tool(program)
         self.folder, self.dialled = folder, set()
         self.containers = [
@@ -148,7 +152,8 @@ class Cluster(ExitStack):
                 assert caller.spec["networks"].keys() & callee.spec["networks"].keys()
                 inner = port
             else:
-                open_ = [each for each in callee.spec.get("ports", []) if each["host_ip"] == "0.0.0.0"]
+                anywhere = "::" if ":" in host else "0.0.0.0"
+                open_ = [each for each in callee.spec.get("ports", []) if each["host_ip"] == anywhere]
                 inner = callee.host == host and {int(each["published"]): each["target"] for each in open_}.get(port)
             if inner:
                 self.dialled.add((caller, callee, host, port))

@@ -14,7 +14,7 @@ spec:
       securityContext: {runAsUser: 472, runAsGroup: 472, fsGroup: 472}
       containers:
         - name: grafana
-          image: grafana/grafana:13.1.0
+          image: grafana/grafana:13.1.0@sha256:121a7a9ece6dc10b969f1f96eed64b4f07dfac0d0b8abc070f7cb83bbde86f63
           env:
             - name: GF_SECURITY_ADMIN_PASSWORD
               valueFrom:

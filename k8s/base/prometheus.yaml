@@ -15,7 +15,7 @@ spec:
       securityContext: {runAsUser: 65534, runAsGroup: 65534, fsGroup: 65534}
       containers:
         - name: prometheus
-          image: prom/prometheus:v3.13.1
+          image: prom/prometheus:v3.13.1@sha256:3c42b892cf723fa54d2f262c37a0e1f80aa8c8ddb1da7b9b0df9455a35a7f893
           command: [prometheus]
           args:
             - --config.file=/etc/prometheus/prometheus.yml

@@ -15,7 +15,7 @@ spec:
       securityContext: {runAsUser: 999, runAsGroup: 1000, fsGroup: 1000}
       containers:
         - name: redis
-          image: redis:8.10.1-alpine
+          image: redis:8.10.1-alpine@sha256:becdda6c7f4b3fb42e42fd7f120bbf5c54c4caaaf16f26da24e4563d2c1f0576
           command: [redis-server]
           args: [
             /run/fleetgate/password.conf, --dir, /data,

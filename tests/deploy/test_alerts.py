@@ -3,6 +3,7 @@ import re
 import subprocess
 from itertools import product
 
+import pytest
 import yaml
 
 from server_support import ROOT, tool
@@ -40,6 +41,42 @@ def test_each_alert_links_to_a_runbook_entry_under_its_severity():
 def test_every_queried_metric_is_in_the_reference():
     queries = [query["expr"] for query in [*ALERTS.values(), *(t for p in PANELS for t in p.get("targets", []))]]
     assert set(re.findall(r"fleetgate_\w+", " ".join(queries))) <= set(re.findall(r"`(fleetgate_\w+)", MANUAL))
+
+
+@pytest.mark.parametrize(
+    ("series", "shown"),
+    [
+        ({}, {"Run": "unknown", "Phase": "unknown"}),
+        ({'up{job="aggregator"}': 0, 'up{job="client"}': 1}, {"Run": "unknown", "Phase": "unknown"}),
+        ({'up{job="aggregator"}': 1}, {"Run": "none yet", "Phase": "idle"}),
+        (
+            {
+                'up{job="aggregator"}': 1,
+                'fleetgate_run_state{run_id="r1",state="running"}': 1,
+                'fleetgate_run_state{run_id="r1",state="failed"}': 0,
+                'fleetgate_phase{run_id="r1",phase="collect"}': 1,
+                'fleetgate_phase{run_id="r1",phase="refit"}': 0,
+            },
+            {"Run": "r1: running", "Phase": "collect"},
+        ),
+    ],
+)
+def test_a_panel_that_shows_a_name_always_has_one(tmp_path, series, shown):
+    """Without a series Grafana leaves such a panel blank, whatever its noValue."""
+    targets = {p["title"]: p["targets"][0] for p in PANELS if p.get("options", {}).get("textMode") == "name"}
+    assert {title: target["legendFormat"] for title, target in targets.items()} == dict.fromkeys(shown, "{{text}}")
+    checks = [
+        {
+            "expr": f"count by (text) ({targets[title]['expr']})",
+            "exp_samples": [{"labels": f'{{text="{text}"}}', "value": 1}],
+        }
+        for title, text in shown.items()
+    ]
+    given = [{"series": name, "values": str(value)} for name, value in series.items()]
+    case = {"interval": "1m", "input_series": given, "promql_expr_test": checks}
+    (tmp_path / "test.yml").write_text(yaml.safe_dump({"tests": [case]}))
+    done = subprocess.run([tool("promtool"), "test", "rules", tmp_path / "test.yml"], capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()
 
 
 def test_the_panels_tile_the_board_and_use_the_provisioned_source():

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,6 +11,7 @@ import yaml
 from compose_support import VARIABLES, Cluster, compose_config, embedded_hash, until
 from server_support import ROOT
 
+PANELS = json.loads((ROOT / "deploy/grafana/dashboards/fleetgate.json").read_text())["panels"]
 ALERTS = [
     rule
     for group in yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())["groups"]
@@ -61,16 +63,32 @@ def test_health_checks_fail_while_their_service_is_down(cluster):
     assert cluster.healthy_too_soon == []
 
 
+def test_no_service_can_gain_privileges(cluster):
+    for each in cluster.daemons:
+        assert "NoNewPrivs:\t1" in Path(f"/proc/{each.server.process.pid}/status").read_text(), each.name
+
+
 def test_certificates_name_what_is_dialled(cluster):
     assert {callee.name for _, callee, _, _ in cluster.dialled} >= {"aggregator", "evaluator", "redis", "minio"}
     cluster.check_certificates()
 
 
 def test_every_query_of_the_board_returns_data(cluster):
-    queries = board_queries(json.loads((ROOT / "deploy/grafana/dashboards/fleetgate.json").read_text()))
+    queries = board_queries(PANELS)
     assert len(queries) > 20
     # All but the table of firing alerts.
     assert {query for query in queries if not ever(cluster, query)} <= {'ALERTS{alertstate="firing"}'}
+
+
+def test_the_panels_that_show_a_name_show_the_run_and_its_phase(cluster):
+    run, phase = (panel["targets"][0]["expr"] for panel in PANELS if panel["title"] in ("Run", "Phase"))
+    assert [row["metric"]["text"] for row in cluster.query(run)] == [f"{cluster.shown['run_id']}: completed"]
+    assert {row["metric"]["text"] for row in ever(cluster, phase)} - {"idle", "unknown"}
+
+
+def test_no_bar_gauge_has_a_lone_bar_whose_name_grafana_would_hide(cluster):
+    bars = [sum(len(cluster.query(query)) for query in board_queries(p)) for p in PANELS if p["type"] == "bargauge"]
+    assert min(bars) > 1
 
 
 def test_every_alert_is_loaded_and_reads_series_that_exist(cluster):

@@ -1,5 +1,6 @@
 import re
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,11 @@ def services(folder, host):
     return compose_config(folder / "out" / host / "docker-compose.yml")["services"]
 
 
+def configs_in(folder, variables=VARIABLES):
+    files = (folder / "out").glob("*/docker-compose.yml")
+    return {file.parent.name: compose_config(file, variables=variables) for file in files}
+
+
 def port_list(folder, host):
     return {tuple(line.split()) for line in (folder / "out" / host / "ports.txt").read_text().splitlines()[1:]}
 
@@ -47,8 +53,7 @@ def test_the_servers_files_train_to_the_model_of_an_embedded_run(tmp_path, pool)
     (tmp_path / "inventory.toml").write_text(two_sites)
     done = fleetgate("deploy", "servers", tmp_path / "inventory.toml", "--out", tmp_path / "out", cwd=ROOT)
     assert done.returncode == 0, done.stderr
-    files = (tmp_path / "out").glob("*/docker-compose.yml")
-    configs = {file.parent.name: compose_config(file, variables=VARIABLES) for file in files}
+    configs = configs_in(tmp_path)
     assert configs.keys() == {TRAIN, FLEET, "192.0.2.7", STORE}
     with Cluster(tmp_path / "hosts", configs) as cluster:
         for container in cluster.daemons:
@@ -132,6 +137,49 @@ def test_a_gpu_and_an_ipv6_address(tmp_path):
     assert here["evaluator"]["image"] == "fleetgate:local-cuda"
     assert here["aggregator"]["environment"]["FLEETGATE_SET"].split() == ["device=cuda"]
     assert services(tmp_path, FLEET)["site"]["environment"]["FLEETGATE_AGGREGATOR"] == "[2001:db8::1]:7000"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "with_ipv6", "published_on_ipv6"),
+    [
+        (TRAIN, TRAIN, set(), set()),
+        (STORE, "2001:db8::3", {TRAIN, "2001:db8::3"}, {"2001:db8::3"}),
+        ("ipv6 = false", "ipv6 = true", {TRAIN, FLEET, STORE}, {TRAIN, FLEET, STORE}),
+    ],
+)
+def test_both_ends_of_an_ipv6_link_get_ipv6(tmp_path, old, new, with_ipv6, published_on_ipv6):
+    write(tmp_path, EXAMPLE.replace(old, new))
+    for host, config in configs_in(tmp_path).items():
+        assert config["networks"]["default"].get("enable_ipv6", False) == (host in with_ipv6)
+        bound = {port["host_ip"] for service in config["services"].values() for port in service.get("ports", [])}
+        assert bound - {"127.0.0.1"} == {"::" if host in published_on_ipv6 else "0.0.0.0"}
+
+
+def listens_on_ipv6(port):
+    with socket.socket(socket.AF_INET6) as probe:
+        return probe.connect_ex(("::1", port)) == 0
+
+
+def test_what_is_published_on_ipv6_listens_on_it(tmp_path):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    write(tmp_path, EXAMPLE.replace(TRAIN, "2001:db8::1").replace(FLEET, "2001:db8::2").replace(STORE, "2001:db8::3"))
+    with Cluster(tmp_path / "hosts", configs_in(tmp_path)) as cluster:
+        called = [cluster[name] for name in ("redis", "minio", "aggregator", "evaluator", "site")]
+        for container in called:
+            container.start()
+        for container in called:
+            ports = [container.ports[port["target"]] for port in container.spec["ports"]]
+            assert until(lambda ports=ports: all(map(listens_on_ipv6, ports)), 60), container.server.log.read_text()
+
+
+def test_a_server_takes_images_of_its_own_platform_only(tmp_path):
+    write(tmp_path)
+    for variables, platform in [({}, "linux/amd64"), ({"FLEETGATE_PLATFORM": "linux/arm64"}, "linux/arm64")]:
+        configs = configs_in(tmp_path, variables).values()
+        assert {service.get("platform") for config in configs for service in config["services"].values()} == {platform}
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ FLOWS = {
     ("prometheus", "client", 9100),
     ("grafana", "prometheus", 9090),
 }
+GKE_DRIVER = "/usr/local/nvidia/lib64"  # which its device plugin mounts
 SCRAPE_CONFIG = "/etc/prometheus/prometheus.yml"
 
 
@@ -65,7 +66,7 @@ def behind(service, port, pods):
 
 def test_every_path_that_a_pod_names_is_mounted(pods):
     for pod in pods.values():
-        words = [word.rpartition("=")[2] for word in [*pod.command, *pod.env.values()]]
+        words = [word.rpartition("=")[2] for word in [*pod.command, *pod.env.values()] if word != GKE_DRIVER]
         paths = [PurePosixPath(word) for word in words if word.startswith("/")]
         assert paths
         for path in paths:
@@ -155,6 +156,9 @@ def test_the_gpu_overlay_gives_the_evaluator_alone_a_gpu_and_uses_it(secrets):
     assert "nvidia" not in str(built("cpu"))
     pods = pods_of(built("gpu"), secrets)
     assert pods["evaluator-0"].container["resources"]["limits"]["nvidia.com/gpu"] == 1
+    assert pods["evaluator-0"].env == pods_of(built("cpu"), secrets)["evaluator-0"].env | {
+        "LD_LIBRARY_PATH": GKE_DRIVER
+    }
     assert pods["aggregator-0"].env["FLEETGATE_SET"] == "device=cuda"
 
 

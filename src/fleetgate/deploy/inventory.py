@@ -65,11 +65,18 @@ class ExistingS3(Settings):
 
 class Inventory(Settings):
     format_version: Literal[1] = 1
+    ipv6: bool = False  # whether the hosts' names stand for IPv6 addresses
     aggregator: AggregatorServer
     clients: list[ClientServer] = Field(min_length=1)
     storage: Server
     redis: ExistingRedis | None = None
     s3: ExistingS3 | None = None
+
+    def is_ipv6(self, host: str) -> bool:
+        try:
+            return ipaddress.ip_address(host).version == 6
+        except ValueError:
+            return self.ipv6
 
     @property
     def missing_readers(self) -> list[str]:

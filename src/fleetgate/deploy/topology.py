@@ -18,6 +18,8 @@ _REDIS_USERNAME = "FLEETGATE_REDIS_USERNAME"
 _HOST_PORTS = {("evaluator", 9100): 9102, (SITE, 9100): 9104}
 # A server has no checkout to build from, gets its secrets ready-made, and publishes ports from one network.
 _SINGLE_MACHINE_KEYS = ("build", "pull_policy", "networks")
+# The images are built elsewhere. With this, Docker refuses one that was built for another type of CPU.
+_PLATFORM = "${FLEETGATE_PLATFORM:-linux/amd64}"
 
 
 class Placed(NamedTuple):
@@ -56,7 +58,7 @@ def _on_storage(inventory: Inventory) -> list[str]:
 
 class Topology:
     def __init__(self, inventory: Inventory, compose: Document, gpu: Document, prometheus: Document) -> None:
-        self._name = compose["name"]
+        self._name, self._is_ipv6 = compose["name"], inventory.is_ipv6
         source = (_overlaid(compose, gpu) if inventory.aggregator.gpu else compose)["services"]
         places = [
             *(Placed(name, inventory.aggregator.host) for name in ("aggregator", "evaluator", "operator")),
@@ -83,6 +85,9 @@ class Topology:
             port = int(job["static_configs"][0]["targets"][0].rpartition(":")[2])
             scraped = self._named(SITE if job["job_name"] == "client" else job["job_name"])
             job["static_configs"] = [{"targets": [self._reach(scraper, callee, port) for callee in scraped]}]
+        for place in {link.callee for link in self.links} & self.services.keys():
+            if self._uses_ipv6(place.host):
+                _listen_on_ipv6(self.services[place])
 
     @property
     def hosts(self) -> list[str]:
@@ -92,7 +97,10 @@ class Topology:
         services = {place.service: service for place, service in self.services.items() if place.host == host}
         mounts = [mount for service in services.values() for mount in service["volumes"]]
         volumes = [mount["source"] for mount in mounts if mount["type"] == "volume"]
-        return {"name": self._name, "services": services, "volumes": {name: {} for name in volumes}}
+        compose = {"name": self._name, "services": services, "volumes": {name: {} for name in volumes}}
+        if self._uses_ipv6(host):
+            compose["networks"] = {"default": {"enable_ipv6": True}}
+        return compose
 
     def port_list(self, host: str) -> str:
         incoming = [link for link in self.links if link.callee.host == host]
@@ -114,7 +122,11 @@ class Topology:
         kept = source[original].items()
         service = _unshared({key: value for key, value in kept if key not in _SINGLE_MACHINE_KEYS})
         service["volumes"] = [_mount(name, *text.split(":")[:2]) for text in service["volumes"]]
+        service["platform"] = _PLATFORM
         return service
+
+    def _uses_ipv6(self, host: str) -> bool:
+        return any(self._is_ipv6(callee.host) for caller, callee, _ in self.links if host in (caller.host, callee.host))
 
     def _named(self, service: str) -> list[Placed]:
         return [place for place in self.services if place.service == service]
@@ -133,7 +145,8 @@ class Topology:
             return f"{callee.service}:{port}"
         published = _HOST_PORTS.get((callee.service, port), port)
         if all((link.callee, link.port) != (callee, published) for link in self.links):
-            mapping = {"host_ip": "${FLEETGATE_BIND:-0.0.0.0}", "published": str(published), "target": port}
+            anywhere = "::" if self._is_ipv6(callee.host) else "0.0.0.0"
+            mapping = {"host_ip": f"${{FLEETGATE_BIND:-{anywhere}}}", "published": str(published), "target": port}
             self.services[callee].setdefault("ports", []).append(mapping)
         self.links.append(Link(caller, callee, published))
         return f"[{callee.host}]:{published}" if ":" in callee.host else f"{callee.host}:{published}"
@@ -153,6 +166,17 @@ class Topology:
         for name, existing, endpoint in (("redis", redis, stores.redis), ("s3", s3, stores.s3)):
             if existing:
                 self.links.append(Link(caller, Placed(name, endpoint.host), endpoint.port))
+
+
+def _listen_on_ipv6(service: Document) -> None:
+    """Docker forwards a published IPv6 port to the container's IPv6 address. IPv4 callers are still served."""
+
+    def on_both(text: str) -> str:
+        return text.replace("0.0.0.0:", "[::]:").replace("--bind 0.0.0.0", "--bind 0.0.0.0 ::")
+
+    command = service["command"]
+    service["command"] = on_both(command) if isinstance(command, str) else [on_both(word) for word in command]
+    service["environment"] = {name: on_both(value) for name, value in service.get("environment", {}).items()}
 
 
 def _mount(service: str, source: str, target: str) -> Document:
