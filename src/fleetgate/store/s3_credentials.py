@@ -5,9 +5,9 @@ import re
 from xml.etree.ElementTree import ParseError
 
 import urllib3
-from minio.credentials import (
+from minio.credentials.credentials import Credentials
+from minio.credentials.providers import (
     AssumeRoleProvider,
-    Credentials,
     IamAwsProvider,
     Provider,
     StaticProvider,
