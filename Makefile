@@ -19,8 +19,8 @@ $(READY): requirements.lock pyproject.toml
 demo: $(READY)
 	$(BIN)/fleetgate run --preset quick --out $(DEMO_OUT)
 	$(BIN)/fleetgate evaluate $(DEMO_OUT) --against initial --episodes 10 --set driving.maps_per_stratum=8
-	@printf '\nTo see why each client got its weight, and to replay episodes, run\n  %s\nand open %s\n' \
-		'$(BIN)/fleetgate dashboard runs' 'http://127.0.0.1:8000/runs/$(notdir $(DEMO_OUT))'
+	@printf '\nTo see why each client got its weight, and to replay episodes, run\n  %s\n%s\n' \
+		'$(BIN)/fleetgate dashboard $(DEMO_OUT)' 'It opens your browser, and prints a link that signs you in.'
 
 test: lint pytest installed
 

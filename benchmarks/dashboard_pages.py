@@ -5,7 +5,9 @@
 RUN is a folder, or an id in the configured store. Without it, such a run is first played on the twin, into runs/.
 """
 
+import os
 import re
+import secrets
 import shutil
 import subprocess
 import sys
@@ -18,6 +20,7 @@ from playwright.sync_api import Browser, sync_playwright
 
 from fleetgate.cli.runs import open_run
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate_dashboard.serving import TOKEN
 
 FLEETGATE = str(Path(sys.executable).with_name("fleetgate"))
 FOLDER = Path("runs/dashboard-benchmark")
@@ -25,6 +28,7 @@ FOLDER = Path("runs/dashboard-benchmark")
 RUN = ["clients=160", "rounds=100", "iterations=1", "ppo.rollout_steps=64", "ppo.epochs=1", "scoring.episodes=4"]
 PAGES = ["", "/rounds/99", "/rounds/99/clients/159", "/rounds/99/episodes", "/rounds/99/episodes/0"]
 REPEATS = 5
+SECRET = secrets.token_hex(24)
 # From the start of navigation to the frame after every panel has been drawn, and any replay has arrived.
 DRAWN = """
 window.drawn = new Promise((resolve) => new MutationObserver(() => {
@@ -42,7 +46,8 @@ def played() -> str:
 
 @contextmanager
 def dashboard(folders: list[str]) -> Iterator[str]:
-    with subprocess.Popen([FLEETGATE, "dashboard", *folders, "--port=0"], stdout=subprocess.PIPE, text=True) as process:
+    command, env = [FLEETGATE, "dashboard", *folders, "--port=0", "--no-browser"], os.environ | {TOKEN: SECRET}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
         try:
             assert process.stdout
             yield re.findall(r"(http://\S+)/", process.stdout.readline())[-1]
@@ -55,7 +60,7 @@ def first_and_second_visit(browser: Browser, folders: list[str], path: str) -> l
     with dashboard(folders) as url, browser.new_context(viewport={"width": 1366, "height": 768}) as context:
         context.add_init_script(DRAWN)
         page, seconds = context.new_page(), []
-        page.request.get(f"{url}/api/v1/about")
+        page.request.post(f"{url}/session", headers={"Authorization": f"Bearer {SECRET}"})
         for _ in range(2):
             page.goto(url + path)
             seconds.append(float(page.evaluate("window.drawn")))

@@ -9,20 +9,24 @@ from process_support import FLEETGATE
 from server_support import Server, free_port, tool
 
 expect.set_options(timeout=60_000)
+TOKEN = "a-token-for-these-tests"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+LAPTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 667}
 # One for all, since a client is slow to make. It keeps no connection, since servers come and go.
 HTTP = httpx.Client(timeout=120, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
 
 
 class Dashboard(Server):
-    """`fleetgate dashboard`, with these arguments."""
+    """`fleetgate dashboard`, with these arguments. Unless `env` says otherwise, it has TOKEN and no browser."""
 
     def __init__(self, log, *arguments, env=None):
         port = free_port()
+        env = {"FLEETGATE_DASHBOARD_TOKEN": TOKEN, "BROWSER": "true"} | (env or {})
         super().__init__([FLEETGATE, "dashboard", *arguments, "--port", port], log, port, env)
         self.url = f"http://127.0.0.1:{port}"
 
     def get(self, path, **options):
-        return HTTP.get(f"{self.url}/api/v1{path}", **options)
+        return HTTP.get(f"{self.url}/api/v1{path}", **{"headers": BEARER} | options)
 
     def json(self, path, **parameters):
         response = self.get(path, params=parameters)
@@ -53,7 +57,7 @@ def settled(page):
 
 
 @contextmanager
-def visiting(browser, dashboard, path="/", **options):
+def visiting(browser, dashboard, path="/", signed_in=True, **options):
     """A laptop's tab, in which a script's error, a breach of the page's policy or a foreign request fails the test."""
     faults = []
 
@@ -66,9 +70,9 @@ def visiting(browser, dashboard, path="/", **options):
         if not request.url.startswith((f"{dashboard.url}/", "data:", "blob:")):
             faults.append(f"asked for {request.url}")
 
-    with browser.new_context(
-        **{"viewport": {"width": 1366, "height": 768}, "base_url": dashboard.url} | options
-    ) as tab:
+    with browser.new_context(**{"viewport": LAPTOP, "base_url": dashboard.url} | options) as tab:
+        if signed_in:
+            assert tab.request.post("/session", headers=BEARER).ok
         page = tab.new_page()
         page.set_default_timeout(60_000)
         page.on("pageerror", lambda error: faults.append(error.stack))

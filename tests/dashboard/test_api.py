@@ -18,7 +18,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from audit_support import sql, tamper
-from dashboard_support import HTTP, Dashboard
+from dashboard_support import BEARER, HTTP, Dashboard
 from federation_support import create, jump_config, play
 from fleetgate.audit.counterfactuals import client_table
 from fleetgate.federation.config_file import load_config
@@ -129,7 +129,7 @@ def test_arms_pool_only_runs_that_are_alike_and_no_copies(api, stores, copy):
 
 
 def test_every_table_is_also_csv(api):
-    paths = HTTP.get(f"{api.url}/openapi.json").json()["paths"]
+    paths = HTTP.get(f"{api.url}/openapi.json", headers=BEARER).json()["paths"]
     paged = [path for path, item in paths.items() if "limit" in [p["name"] for p in item["get"].get("parameters", [])]]
     assert len(paged) > 10
     for template in paged:
@@ -214,7 +214,7 @@ def test_clients_are_alive_by_their_heartbeats_only_while_the_run_runs(api, copy
 
 
 def test_generated_requests_get_no_server_error_and_only_what_the_schema_promises(api, stores):
-    schema = schemathesis.openapi.from_url(f"{api.url}/openapi.json")
+    schema = schemathesis.openapi.from_url(f"{api.url}/openapi.json", headers=BEARER)
     checks = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
     keys = [run["key"] for run in api.rows("/runs")]
 
@@ -235,7 +235,7 @@ def test_generated_requests_get_no_server_error_and_only_what_the_schema_promise
                 real = real if turn % 3 == 1 else {"run": real["run"]}
                 case.path_parameters.update({name: real[name] for name in real.keys() & case.path_parameters.keys()})
                 case.query.update({"run": keys} if "run" in case.query else {})
-            response = case.call()
+            response = case.call(headers=BEARER)
             case.validate_response(response, checks=checks)
             assert response.status_code != 409, f"no run here is damaged: {response.text}"
             answers.append(response.status_code)

@@ -18,17 +18,20 @@ def dashboard(
     probes: service.Probes = None,
     log_level: service.LogLevel = service.Level.INFO,
 ) -> None:
-    """Serve the dashboard. Beyond loopback it needs FLEETGATE_DASHBOARD_TOKEN, or its _FILE form."""
+    """Serve the dashboard. It needs FLEETGATE_DASHBOARD_TOKEN, or its _FILE form."""
     service.begin(log_level, supervised=False)
     # After the signal handlers are in place, since these take a while.
     from fleetgate.rpc.endpoints import serving_probes
     from fleetgate.store.settings import store_settings
     from fleetgate_dashboard.library import open_library
-    from fleetgate_dashboard.serving import Listener
+    from fleetgate_dashboard.serving import Listener, configured_token, no_token
 
+    token = configured_token()
+    if token is None:
+        raise no_token("the service needs a token, since one that it made and printed would stay in its log")
     library = open_library(store_settings(os.environ, allow_plaintext), runs)
     with ExitStack() as stack:
-        listener = stack.enter_context(Listener(library, *split_address(listen), tls, http or allow_plaintext))
+        listener = stack.enter_context(Listener(library, token, *split_address(listen), tls, http or allow_plaintext))
         if probes:
             # Ready even while the store is away, since the page then says so.
             stack.enter_context(serving_probes(probes, listener.is_serving))

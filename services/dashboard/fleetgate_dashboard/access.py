@@ -1,14 +1,14 @@
-"""Who may read: anyone on this machine, or whoever has the token."""
+"""Who may read: whoever has the token, or a browser that signed in with it."""
 
 import hashlib
 import hmac
+import secrets
 import time
 
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fleetgate.network import is_loopback
 from fleetgate_dashboard.problems import problem
 
 _SESSION_SECONDS = 7 * 24 * 3600
@@ -24,35 +24,52 @@ _HEADERS = {
 }
 
 
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _cookie_name(request: Request) -> str:
+    """Cookies ignore ports, and one host may have several dashboards, also behind tunnels or a proxy."""
+    ports = f"{request.headers.get('Host')} {request.scope['server'][1]}"
+    return f"fleetgate_{_digest(ports)[:8]}"
+
+
 class Token:
-    """A browser gets a signed, expiring cookie in exchange for it, so that links and downloads work."""
+    """A browser exchanges it for a session cookie, so that links and downloads work.
+
+    The sessions are kept here, so that signing out also ends every copy of the cookie.
+    """
 
     def __init__(self, secret: str) -> None:
         self._secret = secret.encode()
-        # Cookies ignore ports, and one host may have several dashboards.
-        self.cookie = f"fleetgate_{self._signed('cookie')[:8]}"
+        self._ends: dict[str, float] = {}  # by digest, so that the time of a look-up tells nothing
 
-    def _signed(self, text: str) -> str:
-        return hmac.new(self._secret, text.encode(), hashlib.sha256).hexdigest()
+    def begin_session(self, now: float) -> str:
+        session = secrets.token_urlsafe()
+        self._ends = {digest: ends for digest, ends in self._ends.items() if now < ends}
+        self._ends[_digest(session)] = now + _SESSION_SECONDS
+        return session
 
-    def session(self, now: float) -> str:
-        ends = str(int(now) + _SESSION_SECONDS)
-        return f"{ends}.{self._signed(ends)}"
+    def end_session(self, session: str) -> None:
+        self._ends.pop(_digest(session), None)
 
-    def is_session(self, value: str, now: float) -> bool:
-        ends, _, signature = value.partition(".")
-        return hmac.compare_digest(signature.encode(), self._signed(ends).encode()) and now < int(ends)
+    def is_session(self, session: str, now: float) -> bool:
+        return now < self._ends.get(_digest(session), now)
 
     def is_bearer(self, request: Request) -> bool:
         scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
         return scheme.lower() == "bearer" and hmac.compare_digest(offered.strip().encode(), self._secret)
 
     def admits(self, request: Request) -> bool:
-        return self.is_bearer(request) or self.is_session(request.cookies.get(self.cookie, ""), time.time())
+        return self.is_bearer(request) or self.is_session(_session(request), time.time())
+
+
+def _session(request: Request) -> str:
+    return request.cookies.get(_cookie_name(request), "")
 
 
 def _needs_token() -> Response:
-    refusal = problem(401, "token", "this dashboard needs its token")
+    refusal = problem(401, "token", "this dashboard needs its token, as the header `Authorization: Bearer TOKEN`")
     refusal.headers["WWW-Authenticate"] = "Bearer"
     return refusal
 
@@ -60,31 +77,29 @@ def _needs_token() -> Response:
 def session_routes(token: Token) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
+    # Both are async, so that only one thread ever touches the sessions.
     @router.post("/session")
-    def sign_in(request: Request) -> Response:
+    async def sign_in(request: Request) -> Response:
         if not token.is_bearer(request):
             return _needs_token()
+        token.end_session(_session(request))  # which the browser is about to forget, and could never sign out of
         response, secure = Response(status_code=204), request.url.scheme == "https"
-        session = token.session(time.time())
-        response.set_cookie(token.cookie, session, _SESSION_SECONDS, secure=secure, httponly=True, samesite="strict")
+        name, session = _cookie_name(request), token.begin_session(time.time())
+        response.set_cookie(name, session, _SESSION_SECONDS, secure=secure, httponly=True, samesite="strict")
         return response
 
     @router.delete("/session")
-    def sign_out() -> Response:
-        (response := Response(status_code=204)).delete_cookie(token.cookie)
+    async def sign_out(request: Request) -> Response:
+        token.end_session(_session(request))
+        response = Response(status_code=204)
+        response.delete_cookie(_cookie_name(request))
         return response
 
     return router
 
 
-def _names_loopback(request: Request) -> bool:
-    host = request.headers.get("Host", "").lower()
-    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    return is_loopback(name)
-
-
 class Access:
-    def __init__(self, app: ASGIApp, token: Token | None) -> None:
+    def __init__(self, app: ASGIApp, token: Token) -> None:
         self._app, self._token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -93,14 +108,6 @@ class Access:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
-        await (refusal or self._app)(scope, receive, send_with_headers)
-
-    def _refusal(self, request: Request) -> Response | None:
-        if self._token:
-            guarded = request.scope["path"].startswith(_GUARDED)
-            return _needs_token() if guarded and not self._token.admits(request) else None
-        # Or any web page could read the runs, by pointing its own name at 127.0.0.1.
-        if not _names_loopback(request):
-            return problem(403, "host", "without a token, the dashboard answers only as localhost or 127.0.0.1")
-        return None
+        guarded = scope["type"] == "http" and scope["path"].startswith(_GUARDED)
+        refused = guarded and not self._token.admits(Request(scope))
+        await (_needs_token() if refused else self._app)(scope, receive, send_with_headers)

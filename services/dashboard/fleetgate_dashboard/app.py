@@ -19,7 +19,7 @@ _STATIC = Path(__file__).with_name("static")
 _ABOUT = "Read-only. Each table is paged JSON, and is whole at the same path with `.csv`. Rounds count from 0."
 
 
-def create_app(library: Library, token: str | None = None) -> FastAPI:
+def create_app(library: Library, token: str) -> FastAPI:
     app = FastAPI(
         title="Fleetgate",
         version=__version__,
@@ -29,7 +29,7 @@ def create_app(library: Library, token: str | None = None) -> FastAPI:
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.shelf, app.state.has_token = Shelf(library), token is not None
+    app.state.shelf = Shelf(library)
     answer_errors(app)
 
     # Before the API, whose routes would each be tried for every script.
@@ -38,15 +38,14 @@ def create_app(library: Library, token: str | None = None) -> FastAPI:
         app.api_route(view, methods=["GET", "HEAD"], include_in_schema=False)(_page)
 
     # `Access` checks the token. This only puts it in the schema.
-    bearer = [Depends(HTTPBearer(auto_error=False))] if token else []
+    bearer = [Depends(HTTPBearer(auto_error=False))]
     api = APIRouter(prefix=API, responses=PROBLEMS, dependencies=bearer)
     for part in (runs, comparison, rounds, clients, episodes, peers):
         api.include_router(part.router)
     app.include_router(api)
 
-    key = Token(token) if token else None
-    if key:
-        app.include_router(session_routes(key))
+    key = Token(token)
+    app.include_router(session_routes(key))
     app.add_middleware(Access, token=key)
     return app
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query
 from pydantic import Field
 
 from fleetgate import __version__
@@ -29,7 +29,7 @@ router = APIRouter(tags=["runs"])
 class About(Shape):
     version: str
     place: str = Field(description="The folder, or the servers")
-    has_token: bool
+    has_token: bool = Field(True, description="Always true")
 
 
 class RunRow(Shape):
@@ -180,9 +180,9 @@ def _listed(shelf: Shelf, key: str, name: str) -> Row:
 
 
 @router.get("/about")
-def about(request: Request, shelf: TheShelf) -> About:
+def about(shelf: TheShelf) -> About:
     """What this dashboard shows. It answers even while the store is away."""
-    return About(version=__version__, place=shelf.library.place, has_token=request.app.state.has_token)
+    return About(version=__version__, place=shelf.library.place)
 
 
 @table(router, "/runs", RunRow)

@@ -1,4 +1,4 @@
-"""The dashboard's port, and what it takes to open it beyond this machine."""
+"""The dashboard's port, its token, and what it takes to open it beyond this machine."""
 
 import errno
 import gc
@@ -15,7 +15,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from fleetgate.errors import InputError
-from fleetgate.network import check_plaintext, is_loopback
+from fleetgate.network import check_plaintext
 from fleetgate.store.settings import read_secret
 from fleetgate_dashboard.app import create_app
 from fleetgate_dashboard.library import Library
@@ -26,18 +26,18 @@ _STOP_SECONDS = 2
 _READ_AHEAD_SECONDS = 1
 
 
-def _token(host: str) -> str | None:
+def configured_token() -> str | None:
+    """An empty variable sets none."""
     token = read_secret(os.environ, TOKEN)
-    if token is None and not is_loopback(host):
-        raise InputError(
-            f"{host!r} is beyond loopback, where the dashboard needs a token. "
-            f"Set {TOKEN} or {TOKEN}_FILE to a secret, such as `openssl rand -hex 24` prints"
-        )
     if token and not (len(token) in _TOKEN_LENGTHS and token.isascii() and " " not in token):
         raise InputError(
             f"{TOKEN} must have {_TOKEN_LENGTHS[0]} to {_TOKEN_LENGTHS[-1]} ASCII characters, and no space"
         )
     return token
+
+
+def no_token(why: str) -> InputError:
+    return InputError(f"{why}. Set {TOKEN} or {TOKEN}_FILE to a secret, such as `openssl rand -hex 24` prints")
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -63,9 +63,9 @@ def _warmed(app: FastAPI) -> FastAPI:
 class Listener:
     """Everything that can be refused is refused before the port is opened."""
 
-    def __init__(self, library: Library, host: str, port: int, tls: Path | None, allow_plaintext: bool) -> None:
-        host = host.removeprefix("[").removesuffix("]")
-        token = _token(host)
+    def __init__(
+        self, library: Library, token: str, host: str, port: int, tls: Path | None, allow_plaintext: bool
+    ) -> None:
         if not tls:
             check_plaintext(host, allow_plaintext, "Give --tls a folder with tls.crt and tls.key")
         config = uvicorn.Config(

@@ -1,13 +1,16 @@
 """`dashboard`."""
 
 import os
+import secrets
+import signal
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from fleetgate.cli.options import RUNS
-from fleetgate.network import ALLOW_PLAINTEXT
+from fleetgate.network import ALLOW_PLAINTEXT, is_loopback
 
 
 def dashboard(
@@ -25,16 +28,24 @@ def dashboard(
     allow_plaintext: Annotated[
         bool, typer.Option("--allow-plaintext", envvar=ALLOW_PLAINTEXT, help="Serve plain HTTP beyond loopback.")
     ] = False,
+    no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
 ) -> None:
     """Serve the dashboard: runs, rounds, clients and replays, live and read-only."""
     from fleetgate.store.settings import store_settings
+    from fleetgate_dashboard.browser import opened
     from fleetgate_dashboard.library import FolderLibrary, open_library
-    from fleetgate_dashboard.serving import Listener
+    from fleetgate_dashboard.serving import Listener, configured_token, no_token
 
     library = FolderLibrary.existing(folder) if folder else open_library(store_settings(os.environ), RUNS)
-    with Listener(library, host, port, tls, allow_plaintext) as listener:
-        print(f"The runs in {library.place} are at {listener.url}\nCtrl-C stops the dashboard.", flush=True)
-        try:
+    host, configured = host.removeprefix("[").removesuffix("]"), configured_token()
+    if not (configured or is_loopback(host)):
+        raise no_token(f"{host!r} is beyond loopback, where the dashboard needs a token of your own")
+    token = configured or secrets.token_hex(24)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the browser's file is removed then too
+    with suppress(KeyboardInterrupt), Listener(library, token, host, port, tls, allow_plaintext) as listener:
+        # A configured token outlives this process, so it is never printed. A browser sends no fragment to a server.
+        link = listener.url if configured else f"{listener.url}#token={token}"
+        advice = "The page asks for your token." if configured else "The link signs you in, so keep it to yourself."
+        print(f"The runs in {library.place} are at {link}\n{advice} Ctrl-C stops the dashboard.", flush=True)
+        with opened(link, holds_token=not configured) if is_loopback(host) and not no_browser else nullcontext():
             listener.serve()
-        except KeyboardInterrupt:
-            return

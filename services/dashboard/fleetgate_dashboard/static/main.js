@@ -1,7 +1,7 @@
 // Finds the view for the address, and keeps it current.
 
 import { ApiError, get } from "./api.js";
-import { callout, fill, h, link, note, state } from "./dom.js";
+import { callout, code, fill, h, link, note, state } from "./dom.js";
 import { sentence } from "./format.js";
 import { place, recall, remember, returnTo } from "./place.js";
 import { View, trouble } from "./view.js";
@@ -58,7 +58,8 @@ async function build(view) {
 /** Whether the folder now holds another run, or rounds were taken back. */
 const replaced = (was, is) => was.created !== is.created || was.run_id !== is.run_id || is.rounds_done < was.rounds_done;
 
-async function open() {
+/** `refusal` is what to say if the reader turns out not to be signed in. */
+async function open(refusal) {
   current?.close();
   const view = (current = new View(root, go));
   root.setAttribute("aria-busy", "true");
@@ -82,7 +83,7 @@ async function open() {
       lastRead = new Date();
     } catch (error) {
       if (view.signal.aborted) return;
-      if (error.kind === "token") return signIn();
+      if (error.kind === "token") return signIn(refusal);
       if (!(error instanceof ApiError)) reportError(error);
       if (!built) fill(root, () => [trouble(error), h("p", {}, link("/", "All runs"))]);
       if (built || error.isOutage) outage = error;
@@ -108,21 +109,34 @@ async function nextTurn(signal) {
   }
 }
 
-function signIn() {
+/** Exchange a token for the cookie. Returns why not, or null. */
+async function beginSession(token) {
+  const headers = { Authorization: `Bearer ${token.trim().replace(/[^!-~]/g, "?")}` };
+  const response = await fetch("/session", { method: "POST", headers }).catch(() => null);
+  if (response?.ok) return null;
+  return response ? "That is not this dashboard's token." : "The dashboard does not answer.";
+}
+
+async function signOut() {
+  const response = await fetch("/session", { method: "DELETE" }).catch(() => null);
+  if (response?.ok) signIn();
+  else alert("You are still signed in, since the dashboard does not answer.");
+}
+
+function signIn(why) {
   current.close();
   const field = h("input", { type: "password", autocomplete: "current-password", required: true });
-  const refusal = h("div", { role: "alert" });
+  const refusal = h("div", { role: "alert" }, why && callout("bad", why));
   async function submit(event) {
     event.preventDefault();
-    const headers = { Authorization: `Bearer ${field.value.trim().replace(/[^!-~]/g, "?")}` };
-    const response = await fetch("/session", { method: "POST", headers }).catch(() => null);
-    if (response?.ok) return start();
-    fill(refusal, () => callout("bad", response ? "That is not this dashboard's token." : "The dashboard does not answer."));
+    const failure = await beginSession(field.value.replace(/^\s*https?:.*#token=/, ""));
+    if (failure) fill(refusal, () => callout("bad", failure));
+    else start();
   }
   root.replaceChildren(
     h("form", { class: "panel stack sign-in", onsubmit: submit },
       h("h1", {}, "Sign in"),
-      note("This dashboard needs its token. Whoever runs it has that."),
+      note("Open or paste the link that ", code("fleetgate dashboard"), " printed as it started. If it was given a token, enter that."),
       h("label", {}, "Token", field),
       refusal,
       h("button", {}, "Sign in"),
@@ -130,17 +144,21 @@ function signIn() {
   );
   for (const id of ["about", "outage"]) document.getElementById(id).replaceChildren();
   root.setAttribute("aria-busy", "false");
+  document.title = "Sign in · Fleetgate";
+  fill(document.getElementById("trail"), () => null);
   field.focus();
 }
 
 async function start() {
-  open();
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (token != null) history.replaceState(history.state, "", location.pathname + location.search);
+  const failure = token != null && (await beginSession(token));
+  open(failure && "That link does not sign in. Each start of the dashboard prints a new one.");
   const about = await get("/about").catch(() => null);
-  const signOut = () => fetch("/session", { method: "DELETE" }).then(signIn);
   fill(document.getElementById("about"), () => about && [
     h("span", {}, about.place),
     link("/openapi.json", "API"),
-    about.has_token && h("button", { onclick: signOut }, "Sign out"),
+    h("button", { onclick: signOut }, "Sign out"),
   ]);
 }
 
@@ -162,6 +180,7 @@ document.querySelector(".skip").addEventListener("click", (event) => {
 });
 history.scrollRestoration = "manual";
 addEventListener("beforeunload", () => remember("place", place()));
-addEventListener("popstate", open);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", open);
+// Also when a link that signs in is pasted into this tab.
+addEventListener("popstate", start);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => open());
 start();
