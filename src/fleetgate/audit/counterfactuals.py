@@ -56,7 +56,8 @@ def client_phi(plan: Plan, rows: list[Row], columns: Columns) -> Vector | str:
 
 def counterfactuals(plan: Plan, fit: Fit, rows: list[Row], columns: Columns) -> Counterfactuals:
     """For a round of SGDA. `columns` may be the recorded or the replayed ones."""
-    changes = {"dw_gate": {"gate": np.ones(len(rows))}, "dw_difficulty": {"score": score(plan, columns, False)}}
+    without_difficulty = columns["score"] if plan.arm.success_only else score(plan, columns, False)
+    changes = {"dw_gate": {"gate": np.ones(len(rows))}, "dw_difficulty": {"score": without_difficulty}}
     if not isinstance(phi := client_phi(plan, rows, columns), str):
         for name, component in zip(COMPONENTS, phi.T, strict=True):
             expected = {c: curve.at(columns["d"] - component / 4) for c, curve in fit.curves.items()}
