@@ -79,7 +79,7 @@ def _play_rounds(
         progress.waiting(store.waiting_for() + fleet.waiting_for() + evaluator.waiting_for(), fleet.liveness())
 
     machines = MachineLog(store)
-    with _repeating(note_waiting):
+    with repeating(note_waiting):
         if config.device != "cpu" and config.find_arm().server_ops:
             # Otherwise a missing device would show only after the clients have trained for a round.
             evaluator.try_device(models[0], task.suites()["ft"].episodes(config.streams, first, 1)[0])
@@ -97,7 +97,7 @@ def _play_rounds(
 
 
 @contextmanager
-def _repeating(act: Callable[[], None]) -> Iterator[None]:
+def repeating(act: Callable[[], None]) -> Iterator[None]:
     over = threading.Event()
 
     def repeat() -> None:

@@ -10,6 +10,7 @@ from fleetgate.errors import StorageError, reason_for
 from fleetgate.federation.definition import ENVIRONMENT, RunDefinition, check_generator
 from fleetgate.federation.environment import environment
 from fleetgate.federation.interfaces import HaltedError
+from fleetgate.federation.runner import repeating
 from fleetgate.peer.config import PeerConfig, peer_toml
 from fleetgate.peer.coordinator import Coordinator
 from fleetgate.peer.energy import Tariff
@@ -72,9 +73,15 @@ def playing(
             round_ = entry.summary["round"]
             lease.commit_round(RoundRecord(round_, entry.summary, entry.servers, models, no_episodes, entry.state))
 
+        def heartbeat() -> None:
+            """A frozen process keeps its lock, so only the age of the progress tells it from one at work."""
+            store.set_progress({})
+
+        heartbeat()
         lease.set_status(Status("running"))
         try:
-            yield Coordinator(config, last_entry(store)), record
+            with repeating(heartbeat):
+                yield Coordinator(config, last_entry(store)), record
         except Exception as error:
             state: State = "interrupted" if isinstance(error, HaltedError) else "failed"
             with suppress(StorageError):
