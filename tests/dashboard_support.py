@@ -56,6 +56,12 @@ def settled(page):
     return page
 
 
+def cut_off(page):
+    """The tables, or the page, of which a part can be seen only by scrolling sideways."""
+    return page.evaluate("""[...document.querySelectorAll("html, .scroll")]
+        .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.innerText.slice(0, 40))""")
+
+
 @contextmanager
 def visiting(browser, dashboard, path="/", signed_in=True, **options):
     """A laptop's tab, in which a script's error, a breach of the page's policy or a foreign request fails the test."""

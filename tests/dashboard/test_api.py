@@ -72,6 +72,16 @@ def test_runs_are_listed_paged_and_found_by_name_or_id(api, stores):
     assert api.json("/runs/new")["waiting_for"] == ["someone to resume it"]
 
 
+def test_an_arms_name_is_not_found_in_hashes(api, stores):
+    folder = stores["absolute"].folder
+    renamed = shutil.copytree(folder, folder.with_name("other-0ae6b1c2d3"))
+    try:
+        assert {run["arm"] for run in api.rows("/runs", q="E6")} == {"E6"}
+        assert [run["name"] for run in api.rows("/runs", q="0AE6b")] == [renamed.name]
+    finally:
+        shutil.rmtree(renamed)
+
+
 def test_rounds_and_clients_are_the_exported_records_to_the_bit(api, stores):
     assert api.rows("/runs/sgda/rounds") == round_table(stores["sgda"])[1]
     exported = client_table(stores["sgda"])[1]
@@ -128,6 +138,15 @@ def test_arms_pool_only_runs_that_are_alike_and_no_copies(api, stores, copy):
     }
 
 
+def test_different_downloads_have_different_names(api):
+    paths = [f"/runs/sgda/rounds/0/episodes.csv?candidate={name}" for name in ("agg", "avg")]
+    paths += [f"/comparison.csv?run=sgda{more}" for more in ("", "&by=arm", "&metric=sr", "&run=twin")]
+    paths += ["/runs.csv", "/runs.csv?q=a b", "/runs.csv?q=a/b"]
+    names = [api.get(path).headers["Content-Disposition"] for path in paths]
+    assert len(set(names)) == len(paths)
+    assert names[0] == 'attachment; filename="sgda-rounds-0-episodes-agg.csv"'
+
+
 def test_every_table_is_also_csv(api):
     paths = HTTP.get(f"{api.url}/openapi.json", headers=BEARER).json()["paths"]
     paged = [path for path, item in paths.items() if "limit" in [p["name"] for p in item["get"].get("parameters", [])]]
@@ -148,11 +167,18 @@ def test_every_table_is_also_csv(api):
     ("path", "status", "words"),
     [
         ("/runs/nothing", 404, "there is no run 'nothing'"),
-        ("/runs/..%2Fsgda", 404, "Not Found"),
+        ("/runs/..%2Fsgda", 404, "/openapi.json lists the routes"),
+        ("/runs/sgda/rounds/99999", 404, "there is no round 99999: the run has finished 3"),
+        (f"/runs/sgda/rounds/0/clients/{10**30}", 404, "clients 0 to 3"),
+        (f"/runs/sgda/rounds/0/episodes/{10**30}", 404, "there is no episode"),
+        ("/peer-runs/peers/rounds/99999/links", 404, "there is no round 99999"),
+        ("/runs/sgda/rounds/last", 422, "`round` must be a whole number, not 'last'"),
+        ("/comparison?run=sgda&by=seed", 422, "`by` must be 'run' or 'arm', not 'seed'"),
+        ("/comparison", 422, "`run` is missing"),
         ("/runs/sgda/rounds/3", 404, "the run has finished 3"),
         ("/runs/new/rounds/0/tests.csv", 404, "the run has finished 0"),
         ("/runs/sgda/rounds/0/clients/4", 404, "clients 0 to 3"),
-        ("/runs/sgda/rounds?limit=1001", 422, "limit: Input should be less than or equal to 1000"),
+        ("/runs/sgda/rounds?limit=1001", 422, "`limit` must be 1000 or less"),
     ],
 )
 def test_what_is_not_there_is_refused_in_words(api, path, status, words):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from dashboard_support import Dashboard, visiting
+from dashboard_support import PHONE, Dashboard, visiting
 from federation_support import create, play
 from fleetgate.federation.config_file import load_config
 from fleetgate.replay.pairs import pair_row
@@ -122,19 +122,43 @@ def test_the_player_works_by_keyboard_and_its_address_keeps_the_frame(browser, d
         expect(page).to_have_url(f"{ROUND}/episodes/{pairs[rank + 1].episode}?candidate=agg&camera=route")
 
 
-def test_it_plays_by_itself_and_downloads_the_gif(browser, dashboard, pairs):
-    short = min(pairs, key=lambda pair: max(pair.candidate.steps, pair.prev.steps)).episode
+def test_the_keys_work_after_a_click_and_on_a_phone_the_player_fits_one_screen(browser, dashboard, pairs):
+    path = f"{ROUND}/episodes/{pairs[0].episode}?candidate=agg"
+    with visiting(browser, dashboard, path, reduced_motion="reduce", viewport=PHONE) as page:
+        time = page.get_by_role("slider")
+        page.get_by_label("Speed").click()
+        page.keyboard.press("Escape")
+        page.keyboard.press("ArrowRight")
+        expect(time).to_have_value("1")
+        page.get_by_role("button", name="Step forward").click()
+        page.get_by_label("Speed").select_option("x0.25")
+        page.keyboard.press("Space")
+        expect(page.locator(".play")).to_contain_text("Pause")
+        for size in (PHONE, {"width": PHONE["height"], "height": PHONE["width"]}):
+            page.set_viewport_size(size)
+            first, last = page.locator(".screen").first.bounding_box(), page.get_by_label("Camera").bounding_box()
+            assert last["y"] + last["height"] - first["y"] <= size["height"]
+
+
+def test_it_plays_by_itself_and_a_gif_comes_even_after_next(browser, dashboard, pairs):
+    short = min(pairs[:-1], key=lambda pair: max(pair.candidate.steps, pair.prev.steps)).episode
     with visiting(browser, dashboard, f"{ROUND}/episodes/{short}?candidate=agg", color_scheme="dark") as page:
         expect(page.get_by_role("slider")).not_to_have_value("0")
         page.keyboard.press("Home")
+        held = []
+        page.route(re.compile(r"replay\.gif"), lambda route: held.append(route), times=1)
+        page.get_by_role("button", name="Download GIF").click()
+        page.get_by_role("link", name="Next episode").click()
+        expect(page.locator("h1")).not_to_contain_text(f"Episode {short}:")
+        expect(page.get_by_text(f"Drawing the GIF of episode {short}")).to_be_visible()
         with page.expect_download() as download:
-            page.get_by_role("button", name="Download GIF").click()
-        assert download.value.suggested_filename == f"round-0-agg-episode-{short}.gif"
+            held[0].continue_()
+        assert download.value.suggested_filename == f"twin-rounds-0-episodes-{short}-replay-agg.gif"
         with Image.open(download.value.path()) as gif:
             assert (gif.format, gif.is_animated) == ("GIF", True)
 
 
-def test_pruned_models_a_mismatch_and_a_failure_are_explained(browser, dashboard):
+def test_pruned_models_a_mismatch_and_a_failure_are_explained(browser, dashboard, store):
     with visiting(
         browser, dashboard, "/runs/pruned/rounds/0/episodes/0?candidate=agg", reduced_motion="reduce"
     ) as page:
@@ -143,6 +167,13 @@ def test_pruned_models_a_mismatch_and_a_failure_are_explained(browser, dashboard
         page.get_by_label("Candidate").select_option("avg")
         expect(page.get_by_role("figure", name="Previous model")).to_contain_text("was pruned")
         expect(page.get_by_role("figure", name="Plain average")).to_contain_text("matches the record")
+        pair = next(
+            pair for pair in Comparison(store, 0, "avg").pairs() if pair.prev.unsafe and not pair.candidate.unsafe
+        )
+        page.goto(f"/runs/pruned/rounds/0/episodes/{pair.episode}?candidate=avg")
+        expect(page.locator(".scrubber")).to_be_visible()
+        assert "Nothing unsafe" not in view.inner_text()
+        expect(view).to_contain_text(f"{pair.prev.ending()} in the run, which this replay cannot show")
 
         page.goto("/runs/altered/rounds/0/episodes/0?candidate=agg")
         expect(view).to_contain_text("This is not the episode that prev drove in the run: steps")

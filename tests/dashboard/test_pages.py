@@ -184,7 +184,10 @@ def test_a_comparison_lives_in_its_address(browser, dashboard):
         query = parse_qs(urlsplit(page.url).query)
         assert (set(query["run"]), query["metric"], query["by"]) == ({"twin", "fedavg"}, ["clients_sr"], ["arm"])
         page.reload()
-        assert set(panel(settled(page), "Compare").locator(".legend span").all_inner_texts()) == {"E1", "E6"}
+        assert set(panel(settled(page), "Compare").locator(".legend span").all_inner_texts()) == {
+            "E1 (1 seed)",
+            "E6 (1 seed)",
+        }
         expect(page.get_by_label(f"Chart {TYPED}")).not_to_be_checked()
         page.goto("/?run=twin&run=deleted")
         expect(panel(page, "Compare")).to_contain_text("Gone or unreadable: deleted.")
@@ -213,6 +216,12 @@ def test_loading_and_wrong_addresses_say_what_is_going_on(browser, dashboard):
         expect(page.locator("main")).to_contain_text("There is no run 'nothing'")
         page.goto("/runs/twin/rounds/7")
         expect(page.locator("main")).to_contain_text("There is no round 7: the run has finished 3")
+        page.goto("/runs/twin/rounds/99999")
+        expect(page.locator("main")).to_contain_text("There is no round 99999: the run has finished 3")
+        assert page.goto("/run/twin").status == 404
+        expect(page.locator("main")).to_contain_text("There is no page at /run/twin.")
+        page.goto("/?offset=500")
+        expect(page.get_by_role("link", name="twin")).to_be_visible()
         held = []
         page.route(re.compile("series/weight.*offset"), lambda route: held.append(route))
         page.goto("/runs/twin")

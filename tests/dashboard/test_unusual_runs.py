@@ -1,4 +1,4 @@
-"""The pages of runs with every label, absent clients, a collapse, a user's rule, an old format or a failed audit."""
+"""The pages of runs with every label, absent clients, a collapse, a user's rule, an old format or many seeds."""
 
 import re
 import shutil
@@ -6,9 +6,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from audit_support import drawn_run, tamper
-from dashboard_support import Dashboard, panel, settled, visiting
-from process_support import fleetgate
+from audit_support import drawn_run, said, tamper
+from dashboard_support import LAPTOP, PHONE, Dashboard, cut_off, panel, settled, visiting
+from fleetgate.store.embedded import EmbeddedStore
 from server_support import ROOT
 
 SHARP = ("sgda.beta_min=6", "sgda.beta_max=90", "sgda.entropy_floor=0.7", "curves.c_hard=0.3", "acceptance.eps_c=1")
@@ -32,6 +32,7 @@ def runs(tmp_path_factory):
         "patchy": drawn_run(folder / "patchy", "rounds=14", absent={(2, 1), (13, 1)}, own={(3, 4)}),
         "sharp": drawn_run(folder / "sharp", *SHARP, diverging=True),
         "own": drawn_run(folder / "own", *OWN_RULE, rule_folders=[ROOT / "examples"]),
+        **{arm: drawn_run(folder / arm, f"arm={arm}", *SHORT) for arm in ("E8", "E9p-N", "E9p-P", "E10")},
     } | {arm: drawn_run(folder / arm, f"arm={arm}", *SHORT) for arm in ARM_WORDS}
 
 
@@ -67,6 +68,35 @@ def test_each_label_is_given_its_reason(page, runs, label, words):
     expect(page.locator(".chart text", has_text="✗")).to_have_count(failures)
 
 
+def test_a_narrow_miss_is_given_with_its_shortfall(page, runs):
+    store = EmbeddedStore(shutil.copytree(runs["patchy"].folder, runs["patchy"].folder.with_name("narrow")))
+    round_ = next(row["round"] for row in store.summaries() if "reward" in row["agg_failed"])
+    tamper(store, round_, lambda record: record["summary"].update(agg_reward_bound=-1.60434, reward_margin=-1.60412))
+    text = read(page, f"/runs/narrow/rounds/{round_}").replace("\N{MINUS SIGN}", "-")
+    assert "failed on reward by 0.0002 (bound -1.6043, margin -1.6041)" in text
+    assert "margin -1.6041" in page.get_by_role("img", name="PASS intervals for reward").text_content().replace(
+        "\N{MINUS SIGN}", "-"
+    )
+
+
+@pytest.mark.parametrize(
+    ("arm", "credited", "curves"),
+    [
+        ("E8", ["Difficulty"], True),
+        ("E9p-N", ["Gate"], False),
+        ("E9p-P", ["Gate", "Difficulty"], False),
+        ("E10", [], False),
+    ],
+)
+def test_a_weight_is_credited_only_to_what_its_arm_uses(page, arm, credited, curves):
+    text = read(page, f"/runs/{arm}/rounds/1/clients/2")
+    bars = panel(page, "Counterfactuals").locator(".chart text").all_text_contents()
+    assert [name for name in ("Gate", "Difficulty") if name in bars] == credited
+    assert ("Curve at D" in text, "does not use difficulty" not in text) == (curves, "Difficulty" in credited)
+    rows = page.request.get(f"/api/v1/runs/{arm}/rounds/1/clients").json()["items"]
+    assert any(row["dw_difficulty"] for row in rows) == ("Difficulty" in credited)
+
+
 def test_absences_own_scenarios_and_poor_health_are_shown(page):
     text = read(page, "/runs/patchy")
     assert "Absent from the last round: client 1." in text
@@ -97,10 +127,60 @@ def test_an_arm_that_departs_from_the_usual_round_says_how(page, arm):
         assert words in read(page, f"/runs/{arm}{path}")
 
 
-def test_the_audits_verdict_is_shown_and_a_finding_leads_to_its_client(page, runs):
-    assert fleetgate("audit", runs["sharp"].folder).returncode == 0
-    assert "✓ passed" in read(page, "/runs/sharp")
-    tamper(runs["sharp"], 4, lambda record: record["clients"][2].update(weight=0.5))
-    assert fleetgate("audit", runs["sharp"].folder).returncode == 1
-    page.locator(".callout.bad").get_by_role("link").first.click()
+def test_the_audits_verdict_is_that_of_show_and_a_finding_leads_to_its_client(page, runs):
+    store, tile = runs["sharp"], page.locator(".tile", has_text="Audit")
+    said("audit", store.folder)
+    page.goto("/runs/sharp")
+    expect(tile).to_contain_text("✓ passed")
+    tamper(store, 4, lambda record: record["clients"][2].update(weight=0.5))
+    assert "out of date (round 4 has changed since)" in said("show", store.folder)
+    expect(tile).to_contain_text("out of dateRound 4 has changed since")
+    assert page.request.get("/api/v1/runs/sharp").json()["audit"]["verdict"] == "outdated"
+    page.goto("/?q=sharp")
+    expect(page.get_by_role("row", name="sharp")).to_contain_text("out of date")
+    said("audit", store.folder, code=1)
+    expect(page.get_by_role("row", name="sharp")).to_contain_text("✗ failedround 4, client 2")
+    page.get_by_role("link", name="sharp").click()
+    page.locator(".callout.bad").get_by_role("link", name="Round 4, client 2").first.click()
     expect(page).to_have_url("/runs/sharp/rounds/4/clients/2")
+
+
+def test_an_arms_line_keeps_its_seeds_and_names_those_that_it_lacks(page, runs):
+    def seeded(seed, *more):
+        return drawn_run(
+            runs["own"].folder.with_name(f"seeded-{seed}"), "arm=E1p", "clients=2", f"seed={seed}", "rounds=2", *more
+        )
+
+    stores, compare = [seeded(seed) for seed in range(7)], panel(page, "Compare")
+    page.goto("/?q=seeded&by=arm")
+    expect(compare.locator(".legend")).to_have_text("E1p (7 seeds)")
+    assert page.url.count("run=seeded") == 7
+    seeded(7)
+    with stores[0].lease() as lease:
+        lease.keep_rounds(1)
+    page.reload()
+    expect(compare.locator(".legend")).to_have_text("E1p (6 to 7 seeds)")
+    expect(compare).to_contain_text("E1p lacks seeds that are not ticked: seeded-7.")
+    expect(compare).to_contain_text("Missing from later rounds: seeded-0 (1 round).")
+    compare.get_by_role("button", name="Add to E1p").click()
+    expect(compare.locator(".legend")).to_have_text("E1p (7 to 8 seeds)")
+
+
+def test_a_replaced_folder_gets_its_new_line(page, runs):
+    folder = shutil.copytree(runs["E10"].folder, runs["E10"].folder.with_name("replaced"))
+    page.goto("/?run=replaced&by=arm")
+    expect(panel(page, "Compare").locator(".legend")).to_contain_text("E10")
+    # Between two of the page's requests, so that it never sees the folder gone.
+    (shutil.copyfile(runs["E8"].folder / "run.sqlite", folder / "new")).replace(folder / "run.sqlite")
+    expect(panel(page, "Compare").locator(".legend")).to_contain_text("E8")
+
+
+@pytest.mark.parametrize("size", [PHONE, LAPTOP], ids=["phone", "laptop"])
+def test_no_column_is_cut_off(page, size):
+    page.set_viewport_size(size)
+    for path in (
+        "/",
+        *(f"/runs/patchy{more}" for more in ("", "/rounds/2", "/rounds/2/clients/0", "/rounds/2/episodes")),
+    ):
+        read(page, path)
+        assert cut_off(page) == [], path

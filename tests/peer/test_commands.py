@@ -3,22 +3,25 @@
 import csv
 import hashlib
 import json
+import os
 import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
-from dashboard_support import Dashboard, chromium, panel, settled, visiting
+from dashboard_support import PHONE, Dashboard, chromium, cut_off, panel, settled, visiting
 from fleetgate.errors import InputError
 from fleetgate.peer.config import load_peer_config, peer_toml, stored_peer_config
 from fleetgate.peer.inprocess import play_in_process, unstored
+from fleetgate.peer.runs import playing
 from fleetgate.peer.tables import LINK_COLUMNS, link_rows, summarise_peer_run
 from fleetgate.sim.model import read_model
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.records import Status
-from peer_support import SMALL, peer_config, play_peers
+from peer_support import SMALL, create_peers, peer_config, play_peers
 from process_support import all_gone, eventually, fleetgate, fleetgate_json, settings, started
 
 DRIVING = ["task=driving", "servers=2", "rounds=2", "devices=4", "iterations=1", "gamma=1", "ppo.epochs=2"]
@@ -152,3 +155,22 @@ def test_the_dashboard_shows_the_ledger_the_graph_and_its_connectivity(store, tm
             assert all(f"{row['energy_compute']:,.1f}" in ledger for row in store.rounds()[2].clients)
             assert page.locator(".chart svg").count() == 4
             assert "could not be" not in page.inner_text("main")
+            assert cut_off(page) == []
+            page.set_viewport_size(PHONE)
+            panel(page, "Rounds").get_by_role("link", name="0").click()
+            expect(panel(page, "Link graph").get_by_text("Round 0")).to_be_in_viewport()
+            assert cut_off(page) == []
+
+
+def test_the_dashboard_tells_a_frozen_run_from_one_at_work(tmp_path):
+    store = create_peers(tmp_path / "runs/frozen", peer_config())
+    progress = store.folder / "progress.json"
+    with Dashboard(tmp_path / "log", "runs") as dashboard:
+        with playing(store, peer_config()):
+            os.utime(progress, (0, 0))
+            assert eventually(lambda: dashboard.json("/peer-runs/frozen")["stalled_seconds"] is None, seconds=60)
+        with store.lease() as lease:  # as a suspended coordinator leaves it
+            lease.set_status(Status("running"))
+            os.utime(progress, (0, 0))
+            assert dashboard.json("/peer-runs/frozen")["stalled_seconds"] > 60
+            assert dashboard.rows("/runs", every_kind=True)[0]["stalled_seconds"] > 60

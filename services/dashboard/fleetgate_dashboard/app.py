@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, Depends, FastAPI
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
@@ -12,7 +12,7 @@ from fleetgate_dashboard import clients, comparison, episodes, peers, rounds, ru
 from fleetgate_dashboard.access import Access, Token, session_routes
 from fleetgate_dashboard.history import Shelf
 from fleetgate_dashboard.library import Library
-from fleetgate_dashboard.problems import PROBLEMS, answer_errors
+from fleetgate_dashboard.problems import PROBLEMS, answer_errors, problem
 from fleetgate_dashboard.routing import API
 
 _STATIC = Path(__file__).with_name("static")
@@ -31,6 +31,7 @@ def create_app(library: Library, token: str) -> FastAPI:
     )
     app.state.shelf = Shelf(library)
     answer_errors(app)
+    app.add_exception_handler(404, _no_route)
 
     # Before the API, whose routes would each be tried for every script.
     app.mount("/static", StaticFiles(directory=_STATIC))
@@ -48,6 +49,12 @@ def create_app(library: Library, token: str) -> FastAPI:
     app.include_router(session_routes(key))
     app.add_middleware(Access, token=key)
     return app
+
+
+async def _no_route(request: Request, error: Exception) -> Response:
+    if request.scope["path"].startswith(("/api/", "/static/")):
+        return problem(404, "not-found", "there is nothing at this address; /openapi.json lists the routes")
+    return FileResponse(_STATIC / "index.html", 404)  # which says so, and leads on
 
 
 async def _page() -> FileResponse:

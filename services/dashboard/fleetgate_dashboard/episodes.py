@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated, Any, TypeVar, get_args
 
-from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import Field
 
@@ -16,10 +16,9 @@ from fleetgate.replay.pairs import Candidate, Difference, Pair, pair_row
 from fleetgate.replay.replayer import QueueFullError, Replayer, Waiting
 from fleetgate.replay.stored import Comparison
 from fleetgate.replay.trace import Replay, View
-from fleetgate.scenarios.streams import MAX_EPISODES, MAX_ROUNDS
 from fleetgate.sim.episode import Outcome
 from fleetgate_dashboard.problems import Problem, problem
-from fleetgate_dashboard.routing import Lazy, Shape, TheRun, attachment, table
+from fleetgate_dashboard.routing import Index, Lazy, Shape, TheRun, attachment, table
 
 T = TypeVar("T")
 _ROUND = "/runs/{run}/rounds/{round}"
@@ -85,14 +84,13 @@ _QUEUE: dict[int | str, dict[str, Any]] = {
 
 def _comparison(
     run: TheRun,
-    round: Annotated[int, Path(ge=0, le=MAX_ROUNDS)],
+    round: Index,
     candidate: Annotated[Candidate | None, Query(description="By default the published one, else the first")] = None,
 ) -> Comparison:
     return Comparison(run.store, round, candidate)
 
 
 TheComparison = Annotated[Comparison, Depends(_comparison)]
-TheEpisode = Annotated[int, Path(ge=0, le=MAX_EPISODES)]
 
 
 @router.get(f"{_ROUND}/acceptance")
@@ -121,7 +119,7 @@ def list_episodes(comparison: TheComparison) -> Lazy[Pair]:
 
 
 @router.get(f"{_ROUND}/episodes/{{episode}}")
-def get_episode(comparison: TheComparison, episode: TheEpisode) -> EpisodeDetail:
+def get_episode(comparison: TheComparison, episode: Index) -> EpisodeDetail:
     """One row of that list, and its neighbours."""
     pairs = comparison.pairs()
     rank, order = comparison.rank(pairs, episode), [None, *(pair.episode for pair in pairs), None]
@@ -146,7 +144,7 @@ def _when_ready(
 
 
 @router.get(f"{_ROUND}/episodes/{{episode}}/replay", response_model=Replay, responses=_QUEUE)
-def get_replay(request: Request, comparison: TheComparison, episode: TheEpisode) -> Replay | Response:
+def get_replay(request: Request, comparison: TheComparison, episode: Index) -> Replay | Response:
     """The episode played again by both models, seen from above. 404 if both were pruned, or the task has no road."""
     return _when_ready(request, comparison, episode, jobs.replay)
 
@@ -155,7 +153,7 @@ def get_replay(request: Request, comparison: TheComparison, episode: TheEpisode)
     f"{_ROUND}/episodes/{{episode}}/replay.gif",
     responses=_QUEUE | {200: {"content": {"image/gif": {}}}},
 )
-def get_replay_gif(request: Request, comparison: TheComparison, episode: TheEpisode, view: View = "follow") -> Response:
+def get_replay_gif(request: Request, comparison: TheComparison, episode: Index, view: View = "follow") -> Response:
     """The same, as `fleetgate replay` writes it."""
     gif = _when_ready(request, comparison, episode, jobs.replay_as_gif, view)
     return gif if isinstance(gif, Response) else Response(gif, media_type="image/gif", headers=attachment(request))

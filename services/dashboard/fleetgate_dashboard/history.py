@@ -1,7 +1,8 @@
 """What spans a run's rounds, read once and then only added to."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fleetgate.audit.report import stored_report, stored_verdict
 from fleetgate.errors import InputError, StorageError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
@@ -16,6 +18,7 @@ from fleetgate.federation.site import HEARTBEAT_SECONDS
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Row, Status
+from fleetgate.store.verdicts import fingerprints, plan_fingerprint
 from fleetgate_dashboard.library import Library
 from fleetgate_dashboard.problems import UNREADABLE
 
@@ -24,6 +27,7 @@ CLIENT_SERIES = ("weight", "p", "gate", "score", "lambda_local", "d", "sr", "cr"
 SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
 _ROUNDS_AT_ONCE = 25
 _RUNS_READ_AHEAD = 4
+_RECHECK_SECONDS = 60
 
 
 class _Rounds(Generic[T]):
@@ -66,6 +70,15 @@ def _read_clients(store: RunStore, start: int) -> list[tuple[Row, NDArray[np.flo
     return read
 
 
+def stalled_seconds(store: RunStore, status: Status) -> float | None:
+    """How long a running run's process has been silent, if that is too long."""
+    # In Redis, a frozen process's lease lapses by itself.
+    if status.state != "running" or not isinstance(store, EmbeddedStore):
+        return None
+    age = store.progress_age()
+    return age if age > SILENT_SECONDS else None
+
+
 class Run:
     """A stored run, for the length of one request."""
 
@@ -95,10 +108,24 @@ class Run:
         """The progress of a running run; or `stalled_seconds`, if what it last said is too old to repeat."""
         if status.state != "running":
             return {}
-        # In Redis, a frozen aggregator's lease lapses by itself.
-        if isinstance(self.store, EmbeddedStore) and (age := self.store.progress_age()) > SILENT_SECONDS:
-            return {"stalled_seconds": age}
-        return self.store.progress() or {}
+        stalled = stalled_seconds(self.store, status)
+        return {"stalled_seconds": stalled} if stalled else self.store.progress() or {}
+
+    def audit(self) -> Row | None:
+        """The stored report, which is outdated wherever `fleetgate show` says so."""
+        report = stored_report(self.store)
+        if report is None:
+            return None
+        # The check reads every round, so its result is kept until the run or the report is written to. A running
+        # run is written to all the time, and Redis and S3 do not tell, so those are checked by the clock.
+        running = self.store.status().state == "running"
+        version: Hashable = time.monotonic() // _RECHECK_SECONDS
+        if not running:
+            stamp = self._shelf.library.stamp(self.store) or version
+            version = stamp, report.get("audited"), tuple(fingerprints(report)), plan_fingerprint(self.store)
+        changed = self._shelf.changed_since_audit(self._identity, version)
+        verdict = "outdated" if changed and report["verdict"] != "failed" else report["verdict"]
+        return report | {"verdict": verdict, "changed": changed}
 
 
 class Listed(NamedTuple):
@@ -116,6 +143,11 @@ class Shelf:
         self.library = library
         self.summaries = lru_cache(256)(lambda identity: _Rounds(_read_summaries))
         self.client_series = lru_cache(8)(lambda identity: _Rounds(_read_clients))
+        self.changed_since_audit = lru_cache(4096)(lambda identity, version: self._changed_since_audit(identity[0]))
+
+    def _changed_since_audit(self, key: str) -> str | None:
+        verdict = stored_verdict(self.library.open(key)[2], every_round=True)
+        return verdict["changed"] if verdict else None
 
     def open(self, key: str) -> Run:
         return Run(self, *self.library.open(key))

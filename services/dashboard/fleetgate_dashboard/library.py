@@ -101,7 +101,7 @@ class FolderLibrary(Library):
         return FolderCatalog(self._folder).orders()
 
     def stamp(self, store: RunStore) -> int:
-        return Path(store.place, DATABASE).stat().st_mtime_ns
+        return Path(store.place, DATABASE).stat().st_ctime_ns  # which a copy cannot keep, as it can the mtime
 
 
 def _subfolders(parent: Path) -> list[Path]:

@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Path
+from fastapi import APIRouter, Depends
 from pydantic import Field
 
 from fleetgate.errors import InputError, StorageError
 from fleetgate.peer import graph, tables
 from fleetgate.peer.config import KIND, PeerConfig, stored_peer_config
 from fleetgate.peer.messages import Fate
-from fleetgate.scenarios.streams import MAX_ROUNDS
 from fleetgate.store.contents import finished_round
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row, State
+from fleetgate_dashboard.history import stalled_seconds
 from fleetgate_dashboard.problems import printable
-from fleetgate_dashboard.routing import RunKey, Shape, TheShelf, table
+from fleetgate_dashboard.routing import Index, RunKey, Shape, TheShelf, table
 
 router = APIRouter(prefix="/peer-runs/{run}", tags=["peer runs"])
 
@@ -28,6 +28,7 @@ class PeerRun(Shape):
     created: str
     status: State
     reason: str | None
+    stalled_seconds: float | None = Field(description="How long a running run's coordinator has been silent")
     task: str
     seed: int
     servers: int
@@ -132,6 +133,7 @@ def listed_peer_run(key: str, name: str, store: RunStore) -> Row:
         | {"arm": f"{config.links} + {config.aggregation}", "seed": config.seed, "clients": config.servers}
         | {"task": config.task, "engine": config.engine if config.task == "driving" else None}
         | {"rounds": config.rounds, "rounds_done": store.rounds_done()}
+        | {"stalled_seconds": stalled_seconds(store, status)}
     )
 
 
@@ -143,7 +145,6 @@ def _opened(shelf: TheShelf, run: RunKey) -> tuple[str, str, RunStore]:
 
 
 Opened = Annotated[tuple[str, str, RunStore], Depends(_opened)]
-Round = Annotated[int, Path(ge=0, le=MAX_ROUNDS)]
 
 
 @router.get("")
@@ -171,12 +172,12 @@ def list_link_use(opened: Opened) -> Sequence[Row]:
 
 
 @table(router, "/rounds/{round}/servers", PeerServer)
-def list_peer_servers(opened: Opened, round: Round) -> Sequence[Row]:
+def list_peer_servers(opened: Opened, round: Index) -> Sequence[Row]:
     """The ledger of one round, for each server that reported."""
     return tables.server_rows([finished_round(opened[2], round)])
 
 
 @table(router, "/rounds/{round}/links", PeerLink)
-def list_peer_links(opened: Opened, round: Round) -> Sequence[Row]:
+def list_peer_links(opened: Opened, round: Index) -> Sequence[Row]:
     """The graph of one round."""
     return tables.link_rows([finished_round(opened[2], round)])

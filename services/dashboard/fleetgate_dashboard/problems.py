@@ -30,6 +30,18 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 # What reading a record raises when it lacks a field, or has one of the wrong type.
 MALFORMED = (LookupError, TypeError, ValueError, ArithmeticError, AttributeError)
 UNREADABLE = (FleetgateError, OSError, *MALFORMED)
+# By the type of pydantic's error. The names in braces are those of its context.
+_DEMANDS = {
+    "int_parsing": "must be a whole number",
+    "int_parsing_size": "must be a smaller number",
+    "bool_parsing": "must be true or false",
+    "greater_than_equal": "must be {ge} or more",
+    "less_than_equal": "must be {le} or less",
+    "literal_error": "must be {expected}",
+    "string_too_long": "must have at most {max_length} characters",
+    "too_long": "may be given at most {max_length} times",
+    "missing": "is missing",
+}
 log = logging.getLogger(__name__)
 
 
@@ -48,10 +60,15 @@ def problem(status: int, kind: str, detail: str) -> JSONResponse:
     return JSONResponse(Problem(kind=kind, detail=printable(detail)).model_dump(), status)
 
 
+def _in_words(fault: dict[str, Any]) -> str:
+    demand = _DEMANDS.get(fault["type"], "is not valid").format_map(fault.get("ctx", {}))
+    given = f", not {fault['input']!r:.40}" if isinstance(fault["input"], str) else ""
+    return f"the address's `{fault['loc'][1]}` {demand}{given}"
+
+
 def _answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
-        faults = [f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()[:5]]
-        return problem(422, "invalid", "; ".join(faults))
+        return problem(422, "invalid", "; ".join(map(_in_words, error.errors()[:5])))
     if isinstance(error, HTTPException):
         kind = HTTPStatus(error.status_code).phrase.lower().replace(" ", "-")
         (response := problem(error.status_code, kind, error.detail)).headers.update(error.headers or {})

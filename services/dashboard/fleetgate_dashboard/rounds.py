@@ -54,6 +54,7 @@ class TestRow(Shape):
     se: float
     bound: float = Field(description="The lower one for the reward, and the upper one for the costs")
     margin: float
+    shortfall: float = Field(description="How far the bound lies beyond the margin; 0 if it passed")
     passed: bool
 
 
@@ -121,9 +122,10 @@ def list_tests(record: TheRecord) -> list[Row]:
         {"candidate": name, "condition": test, "passed": test not in summary[f"{name}_failed"]}
         | {what: summary[f"{name}_{test}_{what}"] for what in ("mean", "se", "bound")}
         | {what: summary[f"{test}_{what}"] for what in ("margin", "episodes")}
+        | {"shortfall": max(0.0, worse * (summary[f"{name}_{test}_bound"] - summary[f"{test}_margin"]))}
         for name in CANDIDATES
         if f"{name}_passed" in summary
-        for test in CONDITIONS
+        for test, worse in CONDITIONS.items()
     ]
 
 

@@ -1,5 +1,6 @@
 """What the API's routes share: their parameters, and tables that are both paged JSON and CSV."""
 
+import hashlib
 import re
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Generic, TypeVar, overload
@@ -7,7 +8,6 @@ from typing import Annotated, Any, Generic, TypeVar, overload
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS
 from fleetgate.store.contents import finished_round
 from fleetgate.store.records import RoundRecord, Row
 from fleetgate.store.tables import csv_bytes
@@ -17,6 +17,8 @@ T = TypeVar("T")
 Rows = TypeVar("Rows", bound=Callable[..., Sequence[Row]])
 API = "/api/v1"
 MAX_PAGE = 1000
+_CHOICES = ("candidate", "view", "metric", "by", "q")
+_NAME_LENGTH = 200
 CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 
 
@@ -40,6 +42,8 @@ async def _shelf(request: Request) -> Shelf:
 
 TheShelf = Annotated[Shelf, Depends(_shelf)]
 RunKey = Annotated[str, Path(max_length=4096, description="A run's key, or its id")]
+# Of a round, a client or an episode. It has no upper limit, since the run itself says how many it has.
+Index = Annotated[int, Path(ge=0)]
 
 
 def _run(shelf: TheShelf, run: RunKey) -> Run:
@@ -49,11 +53,11 @@ def _run(shelf: TheShelf, run: RunKey) -> Run:
 TheRun = Annotated[Run, Depends(_run)]
 
 
-def _record(run: TheRun, round: Annotated[int, Path(ge=0, le=MAX_ROUNDS)]) -> RoundRecord:
+def _record(run: TheRun, round: Index) -> RoundRecord:
     return finished_round(run.store, round)
 
 
-def _client(run: TheRun, client: Annotated[int, Path(ge=0, le=MAX_SLOTS)]) -> int:
+def _client(run: TheRun, client: Index) -> int:
     run.check_client(client)
     return client
 
@@ -80,9 +84,14 @@ class Lazy(Sequence[Row], Generic[T]):
 
 
 def attachment(request: Request) -> dict[str, str]:
-    """The header that names a download after its URL."""
-    path = request.scope["path"].removeprefix(f"{API}/").removeprefix("runs/")
-    name = re.sub(r"[^A-Za-z0-9_.]+", "-", path)[-200:]
+    """The header that names a download after its URL, so that different files get different names."""
+    path, _, suffix = request.scope["path"].removeprefix(f"{API}/").removeprefix("runs/").rpartition(".")
+    choices = filter(None, map(request.query_params.get, _CHOICES))
+    whole = "-".join([path.replace("/", "-"), *choices, *sorted(request.query_params.getlist("run"))])
+    stem = re.sub(r"[^A-Za-z0-9_-]", "-", whole)[-_NAME_LENGTH:]
+    if stem != whole:
+        stem += "-" + hashlib.sha256(whole.encode(errors="replace")).hexdigest()[:8]
+    name = f"{stem}.{suffix}"
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 

@@ -1,5 +1,6 @@
 """Routes for the list of runs, and for how one run stands."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +11,6 @@ from pydantic import Field
 
 from fleetgate import __version__
 from fleetgate.aggregate.weights import FedAvg, Sgda
-from fleetgate.audit.report import stored_report
 from fleetgate.errors import StorageError
 from fleetgate.federation.arms import Merge, Participation
 from fleetgate.federation.config import departures
@@ -18,18 +18,22 @@ from fleetgate.federation.status import run_status
 from fleetgate.federation.summary import pass_power, training_health
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Row, State
-from fleetgate_dashboard.history import Run, Shelf
+from fleetgate_dashboard.history import Listed, Run, Shelf
 from fleetgate_dashboard.peers import listed_peer_run
 from fleetgate_dashboard.problems import UNREADABLE, describe, printable
 from fleetgate_dashboard.routing import Lazy, Shape, TheRun, TheShelf, table
 
 router = APIRouter(tags=["runs"])
+Verdict = Literal["passed", "failed", "incomplete", "outdated"]
+WithAudit = Annotated[bool, Query(description="Whether to give the audit's verdict, which reads every round once")]
+_HASH = re.compile(r"(?=[0-9]*[a-f])[0-9a-f]{10,}")
+_HASH_DIGITS = 4  # fewer are found in hashes by chance, as the arm E6 is
 
 
 class About(Shape):
     version: str
     place: str = Field(description="The folder, or the servers")
-    has_token: bool = Field(True, description="Always true")
+    has_token: bool = Field(default=True, description="Always true")
 
 
 class RunRow(Shape):
@@ -59,6 +63,9 @@ class RunRow(Shape):
     c_ind: float | None = None
     model_sha256: str | None = None
     kind: str = Field("federation", description="A run of the kind `peer` is under /peer-runs")
+    audit_verdict: Verdict | Literal["none"] | None = Field(None, description="Null unless it was asked for and read")
+    audit_round: int | None = Field(None, description="Of the audit's first finding")
+    audit_client: int | None = None
 
 
 class HealthMark(Shape):
@@ -88,10 +95,11 @@ class Finding(Shape):
 
 
 class Audit(Shape):
-    verdict: Literal["passed", "failed", "incomplete", "outdated"] = Field(
-        description="Incomplete if a user's rule was not replayed; outdated if it passed, and the run has moved on"
+    verdict: Verdict = Field(
+        description="Incomplete if a user's rule was not replayed; outdated if the run has moved on or changed since"
     )
-    audited: str | None = Field(None, description="When. It cannot know of a later edit to an earlier round.")
+    audited: str | None = Field(None, description="When")
+    changed: str | None = Field(description="The first thing that is no longer as the audit read it")
     note: str | None = Field(None, description="Why it is incomplete")
     independent: bool
     rounds_audited: int
@@ -110,6 +118,7 @@ class RunDetail(RunRow):
     score_of: Literal["residuals", "bounds"]
     success_only: bool = Field(description="Whether the score leaves out CR and V")
     difficulty_term: int = Field(description="The score gains this times D")
+    uses_difficulty: bool | None = Field(description="Whether D enters the weights; null for a rule of your own")
     merge: Merge = Field(description="With none, each client keeps its own model, and a model's hash is of their list")
     participation: Participation
     server_ops: bool
@@ -167,16 +176,30 @@ def _listed_fit(key: str, name: str, store: RunStore) -> Row:
     }
 
 
-def _listed(shelf: Shelf, key: str, name: str) -> Row:
+def _audit_columns(report: Row | None) -> Row:
+    first = report["findings"][0] if report and report["findings"] else {}
+    verdict = report["verdict"] if report else "none"
+    return {"audit_verdict": verdict, "audit_round": first.get("round"), "audit_client": first.get("client")}
+
+
+def _listed(shelf: Shelf, key: str, name: str, with_audit: bool) -> Row:
     """One damaged run must not hide the others."""
     try:
         opened = shelf.library.open(key)
         list_it = {"peer": listed_peer_run, "coupling": _listed_fit}.get(opened[2].header.kind)
-        return RunRow(**list_it(*opened) if list_it else _row(Run(shelf, *opened))).model_dump()
+        if list_it:
+            return RunRow(**list_it(*opened)).model_dump()
+        run = Run(shelf, *opened)
+        return RunRow(**_row(run), **_audit_columns(run.audit()) if with_audit else {}).model_dump()
     except StoreDownError:
         raise
     except UNREADABLE as error:
         return {"key": key, "name": name, "status": "unreadable", "reason": describe(error)}
+
+
+def _matches(run: Listed, word: str) -> bool:
+    text = f"{run.name} {run.run_id}".casefold()
+    return word in (text if len(word) >= _HASH_DIGITS else _HASH.sub(" ", text))
 
 
 @router.get("/about")
@@ -190,12 +213,13 @@ def list_runs(
     shelf: TheShelf,
     q: Annotated[str, Query(max_length=200, description="Words that its name or id must hold")] = "",
     every_kind: Annotated[bool, Query(description="Also those that /runs/RUN does not serve")] = False,
+    audit: WithAudit = False,
 ) -> Sequence[Row]:
     """Every run of a federation, the newest first."""
     words = q.casefold().split()
-    found = [run for run in shelf.newest_first() if all(w in f"{run.name} {run.run_id}".casefold() for w in words)]
+    found = [run for run in shelf.newest_first() if all(_matches(run, word) for word in words)]
     found = [run for run in found if every_kind or run.kind == "federation"]
-    return Lazy(found, lambda run: _listed(shelf, run.key, run.name))
+    return Lazy(found, lambda run: _listed(shelf, run.key, run.name, audit))
 
 
 def _health(run: Run, rounds: list[Row]) -> Row:
@@ -221,7 +245,9 @@ def weighting(run: Run) -> Row:
     rule = run.config.find_arm().rule
     # The other rules record the plain score too.
     sgda = rule if isinstance(rule, Sgda) else Sgda(gated=False)
+    uses_difficulty = rule is sgda and (sgda.score == "relative" or sgda.difficulty != 0)
     return {
+        "uses_difficulty": None if isinstance(rule, str) else uses_difficulty,
         "rule": "sgda" if rule is sgda else "fedavg" if isinstance(rule, FedAvg) else "own",
         "gated": sgda.gated,
         "score_of": "residuals" if sgda.score == "relative" else "bounds",
@@ -231,12 +257,14 @@ def weighting(run: Run) -> Row:
 
 
 @router.get("/runs/{run}")
-def get_run(shelf: TheShelf, run: TheRun) -> RunDetail:
+def get_run(shelf: TheShelf, run: TheRun, audit: WithAudit = True) -> RunDetail:
     """How a run stands now."""
-    row, config, arm, audit = _row(run), run.config, run.config.find_arm(), None
+    row, config, arm, report = _row(run), run.config, run.config.find_arm(), None
     rounds = run.summaries()[: row["rounds_done"]]
-    with suppress(StorageError):  # S3 may be away while Redis answers
-        audit = stored_report(run.store)
+    if audit:
+        with suppress(StorageError):  # S3 may be away while Redis answers
+            report = run.audit()
+            row |= _audit_columns(report)
     return RunDetail(
         **row | _health(run, rounds) | weighting(run),
         generic_cost=config.generic_cost,
@@ -251,5 +279,5 @@ def get_run(shelf: TheShelf, run: TheRun) -> RunDetail:
         waiting_for=run_status(run.store, shelf.library.orders())["waiting_for"],
         entropy_floor=config.sgda.entropy_floor,
         pass_power=Power(**power) if (power := pass_power(rounds, config)) else None,
-        audit=Audit(**audit) if audit else None,
+        audit=Audit(**report) if report else None,
     )

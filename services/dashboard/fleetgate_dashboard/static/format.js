@@ -18,7 +18,15 @@ export const fixed = (value, digits = 3) => written(value, digits, "negative");
 export const signed = (value, digits = 3) => written(value, digits, "exceptZero");
 /** A weight that the gate has all but shut out is still not zero. */
 export const weight = (value) => (value > 0 && value < 1e-3 ? value.toExponential(1).replace("-", "−") : fixed(value, 4));
-export const percent = (value) => (value == null ? NONE : `${fixed(100 * value, 0)}%`);
+export const percent = (value, digits = 0) => (value == null ? NONE : `${fixed(100 * value, digits)}%`);
+/** So many decimals, or as many more as it takes to tell each of the values from its limit. */
+export function digitsApart(values, limit, digits) {
+  const alike = (value) => value !== limit && fixed(value, digits) === fixed(limit, digits);
+  while (digits < 12 && values.some(alike)) digits++;
+  return digits;
+}
+/** A gap, which is never rounded to nothing. */
+export const gap = (value, digits) => fixed(value, digitsApart([value], 0, digits));
 export const tick = (value) => String(Number(value.toPrecision(6))).replace("-", "−");
 export const counted = (number, thing) => `${fixed(number, 0)} ${thing}${number === 1 ? "" : "s"}`;
 export const listed = (words) => [words.slice(0, -1).join(", "), words.at(-1)].filter(Boolean).join(" and ");
@@ -76,4 +84,5 @@ const STATUSES = {
   failed: ["bad", "✗"],
   unreadable: ["bad", "?"],
 };
-export const statusBadge = (status) => badge(STATUSES[status][0], `${STATUSES[status][1]} ${status}`);
+export const statusBadge = ({ status, stalled_seconds: stalled }) =>
+  stalled ? badge("warn", "! silent") : badge(STATUSES[status][0], `${STATUSES[status][1]} ${status}`);

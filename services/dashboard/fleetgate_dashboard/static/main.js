@@ -7,6 +7,7 @@ import { place, recall, remember, returnTo } from "./place.js";
 import { View, trouble } from "./view.js";
 
 const POLL_MS = 2000;
+const WITHOUT_AUDIT = { audit: false }; // which may be slow, and is asked for where it is shown
 const RUN = "/runs/(?<run>[^/]+)";
 const ROUND = `${RUN}/rounds/(?<round>\\d+)`;
 // An address, the module of its view, and whether that needs every round's clients.
@@ -32,14 +33,14 @@ function go(href) {
   history.pushState(alike ? history.state : null, "", href);
   if (!alike) scrollTo(0, 0);
   root.focus({ preventScroll: true });
-  open();
+  open({ followed: true });
 }
 
 function route() {
   const [pattern, name, needsClients] = routeOf(location.pathname) ?? [];
-  if (!name) throw new ApiError("not-found", "there is no such page");
+  if (!name) throw new ApiError("not-found", `there is no page at ${location.pathname}. A run's page is at /runs/ and its name`);
   const { run, ...numbers } = location.pathname.match(`^${pattern}/?$`).groups ?? {};
-  const where = Object.fromEntries(Object.entries(numbers).map(([part, text]) => [part, text && Number(text)]));
+  const where = Object.fromEntries(Object.entries(numbers).map(([part, text]) => [part, Number.isSafeInteger(Number(text)) ? Number(text) : text]));
   return { run, name, needsClients, where };
 }
 
@@ -47,7 +48,7 @@ async function build(view) {
   const { run, name, needsClients, where } = route();
   // The server reads a large run while the browser reads the chart library.
   view.home = run && `/${location.pathname.split("/")[1]}/${run}`;
-  const asked = run && view.get(view.home);
+  const asked = run && view.get(view.home, WITHOUT_AUDIT);
   if (needsClients) view.get(`/runs/${run}/series/weight`, { limit: 1 }).catch(() => null);
   const missing = () => Promise.reject(new ApiError("offline", "its scripts could not be loaded, so reload this page"));
   const [found, module] = await Promise.all([asked, import(`./views/${name}.js`).catch(missing)]);
@@ -56,10 +57,12 @@ async function build(view) {
 }
 
 /** Whether the folder now holds another run, or rounds were taken back. */
-const replaced = (was, is) => was.created !== is.created || was.run_id !== is.run_id || is.rounds_done < was.rounds_done;
+const replaced = (was, is) =>
+  was.created !== is.created || was.run_id !== is.run_id || is.rounds_done < was.rounds_done ||
+  (is.rounds_done === was.rounds_done && is.model_sha256 !== was.model_sha256);
 
-/** `refusal` is what to say if the reader turns out not to be signed in. */
-async function open(refusal) {
+/** `followed` is whether a link led here; `refusal` is what to say if the reader is not signed in. */
+async function open({ followed, refusal } = {}) {
   current?.close();
   const view = (current = new View(root, go));
   root.setAttribute("aria-busy", "true");
@@ -74,12 +77,15 @@ async function open(refusal) {
         await build(view);
         built = true;
       } else if (view.run) {
-        const run = await view.get(view.home);
+        const run = await view.get(view.home, WITHOUT_AUDIT);
         if (replaced(view.run, run)) return open();
         view.run = run;
       }
       await view.update();
-      if (!lastRead && !view.signal.aborted && recall("place")) returnTo(recall("place"));
+      if (!lastRead && !view.signal.aborted) {
+        if (recall("place")) returnTo(recall("place"));
+        if (followed || !recall("place")) view.subject?.scrollIntoView({ block: "nearest" });
+      }
       lastRead = new Date();
     } catch (error) {
       if (view.signal.aborted) return;
@@ -153,7 +159,7 @@ async function start() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (token != null) history.replaceState(history.state, "", location.pathname + location.search);
   const failure = token != null && (await beginSession(token));
-  open(failure && "That link does not sign in. Each start of the dashboard prints a new one.");
+  open({ refusal: failure && "That link does not sign in. Each start of the dashboard prints a new one." });
   const about = await get("/about").catch(() => null);
   fill(document.getElementById("about"), () => about && [
     h("span", {}, about.place),
@@ -172,7 +178,7 @@ document.addEventListener("click", (event) => {
 // The previous and the next round, or client, from anywhere on the page.
 document.addEventListener("keydown", (event) => {
   const rel = { "[": "prev", "]": "next" }[event.key];
-  if (rel && !event.metaKey && !event.target.matches("input:not([type=range]), select")) root.querySelector(`a[rel=${rel}]`)?.click();
+  if (rel && !event.metaKey && !event.target.matches("input:not([type=range], [type=checkbox])")) root.querySelector(`a[rel=${rel}]`)?.click();
 });
 document.querySelector(".skip").addEventListener("click", (event) => {
   event.preventDefault();

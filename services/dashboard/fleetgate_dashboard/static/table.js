@@ -11,9 +11,10 @@ const ROWS_AT_ONCE = 50;
 export const csv = (path, what, parameters, text = "CSV") =>
   h("a", { class: "button", href: apiUrl(`${path}.csv`, parameters), download: true, "aria-label": `${text}: ${what}` }, text);
 
-// Columns. `cell` draws a row's value, and `key` names the value that sorts it.
+// Columns. `cell` draws a row's value, and `key` names the value that sorts it. Only prose and phrases wrap.
 export const text = (title, key, cell = (item) => item[key] ?? NONE) => ({ title, key, cell });
 export const prose = (...column) => ({ ...text(...column), kind: "wrap" });
+export const phrase = (...column) => ({ ...text(...column), kind: "phrase" });
 export const number = (title, key, digits = 3, write = fixed) => ({
   ...text(title, key, (item) => write(item[key], digits)),
   kind: "number",
@@ -74,11 +75,11 @@ export class Table {
 
   #draw() {
     const items = this.#sorted().slice(this.#offset, this.#offset + ROWS_AT_ONCE);
-    const cells = (item) => this.columns.map((column) => h("td", { class: column.kind }, column.cell(item)));
+    const cells = (item) => this.columns.map((column) => h("td", { class: column.kind, "data-title": column.title }, column.cell(item)));
     fill(this.#element, () => [
       h("div", { class: this.tall ? "scroll tall" : "scroll" },
         h("table", { "aria-label": this.caption },
-          h("thead", {}, h("tr", {}, this.columns.map((column) => this.#heading(column)))),
+          h("thead", { class: this.sorts && "sorts" }, h("tr", {}, this.columns.map((column) => this.#heading(column)))),
           h("tbody", {}, items.map((item) => h("tr", {}, cells(item)))),
         ),
       ),

@@ -8,10 +8,14 @@ export class View {
   #abort = new AbortController();
   #panels = [];
   #shared = new Map();
+  #slow = {};
+  #slowPending = false;
   /** What the API last said of the run, in a view of one. */
   run = null;
   /** That run's address. */
   home = null;
+  /** The element that the address picks out of a long page, which a link brings into sight. */
+  subject = null;
   charts = [];
 
   constructor(root, go) {
@@ -41,6 +45,27 @@ export class View {
     return this.#shared.get(key);
   }
 
+  /**
+   * For a view's one request that may take seconds: the latest answer, or undefined before the first. It is asked for after each update,
+   * so that no panel waits for it. A failure leaves the answer as it was, since the panels' own requests report it.
+   */
+  latest(path, parameters) {
+    const key = path + query(parameters);
+    if (this.#slow.key !== key) this.#slow = { key, path, parameters };
+    return this.#slow.answer;
+  }
+
+  /** One at a time, since a browser opens few connections to a server. */
+  async #askSlowly() {
+    const slow = this.#slow;
+    if (this.#slowPending || !slow.path) return;
+    this.#slowPending = true;
+    const first = !slow.answer;
+    slow.answer = await this.get(slow.path, slow.parameters).catch(() => slow.answer);
+    this.#slowPending = false;
+    if (first && slow.answer) await this.#refreshAll().catch(() => null);
+  }
+
   /** Name the view, in the tab and in the trail. Each step is [text, address]. */
   locate(...steps) {
     const run = this.run ? [[this.run.name, this.home]] : [];
@@ -66,19 +91,24 @@ export class View {
 
   /**
    * Add a panel. `load` fetches, and `draw` turns what it gave into children. Both run again when `version` gives
-   * another value, or after a failure. Without a title there is no frame.
+   * another value, or after a failure. Without a title there is no frame. Returns its element.
    */
   panel({ title, about, tools, span = 12, version = () => 0, load = () => null, draw }) {
     const body = h("div", { class: "body" }, state("Loading…"));
     const heading = h("header", {}, h("h2", {}, title), h("div", { class: "row" }, tools));
     const frame = { class: `panel span-${span}`, "aria-label": title };
     if (!this.#panels.length) this.root.replaceChildren();
-    this.root.append(title ? h("section", frame, heading, about && note(about), body) : body);
     this.#panels.push({ body, version, load, draw, shown: undefined, asked: 0 });
+    return this.root.appendChild(title ? h("section", frame, heading, about && note(about), body) : body);
   }
 
   /** Rejects with the first error that is the whole page's concern. */
   async update() {
+    await this.#refreshAll();
+    this.#askSlowly();
+  }
+
+  async #refreshAll() {
     const results = await Promise.allSettled(this.#panels.map((panel) => this.#refresh(panel)));
     const failure = results.find((result) => result.status === "rejected");
     if (failure) throw failure.reason;

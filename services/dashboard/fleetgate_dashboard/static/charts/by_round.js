@@ -1,6 +1,6 @@
 // Lines over a run's rounds.
 
-import { fixed } from "../format.js";
+import { counted, fixed } from "../format.js";
 import { Chart, axis, colour, legend, look, swatch, tip } from "./chart.js";
 
 const MARKERS = 25;
@@ -24,10 +24,16 @@ function band(points, color) {
   };
 }
 
+function seedCount(seeds) {
+  if (!seeds) return "";
+  const [fewest, most] = [Math.min, Math.max].map((extreme) => extreme(...seeds.filter(Boolean)));
+  return ` (${fewest < most ? `${fewest} to ` : ""}${counted(most, "seed")})`;
+}
+
 export class RoundChart extends Chart {
   /**
-   * Each line is {name, values, range?}: values by round, null in a gap, and [low, high] by round. Any of a look's
-   * keys overrides its own. Returns the chart and its legend.
+   * Each line is {name, values, range?, seeds?}: values by round, null in a gap, [low, high] by round, and how many
+   * seeds each value is the mean of. Any of a look's keys overrides its own. Returns the chart and its legend.
    */
   lines(given, { rounds, y = {}, digits = 3, open, here }) {
     const lines = given.map((line, n) => ({ ...look(n), ...line }));
@@ -48,7 +54,8 @@ export class RoundChart extends Chart {
     }
     const reading = (line, round) => {
       const ends = line.range?.[round];
-      return fixed(line.values[round], digits) + (ends ? ` (${ends.map((end) => fixed(end, digits)).join(" to ")})` : "");
+      const seeds = line.seeds?.[round] ? `, ${counted(line.seeds[round], "seed")}` : "";
+      return fixed(line.values[round], digits) + (ends ? ` (${ends.map((end) => fixed(end, digits)).join(" to ")})` : "") + seeds;
     };
     const formatter = ([{ axisValue: round }]) =>
       tip(`Round ${round}`, lines.map((line) => [[swatch(line), " ", line.name.slice(-28)], reading(line, round)]));
@@ -59,7 +66,7 @@ export class RoundChart extends Chart {
       series,
     };
     const marks = { count, open, show: (dataIndex) => this.showTip({ x: this.echart.convertToPixel({ xAxisIndex: 0 }, dataIndex), y: 40 }) };
-    return [legend(lines), this.set(option, marks)];
+    return [legend(lines.map((line) => ({ ...line, name: line.name + seedCount(line.seeds) }))), this.set(option, marks)];
   }
 
   listen() {

@@ -1,6 +1,6 @@
 // One PASS condition: each candidate's mean and one-sided bound, against the margin.
 
-import { CANDIDATES, fixed, signed } from "../format.js";
+import { CANDIDATES, digitsApart, fixed, gap, signed } from "../format.js";
 import { Chart, axis, colour, tip } from "./chart.js";
 
 export const digitsFor = (condition) => (condition === "reward" ? 2 : 3);
@@ -8,7 +8,7 @@ export const digitsFor = (condition) => (condition === "reward" ? 2 : 3);
 export class Intervals extends Chart {
   tests(tests) {
     const [{ condition, margin }] = tests;
-    const digits = digitsFor(condition);
+    const digits = digitsApart(tests.map((test) => test.bound), margin, digitsFor(condition));
     const values = [0, margin, ...tests.flatMap((test) => [test.mean, test.bound])];
     const room = 0.2 * (Math.max(...values) - Math.min(...values)) || 0.01;
     const [min, max] = [Math.min(...values) - room, Math.max(...values) + room];
@@ -32,7 +32,8 @@ export class Intervals extends Chart {
     const marginLabel = { position: "start", formatter: `margin ${signed(margin, digits)}`, color: colour("ink") };
     const formatter = ({ dataIndex }) => {
       const test = tests[dataIndex];
-      const figures = [["Mean", signed(test.mean, 4)], ["Standard error", fixed(test.se, 4)], ["Bound", signed(test.bound, 4)]];
+      const figures = [["Mean", signed(test.mean, 4)], ["Standard error", fixed(test.se, 4)], ["Bound", signed(test.bound, Math.max(digits, 4))]];
+      if (!test.passed) figures.push(["Beyond the margin by", gap(test.shortfall, 4)]);
       return tip(`The ${CANDIDATES[test.candidate]} ${test.passed ? "passes" : "fails"}`, figures);
     };
     const names = tests.map((test) => `${test.passed ? "✓" : "✗"} ${test.candidate}`);

@@ -4,9 +4,9 @@ import { clientPath, roundPath, runPath } from "../api.js";
 import { Bars } from "../charts/bars.js";
 import { RoundChart, guide, span } from "../charts/by_round.js";
 import { bullets, button, callout, h, note, row, state } from "../dom.js";
-import { RATES, fixed, signed, tick, weight } from "../format.js";
+import { RATES, fixed, listed, signed, tick, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
-import { neighbours } from "./parts.js";
+import { curvesUnused, neighbours } from "./parts.js";
 
 const EVENTS = { sr: "Successes", cr: "Collisions", v: "Violations" };
 const TERMS = { log_p: "log p", log_gate: "log g", beta_score: "beta × score", minus_log_z: "− log Z" };
@@ -31,8 +31,8 @@ function lastSteps(run, { record, k_cap: steepness, g_min: floor }, steps) {
     own: "Your own rule chose this, given the gate, the score and all else in the record",
   };
   return h("ol", { class: "steps" },
-    step("Score", signed(record.score), `The sum of the last column: ${steps.map((each) => signed(each.score_term)).join(" ")}${direct}`),
-    step("Gate", fixed(record.gate), margin, run.gated || run.rule === "own" ? gate : "This arm keeps every gate open"),
+    step("Score", signed(record.score), `The sum of the last column: ${steps.filter((each) => each.coefficient).map((each) => signed(each.score_term)).join(" ")}${direct}`),
+    step("Gate", fixed(record.gate), ...(run.gated || run.rule === "own" ? [margin, gate] : ["This arm keeps every gate open"])),
     step("Weight", weight(record.weight), `× ${fixed(record.weight / record.p, 2)} its share p of ${fixed(record.p, 4)}`, how[run.rule]),
   );
 }
@@ -44,16 +44,17 @@ function stepsPanel(view, path, explanation) {
     text("Rate", null, (each) => `${events[each.rate]} (${RATES[each.rate]})`),
     { ...text("1. Count", null, (each) => `${each.events} of ${each.episodes}`), kind: "number" },
     { ...text("2. Wilson bound", null, (each) => `${each.rate === "sr" ? "≥" : "≤"} ${fixed(each.bound)}`), kind: "number" },
-    number(`Curve at D = ${fixed(explanation.record.d)}`, "expected"),
-    number("3. Residual", "residual", 3, signed),
-    number(ofBounds ? "4. Smoothed bound" : "4. Smoothed", "smoothed", 3, signed),
+    !ofBounds && number(`Curve at D = ${fixed(explanation.record.d)}`, "expected"),
+    !ofBounds && number("3. Residual", "residual", 3, signed),
+    number(ofBounds ? "3. Smoothed bound" : "4. Smoothed", "smoothed", 3, signed),
     number("Times", "coefficient", 2, signed),
-    number("5. Part of the score", "score_term", 3, signed),
+    number(`${ofBounds ? 4 : 5}. Part of the score`, "score_term", 3, signed),
   ], { sorts: false });
-  const unused = ofBounds ? " This arm scores the bounds themselves, and ignores the curves." : "";
+  const scored = ofBounds ? "The bounds themselves are scored." : "A residual is the bound less the curve.";
+  const unused = view.run.rule === "fedavg" ? "This arm only records the score: neither it nor difficulty enters the weight." : curvesUnused(view.run);
   view.panel({
     title: "From counts to weight",
-    about: `A residual is the bound less the curve. Smoothing takes ${tick(explanation.alpha)} of the new value, and restarts at each refit.${unused}`,
+    about: `${scored} Smoothing takes ${tick(explanation.alpha)} of the new value, and restarts at each refit. ${unused}`,
     tools: csv(`${path}/steps`, "the steps"),
     load: () => view.all(`${path}/steps`),
     draw: (steps) => [table.show(steps), lastSteps(view.run, explanation, steps)],
@@ -102,15 +103,19 @@ function counterfactualsPanel(view, path) {
     span: 6,
     tools: csv(`${path}/counterfactuals`, "counterfactuals"),
     load: () => view.all(`${path}/counterfactuals`),
-    draw(rows) {
+    draw(every) {
+      const rows = every.filter(({ name }) => (name === "dw_gate" ? view.run.gated : view.run.uses_difficulty));
+      const unused = [!view.run.gated && "has no gate", !view.run.uses_difficulty && "does not use difficulty"].filter(Boolean);
+      const without = unused.length > 0 && `This arm ${listed(unused)}, so no weight is owed to ${unused.length > 1 ? "either" : "it"}.`;
       const found = rows.filter((each) => each.difference != null);
-      const reason = rows.find((each) => each.reason)?.reason;
-      if (!found.length) return state(`There are none: ${reason}.`);
+      const reason = (view.run.rule === "sgda" ? rows : every).find((each) => each.reason)?.reason;
+      if (!found.length) return state(reason ? `There are none: ${reason}.` : without);
       const bars = found.map(({ name, difference }) => ({ name: WHAT_IFS[name] ?? name, from: 0, to: difference, text: signed(difference, 4) }));
       return [
         callout("warn", h("strong", {}, "Not additive. "), "Each is a whole new softmax at this round's beta, so never sum them."),
         chart.bars(bars, { name: "Real weight less the weight without it", left: 90 }),
         table.show(rows),
+        without && note(without),
         reason && note(`The rest are unknown: ${reason}.`),
       ];
     },

@@ -8,6 +8,7 @@ import { DIFFERENCES, candidateChoice, listAddress, resultBadge, sideOf } from "
 
 const ASK_EVERY_MS = 50; // the server itself waits a while before it says that a replay is not ready
 const AFTER_REFUSAL_MS = 1500;
+const SAVING_MS = 60_000; // in which a browser has saved a download
 
 const waiting = (ahead) =>
   ahead
@@ -28,38 +29,42 @@ async function whenReady(ask, tell, signal) {
       pause = AFTER_REFUSAL_MS;
     }
     await new Promise((resolve) => setTimeout(resolve, pause));
-    signal.throwIfAborted();
+    signal?.throwIfAborted();
   }
 }
 
-async function askForGif(url, signal) {
-  const response = await fetch(url, { signal });
-  if (response.status === 200) return { file: await response.blob() };
+async function askForGif(url) {
+  const response = await fetch(url);
+  if (response.status === 200) return { file: await response.blob(), name: response.headers.get("Content-Disposition").split('"')[1] };
   const body = await response.json();
   if (!response.ok) throw new ApiError(body.kind, body.detail);
   return body;
 }
 
-function gifButton(view, path, candidate, name) {
-  const status = h("span", { class: "note", role: "status" });
-  let busy = false;
-  async function download() {
-    if (busy) return;
-    busy = true;
-    status.textContent = "Drawing the GIF…";
-    const url = apiUrl(`${path}/replay.gif`, { candidate, view: view.search.get("camera") === "route" ? "route" : null });
-    try {
-      const { file } = await whenReady(() => askForGif(url, view.signal), () => {}, view.signal);
-      const href = URL.createObjectURL(file);
-      view.signal.addEventListener("abort", () => URL.revokeObjectURL(href));
-      h("a", { href, download: name }).click();
-      status.textContent = "";
-    } catch (error) {
-      status.textContent = sentence(`no GIF: ${error.message}`);
-    }
-    busy = false;
+// The addresses of the GIFs that are being drawn. They belong to no view, so the reader may move on meanwhile.
+const drawing = new Set();
+addEventListener("beforeunload", (event) => drawing.size && event.preventDefault());
+
+async function downloadGif(url, what) {
+  if (drawing.has(url)) return;
+  drawing.add(url);
+  const notice = document.getElementById("downloads").appendChild(callout("", `Drawing the GIF of ${what}…`));
+  try {
+    const { file, name } = await whenReady(() => askForGif(url), () => {});
+    const href = URL.createObjectURL(file);
+    h("a", { href, download: name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), SAVING_MS);
+    notice.remove();
+  } catch (error) {
+    const failure = callout("bad", sentence(`no GIF of ${what}: ${error.message}`), " ", h("button", { onclick: () => failure.remove() }, "Close"));
+    notice.replaceWith(failure);
   }
-  return [status, h("button", { onclick: download }, "Download GIF")];
+  drawing.delete(url);
+}
+
+function gifButton(view, path, candidate, what) {
+  const url = () => apiUrl(`${path}/replay.gif`, { candidate, view: view.search.get("camera") === "route" ? "route" : null });
+  return h("button", { onclick: () => downloadGif(url(), what) }, "Download GIF");
 }
 
 async function load(view, stage, path, candidate, tools) {
@@ -116,6 +121,6 @@ export default async function showEpisode(view, { round, episode }) {
   if (test.obstacle) {
     stage.append(callout("warn", sentence(test.obstacle)), recordedResult(view.run, candidate, sideOf(detail, "candidate")), recordedResult(view.run, "prev", sideOf(detail, "prev")));
   } else {
-    load(view, stage, path, candidate, gifButton(view, path, candidate, `round-${round}-${candidate}-episode-${episode}.gif`));
+    load(view, stage, path, candidate, gifButton(view, path, candidate, `episode ${episode}`));
   }
 }

@@ -10,6 +10,11 @@ const CAMERAS = { follow: "Follow the car", route: "Whole route" };
 const KEYS = "Space plays · ← → step, ten with Shift · Home, End · U next unsafe moment · F camera · − + speed · [ ] previous and next episode";
 const SETTLE_MS = 200; // browsers limit how often an address may change
 
+// Only a control that was reached with Tab keeps its own keys. After a click they are still the player's.
+let tabbed = false;
+addEventListener("keydown", (event) => (tabbed ||= event.key === "Tab"), true);
+addEventListener("pointerdown", () => (tabbed = false), true);
+
 const within = (spans, frame) => spans.some(([first, last]) => first <= frame && frame <= last);
 const say = (element, words) => element.textContent !== words && (element.textContent = words);
 
@@ -80,6 +85,8 @@ export class Player {
   mount(stage) {
     const { signal, search } = this.view;
     const step = (text, label, frames) => h("button", { "aria-label": label, onclick: () => this.#step(frames) }, text);
+    // By the record: the model was pruned, or its replay went another way.
+    const unshown = this.replay.sides.filter((side) => side.recorded.unsafe && !side.drive?.moments.length);
     stage.replaceChildren(
       ...this.replay.sides.filter((side) => side.exact === false).map((side) => callout("bad", side.note)),
       h("div", { class: "sides" }, this.screens.map((screen) => screen.element)),
@@ -87,13 +94,14 @@ export class Player {
       h("div", { class: "row apart" },
         row(
           this.toggle, step("‹ Step", "Step back", -1), step("Step ›", "Step forward", 1),
-          h("button", { disabled: !this.unsafe.length, onclick: () => this.#nextUnsafe() }, this.unsafe.length ? "Next unsafe moment" : "Nothing unsafe"),
+          h("button", { disabled: !this.unsafe.length, onclick: () => this.#nextUnsafe() }, this.unsafe.length || unshown.length ? "Next unsafe moment" : "Nothing unsafe"),
           this.speed, this.camera, this.clock,
         ),
         row(this.tools),
       ),
+      ...unshown.map((side) => callout("warn", `The ${CANDIDATES[side.model]} `, resultBadge(side.recorded), " in the run, which this replay cannot show.")),
       legend(h("span", {}, h("i", { class: "shocked" }), "A shock to the controls")),
-      note(KEYS),
+      h("p", { class: "note keys" }, KEYS),
       this.spoken,
     );
     const sizes = new ResizeObserver(() => this.#draw());
@@ -181,7 +189,7 @@ export class Player {
 
   #press(event) {
     const { key, target } = event;
-    const ownUse = target.matches("select") || (key === " " && target.matches("button"));
+    const ownUse = tabbed && (target.matches("select") ? /^( |Arrow.*|Home|End)$/.test(key) : key === " " && target.matches("button"));
     if (event.ctrlKey || event.metaKey || event.altKey || ownUse) return;
     const [stride, speed, camera] = [event.shiftKey ? 10 : 1, this.speed.control, this.camera.control];
     const faster = (by) => () => (speed.selectedIndex = Math.min(Math.max(speed.selectedIndex + by, 0), SPEEDS.length - 1));

@@ -30,5 +30,22 @@ export function timeLeft({ phase, seconds_left: left, stalled_seconds: stalled }
   return phase && left == null ? "measuring" : duration(left);
 }
 
+export const silenceWarning = ({ stalled_seconds: stalled }) =>
+  stalled && callout("warn", h("strong", {}, `This run's process has been silent for ${duration(stalled)}.`), " It may be suspended.");
+
+/** A running run is always a little ahead of its audit. */
+export function auditWords({ audit_verdict: verdict, audit, status }) {
+  if (verdict === "outdated" && status === "running" && audit && !audit.changed) return "passed so far";
+  return { passed: "✓ passed", failed: "✗ failed", outdated: "out of date", none: "not yet" }[verdict] ?? verdict ?? "checking…";
+}
+
+export const findingPlace = (round, client) => [round != null && `round ${round}`, client != null && `client ${client}`].filter(Boolean).join(", ");
+
+/** Why the curves say nothing of this run's weights, if so. */
+export function curvesUnused({ uses_difficulty: uses, score_of: of }) {
+  if (uses === false) return "This arm's weights do not use difficulty.";
+  return uses && of === "bounds" ? "This arm puts D itself in the score, and does not use the curves." : "";
+}
+
 /** A run that ended before any round counted will never be judged. */
 export const healthWords = ({ health, status }) => (health === "too early" && status === "completed" ? "too short" : health);

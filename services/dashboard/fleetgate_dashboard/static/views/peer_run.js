@@ -6,7 +6,7 @@ import { LinkGraph } from "../charts/link_graph.js";
 import { badge, button, callout, h, link, row, state, tile } from "../dom.js";
 import { NONE, counted, fixed, listed, percent, signed, statusBadge } from "../format.js";
 import { Table, csv, number, text } from "../table.js";
-import { progress } from "./parts.js";
+import { progress, silenceWarning } from "./parts.js";
 
 const FLAGS = {
   ABSENT: "A server did not report",
@@ -26,8 +26,9 @@ function heading(run) {
   const uneven = Object.entries(run.heterogeneity).map(([name, value]) => `${name} ${fixed(value, 2)}`);
   const measure = run.task === "driving" ? "SR" : "accuracy";
   return [
-    h("h1", {}, run.name, statusBadge(run.status)),
+    h("h1", {}, run.name, statusBadge(run)),
     h("p", { class: "soft" }, `${counted(run.servers, "server")} on ${run.task} (${listed(uneven)}). Links: ${run.links}${budget}. Mixing: ${mixing}.`),
+    silenceWarning(run),
     run.reason && callout("warn", run.reason),
     h("dl", { class: "tiles" },
       tile("Rounds", `${run.rounds_done} of ${run.rounds}`, progress(run)),
@@ -39,15 +40,16 @@ function heading(run) {
   ];
 }
 
-export default function showPeerRun(view, { round: chosen }) {
+export default async function showPeerRun(view, { round: chosen }) {
   const path = peerPath(view.run.key);
   const to = (round) => `${path}/rounds/${round}`;
   const shown = () => chosen ?? view.run.rounds_done - 1;
   view.locate(...(chosen == null ? [] : [[`Round ${chosen}`]]));
+  if (chosen != null) await view.get(`${to(chosen)}/servers`, { limit: 1 }); // which says if there is no such round
   view.panel({ version: () => view.run, draw: () => heading(view.run) });
 
   function panel({ from, draw, ...frame }) {
-    view.panel({
+    return view.panel({
       ...frame,
       version: () => view.run.rounds_done,
       load: () => view.run.rounds_done && Promise.all(from().map((table) => view.all(table))),
@@ -68,9 +70,9 @@ export default function showPeerRun(view, { round: chosen }) {
 
   const graph = new LinkGraph(view, "The links of the round; the table beside it lists them", "tall");
   const ofRound = (table) => `${to(shown())}/${table}`;
-  panel({
+  const graphPanel = panel({
     title: "Link graph",
-    span: 5,
+    span: 4,
     from: () => [ofRound("servers"), ofRound("links")],
     draw: (servers, links) => [
       row(
@@ -81,6 +83,7 @@ export default function showPeerRun(view, { round: chosen }) {
       graph.round(view.run.servers, servers, links),
     ],
   });
+  if (chosen != null) view.subject = graphPanel;
   const ends = [number("From", "sender", 0), number("To", "receiver", 0)];
   const links = new Table("Links of the round", [
     ...ends, text("Fate", "fate"), number("Chance", "p"), text("Forced", "forced", (each) => yesOrNo(each.forced)),
@@ -93,9 +96,10 @@ export default function showPeerRun(view, { round: chosen }) {
   ]);
   panel({
     title: "Ledger of the round",
-    span: 7,
+    span: 8,
     from: () => [ofRound("servers"), ofRound("links")],
     draw: (servers, used) => [
+      h("strong", {}, `Round ${shown()}`),
       ledger.show(servers),
       used.length ? links.show(used) : state("The round had no links."),
       row(csv(ofRound("servers"), "servers", {}, "Servers as CSV"), csv(ofRound("links"), "links", {}, "Links as CSV")),
@@ -103,7 +107,7 @@ export default function showPeerRun(view, { round: chosen }) {
   });
 
   const rounds = new Table("Rounds", [
-    text("Round", "round", (each) => link(to(each.round), each.round)), number("Performance", "performance"),
+    text("Round", "round", (each) => link(to(each.round), `Round ${each.round}`)), number("Performance", "performance"),
     number("Energy so far", "energy_so_far", 0), number("Links mixed", "links_mixed", 0),
     text("Connected", "window_connected", (each) => yesOrNo(each.window_connected)),
     text("Absent", null, (each) => each.absent.join(", ")), text("Flags", null, (each) => flags(each.flags)),

@@ -5,9 +5,9 @@ import { colour, legend } from "../charts/chart.js";
 import { CurveChart, curveLooks } from "../charts/curves.js";
 import { Intervals, digitsFor } from "../charts/intervals.js";
 import { badge, button, code, h, link, note, row } from "../dom.js";
-import { CANDIDATES, CONDITIONS, RATES, counted, fixed, flagBadge, flagMeaning, labelBadge, listed, passBadge, percent, sentence, signed, weight, withoutTests } from "../format.js";
+import { CANDIDATES, CONDITIONS, RATES, counted, digitsApart, fixed, flagBadge, flagMeaning, gap, labelBadge, listed, passBadge, percent, sentence, signed, weight, withoutTests } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
-import { neighbours, powerWarning } from "./parts.js";
+import { curvesUnused, neighbours, powerWarning } from "./parts.js";
 
 const BOUNDS = { sr: "SR, lower bound", cr: "CR, upper bound", v: "V, upper bound" };
 
@@ -17,8 +17,9 @@ function reasons(run, detail, tests) {
   if (!detail.label) return `This arm has no ServerOps, so the ${CANDIDATES[detail.published]} was published untested.`;
   const verdict = (name) => {
     const failed = tests.filter((test) => test.candidate === name && !test.passed).map((test) => {
-      const digits = digitsFor(test.condition) + 1;
-      return `${CONDITIONS[test.condition]} (bound ${signed(test.bound, digits)}, margin ${signed(test.margin, digits)})`;
+      const digits = digitsApart([test.bound], test.margin, digitsFor(test.condition) + 1);
+      const figures = `bound ${signed(test.bound, digits)}, margin ${signed(test.margin, digits)}`;
+      return `${CONDITIONS[test.condition]} by ${gap(test.shortfall, digits)} (${figures})`;
     });
     return `The ${CANDIDATES[name]} ${failed.length ? `failed on ${listed(failed)}` : "met all three conditions"}`;
   };
@@ -77,7 +78,7 @@ function curvesPanel(view, path, detail, open) {
   const charts = detail.curves.map((curve) => new CurveChart(view, `${BOUNDS[curve.rate]} of each client, over difficulty`, "tall"));
   view.panel({
     title: "Clients against what their difficulty predicts",
-    about: `The curves were fitted in round ${detail.fit_round}, to the model of that time. A client's residual is its height above or below the curve.`,
+    about: `The curves were fitted in round ${detail.fit_round}, to the model of that time. A client's residual is its height above or below the curve. ${curvesUnused(view.run)}`,
     tools: csv(`${path}/fit`, "the fit scenarios"),
     load: () => Promise.all([view.all(`${path}/fit`), view.all(`${path}/clients`)]),
     draw: ([fit, clients]) => [
@@ -95,19 +96,24 @@ function curvesPanel(view, path, detail, open) {
 
 function clientsPanel(view, path, detail) {
   const rates = detail.curves.map((curve) => curve.rate);
+  const smoothed = (rate) =>
+    view.run.score_of === "bounds"
+      ? number(`Smoothed ${RATES[rate]} bound`, `ema_${rate}_${rate === "sr" ? "lower" : "upper"}`)
+      : number(`Smoothed e_${rate[0].toUpperCase()}`, `ema_${rate[0]}`, 3, signed);
   const table = new Table("Clients in this round", [
     text("Client", "client_id", ({ client_id: id }) => link(`${path}/clients/${id}`, `Client ${id}`)),
     prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
     number("D", "d"),
     ...rates.map((rate) => number(RATES[rate], rate, 2)),
-    ...rates.map((rate) => number(`Smoothed e_${rate[0].toUpperCase()}`, `ema_${rate[0]}`, 3, signed)),
+    ...(view.run.success_only ? ["sr"] : rates).map(smoothed),
     number("Score", "score", 3, signed),
     number("Gate", "gate"),
     number("Weight", "weight", null, weight),
   ]);
   view.panel({
     title: "Clients",
-    about: `exp(H) is ${fixed(detail.k_eff, 1)}${view.run.rule === "sgda" ? `, at beta ${fixed(detail.beta_work, 2)}` : ""}.`,
+    about: `exp(H) is ${fixed(detail.k_eff, 1)}${view.run.rule === "sgda" ? `, at beta ${fixed(detail.beta_work, 2)}` : ""}.` +
+      (view.run.rule === "fedavg" ? " This arm records the scores, and weighs by share alone." : ""),
     tools: csv(`${path}/clients`, "the clients in this round"),
     load: () => view.all(`${path}/clients`),
     draw: (clients) => table.show(clients),

@@ -2,10 +2,10 @@
 
 import { clientPath, roundPath, runPath } from "../api.js";
 import { badge, bullets, callout, code, facts, h, link, note, state, tile } from "../dom.js";
-import { NONE, counted, duration, fixed, listed, moment, percent, sentence, statusBadge, weight } from "../format.js";
+import { NONE, counted, digitsApart, duration, fixed, listed, moment, percent, sentence, statusBadge, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { always } from "../view.js";
-import { healthWords, powerWarning, progress, timeLeft } from "./parts.js";
+import { auditWords, findingPlace, healthWords, powerWarning, progress, silenceWarning, timeLeft } from "./parts.js";
 
 const MOST_FINDINGS = 10;
 const PRESENCE = { training: ["good", "▶"], idle: ["", "✓"], silent: ["bad", "✗"], "never heard": ["warn", "?"] };
@@ -21,26 +21,31 @@ function stateNotice(run) {
     interrupted: () => said("warn", `This run was interrupted in round ${run.rounds_done}.`, queued ? waiting : resume),
     diverged: () => said("bad", "This run diverged.", " That is a result: its last published model is final."),
     completed: () => run.reason && said("warn", "This run completed, with a remark."),
-    running: () => run.stalled_seconds && said("warn", `This run's process has been silent for ${duration(run.stalled_seconds)}.`, " It may be suspended."),
+    running: () => silenceWarning(run),
   }[run.status]();
 }
 
 function auditFindings({ key, audit }) {
   if (!audit?.findings.length) return null;
   const place = ({ round, client }) =>
-    round != null && [link(client == null ? roundPath(key, round) : clientPath(key, round, client), "Open"), " "];
+    round != null && [link(client == null ? roundPath(key, round) : clientPath(key, round, client), sentence(findingPlace(round, client)).slice(0, -1)), ": "];
   const lines = audit.findings.slice(0, MOST_FINDINGS).map((finding) => [place(finding), finding.message]);
   const [tone, title] = audit.verdict === "failed" ? ["bad", "does not bear out these records"] : ["warn", "is incomplete"];
   return callout(tone, h("strong", {}, `The audit ${title}.`), bullets(lines));
 }
 
-function auditTile({ audit, rounds_done: done }) {
-  if (!audit) return tile("Audit", "not yet", "See ", code("fleetgate audit"));
-  const reach = audit.rounds_audited < done ? `${audit.rounds_audited} of ${done} rounds` : counted(done, "round");
+function auditTile(run) {
+  const { audit, rounds_done: done } = run;
+  if (!audit) return tile("Audit", auditWords(run), run.audit_verdict && ["See ", code("fleetgate audit")]);
+  const reach = audit.rounds_audited < done ? `${audit.rounds_audited} of ${done} rounds` : counted(audit.rounds_audited, "round");
   const error = audit.e_inf == null ? "" : `; largest error ${audit.e_inf ? audit.e_inf.toExponential(0).replace("-", "−") : 0}`;
-  const when = audit.note ? h("div", {}, sentence(audit.note)) : audit.audited && h("div", {}, `As of ${moment(audit.audited)}`);
-  const figure = { passed: "✓ passed", failed: "✗ failed", outdated: audit.rounds_audited < done ? "passed so far" : "outdated" };
-  return tile("Audit", figure[audit.verdict] ?? audit.verdict, reach, error, !audit.independent && "; not independent, with your own rule", when);
+  const place = findingPlace(run.audit_round, run.audit_client);
+  return tile("Audit", auditWords(run),
+    place && h("div", {}, `First at ${place}`),
+    audit.changed && h("div", {}, sentence(`${audit.changed} has changed since`)),
+    reach, error, !audit.independent && "; not independent, with your own rule",
+    audit.note ? h("div", {}, sentence(audit.note)) : audit.audited && h("div", {}, `As of ${moment(audit.audited)}`),
+  );
 }
 
 function healthTile(run) {
@@ -54,8 +59,9 @@ function healthTile(run) {
 }
 
 export function heading(view) {
+  const audited = () => view.latest(view.home) ?? view.run;
   view.panel({
-    version: () => view.run,
+    version: () => [view.run, audited()],
     draw() {
       const { run } = view;
       const engines = run.engine + (run.accept_engine === run.engine ? "" : ` (acceptance in ${run.accept_engine})`);
@@ -63,18 +69,18 @@ export function heading(view) {
       const rates = `SR ${fixed(run.sr, 2)}, CR ${fixed(run.cr, 2)}`;
       return [
         h("div", {},
-          h("h1", {}, run.name, statusBadge(run.status)),
+          h("h1", {}, run.name, statusBadge(run)),
           note(`Arm ${run.arm} (${run.arm_alias}) · ${counted(run.clients, "client")} · seed ${run.seed} · ${engines} · created ${moment(run.created)}`),
         ),
         h("div", { class: "stack" },
           stateNotice(run),
-          auditFindings(run),
+          auditFindings(audited()),
           h("dl", { class: "tiles" },
             tile("Rounds", `${run.rounds_done} of ${run.rounds}`, progress(run)),
             run.status === "running" && tile("Time left", timeLeft(run), run.phase, pace),
             run.c_ind != null && tile("Published model", `C_ind ${fixed(run.c_ind, 2)}`, rates),
             healthTile(run),
-            auditTile(run),
+            auditTile(audited()),
           ),
           powerWarning(run.pass_power),
         ),
@@ -137,7 +143,7 @@ export function healthPanel(view) {
       if (health === "untested") return state("This arm has no ServerOps, so it has no labels to count.");
       if (health === "too early") return state(view.run.status === "completed" ? "The run ended before that round." : "No round counts yet.");
       const verdict = ({ share, limit, limit_is: side, breached }) => [
-        badge(breached ? "warn" : "good", `${breached ? "!" : "✓"} ${percent(share)}`),
+        badge(breached ? "warn" : "good", `${breached ? "!" : "✓"} ${percent(share, breached ? digitsApart([100 * share], 100 * limit, 0) : 0)}`),
         ` should be at ${side === "floor" ? "least" : "most"} ${percent(limit)}`,
       ];
       const thresholds = Object.entries(creditable).map(([share, met]) => `${met ? "met" : "not met"} at ${share}`);

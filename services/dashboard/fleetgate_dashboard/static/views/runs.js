@@ -2,14 +2,15 @@
 
 import { peerPath, runPath } from "../api.js";
 import { RoundChart } from "../charts/by_round.js";
-import { badge, choice, code, h, link, note, state } from "../dom.js";
-import { NONE, listed, moment, statusBadge } from "../format.js";
-import { Table, csv, number, pager, prose, text } from "../table.js";
-import { healthWords, progress, timeLeft } from "./parts.js";
+import { badge, bullets, choice, code, h, link, note, row, state } from "../dom.js";
+import { NONE, counted, listed, moment, statusBadge } from "../format.js";
+import { Table, csv, number, pager, phrase, prose, text } from "../table.js";
+import { auditWords, findingPlace, healthWords, progress, timeLeft } from "./parts.js";
 import { always } from "../view.js";
 
 const PAGE = 20;
 const CHARTED_AT_FIRST = 6;
+const MOST_CHARTED = 100;
 const METRICS = {
   c_ind: "C_ind, published model",
   sr: "SR, published model",
@@ -31,11 +32,20 @@ function healthBadge(run) {
   return run.health ? h("span", { class: "soft" }, healthWords(run)) : NONE;
 }
 
-function asLines(rows) {
+const remaining = (run) => (run.seconds_left == null ? run.stalled_seconds && timeLeft(run) : `${timeLeft(run)} left`);
+
+function auditCell(run) {
+  const tone = { passed: "good", failed: "bad", outdated: "warn", incomplete: "warn" }[run.audit_verdict];
+  if (!tone) return h("span", { class: "soft" }, auditWords(run));
+  return [badge(tone, auditWords(run)), note(findingPlace(run.audit_round, run.audit_client))];
+}
+
+function asLines(rows, by) {
   return [...Map.groupBy(rows, (point) => point.series)].map(([name, points]) => {
-    const line = { name, values: [] };
+    const line = { name, values: [], seeds: by === "arm" ? [] : null };
     for (const point of points) {
       line.values[point.round] = point.mean;
+      if (line.seeds) line.seeds[point.round] = point.runs;
       if (point.runs > 1) (line.range ??= [])[point.round] = [point.lowest, point.highest];
     }
     return line;
@@ -45,26 +55,50 @@ function asLines(rows) {
 /** A ticked run may since have been deleted or damaged, and then has no box to untick. */
 async function compare(view, parameters, gone = []) {
   try {
-    return { parameters, gone, rows: parameters.run.length ? await view.all("/comparison", parameters) : [] };
+    const [rows, runs] = await Promise.all(["/comparison", "/comparison/runs"].map((path) => (parameters.run.length ? view.all(path, parameters) : [])));
+    return { parameters, gone, rows, runs };
   } catch (error) {
     if (gone.length || !["not-found", "unreadable"].includes(error.kind)) throw error;
-    const answers = await Promise.allSettled(parameters.run.map((key) => view.get(runPath(key))));
+    const answers = await Promise.allSettled(parameters.run.map((key) => view.get(runPath(key), { audit: false })));
     gone = parameters.run.filter((_, i) => answers[i].status === "rejected");
     if (!gone.length) throw error;
     return compare(view, { ...parameters, run: parameters.run.filter((key) => !gone.includes(key)) }, gone);
   }
 }
 
+/** Every run that a line lacks, by name. `tick` adds runs to the chart. */
+function omissions({ runs, gone, parameters }, tick) {
+  const having = (use) => runs.filter((run) => run.use === use);
+  const said = (words, some, ...more) => some.length > 0 && [`${words}: ${listed(some.map((run) => run.name))}.`, more];
+  const unticked = [...Map.groupBy(having("not chosen"), (run) => run.series)].map(([series, some]) =>
+    said(`${series} lacks seeds that are not ticked`, some, " ",
+      h("button", { "data-runs": some.map((run) => run.key), onclick: () => tick(some.map((run) => run.key)) }, `Add to ${series}`),
+    ),
+  );
+  const longest = (series) => Math.max(...having("drawn").filter((run) => run.series === series).map((run) => run.rounds));
+  const short = having("drawn").filter((run) => parameters.by === "arm" && run.rounds < longest(run.series));
+  const lines = [
+    ...unticked,
+    said("Missing from later rounds", short.map((run) => ({ name: `${run.name} (${counted(run.rounds, "round")})` }))),
+    said("Left out, since a seed counts once", having("same seed")),
+    said("Not drawn, for want of this value", having("no value")),
+    said("Gone or unreadable", gone.map((name) => ({ name }))),
+  ].filter(Boolean);
+  return lines.length > 0 && h("div", { class: "callout warn" }, bullets(lines));
+}
+
 export default function showRuns(view) {
   const offset = () => Math.min(Math.max(parseInt(view.search.get("offset")) || 0, 0), 2 ** 31);
   const words = () => (view.search.get("q") ?? "").slice(0, 200);
-  const listing = () => view.get("/runs", { q: words(), every_kind: true, offset: offset(), limit: PAGE });
+  const page = () => ({ q: words(), every_kind: true, offset: offset(), limit: PAGE });
+  const listing = () => view.get("/runs", page());
+  const audited = (run) => view.latest("/runs", { ...page(), audit: true })?.items.find((each) => each.key === run.key && each.created === run.created);
   let shown = [];
   // An empty `run` stands for a choice of none.
   const charted = () =>
     view.search.has("run")
       ? view.search.getAll("run").filter(Boolean)
-      : shown.filter((run) => run.rounds_done && run.kind === "federation").slice(0, CHARTED_AT_FIRST).map((run) => run.key);
+      : shown.filter((run) => run.rounds_done && run.kind === "federation").slice(0, view.option("by", GROUPS) === "arm" ? PAGE : CHARTED_AT_FIRST).map((run) => run.key);
 
   function tickBox(run) {
     const onchange = ({ target }) => {
@@ -75,20 +109,22 @@ export default function showRuns(view) {
     return run.status !== "unreadable" && run.kind === "federation" && h("input", attributes);
   }
   const table = new Table("Runs", [
-    text("Chart", null, tickBox),
-    prose("Run", null, (run) => [PAGES[run.kind] ? link(PAGES[run.kind](run.key), run.name) : run.name, run.reason && note(run.reason)]),
-    text("Status", null, (run) => statusBadge(run.status)),
+    prose("Run", null, (run) => h("div", { class: "named" },
+      tickBox(run) || h("span"),
+      h("div", {}, PAGES[run.kind] ? link(PAGES[run.kind](run.key), run.name) : run.name, run.reason && note(run.reason)),
+    )),
+    text("Status", null, (run) => [statusBadge(run), run.status === "running" && note(remaining(run))]),
     text("Rounds", null, (run) => (run.rounds ? [`${run.rounds_done} of ${run.rounds}`, progress(run)] : NONE)),
-    text("Time left", null, timeLeft),
     text("Health", null, healthBadge),
-    text("A / F / R", null, (run) => (run.accepts == null ? NONE : `${run.accepts} / ${run.fallbacks} / ${run.reverts}`)),
-    text("Arm", "arm"),
+    text("Audit", null, (run) => (run.kind === "federation" && run.run_id ? auditCell(audited(run) ?? run) : NONE)),
+    text("A/F/R", null, (run) => (run.accepts == null ? NONE : `${run.accepts} / ${run.fallbacks} / ${run.reverts}`)),
+    phrase("Arm", "arm"),
     number("K", "clients", 0),
     text("Seed", "seed"),
-    text("Engine", "engine"),
+    phrase("Engine", "engine"),
     number("SR", "sr", 2),
     number("C_ind", "c_ind", 2),
-    text("Created", null, (run) => moment(run.created)),
+    phrase("Created", null, (run) => moment(run.created)),
   ], { sorts: false, tall: true });
 
   const oninput = ({ target }) => {
@@ -99,15 +135,16 @@ export default function showRuns(view) {
   view.panel({ draw: () => h("h1", {}, "Runs") });
   view.panel({
     title: "All runs",
-    about: "A / F / R counts the rounds labelled ACCEPT, FALLBACK and REVERT. SR and C_ind are the latest published model's.",
+    about: "A/F/R counts the rounds labelled ACCEPT, FALLBACK and REVERT. SR and C_ind are the latest published model's.",
     tools: [h("label", {}, "Find", h("input", { type: "search", maxlength: 200, value: words(), oninput })), download],
     version: always,
     load: listing,
-    draw(page) {
-      shown = page.items;
-      if (download.dataset.words !== words()) download.replaceChildren(csv("/runs", "runs", { q: words() || null, every_kind: true }));
+    draw({ items, total }) {
+      shown = items;
+      if (!items.length && offset()) view.choose("offset", null);
+      if (download.dataset.words !== words()) download.replaceChildren(csv("/runs", "runs", { q: words() || null, every_kind: true, audit: true }));
       download.dataset.words = words();
-      if (page.total) return [table.show(shown), pager(offset(), PAGE, page.total, (to) => view.choose("offset", to || null))];
+      if (total) return [table.show(shown), pager(offset(), PAGE, total, (to) => view.choose("offset", to || null))];
       if (words()) return state("No run has those words in its name or id.");
       return state("There are no runs here yet. Start one with ", code("fleetgate run --preset quick"), ", and it will appear.");
     },
@@ -116,6 +153,14 @@ export default function showRuns(view) {
   const chart = new RoundChart(view, "The chosen runs, by round", "tall");
   const asked = () => ({ run: charted(), metric: view.option("metric", METRICS), by: view.option("by", GROUPS) });
   let last = {};
+
+  /** The newest runs are ticked only until a chart is chosen. From then on its address holds them, with all of an arm's seeds. */
+  async function holdTicks() {
+    const due = () => !view.search.has("run") && (view.search.has("by") || view.search.has("metric")) && charted().length > 0;
+    if (!due()) return;
+    const { runs } = await compare(view, asked());
+    if (due()) await view.choose("run", runs.slice(0, MOST_CHARTED).map((run) => run.key));
+  }
   view.panel({
     title: "Compare",
     about: "Tick runs above. An arm pools only runs that differ in their seed alone. A published model is measured on its round's acceptance episodes, which also chose it: that is no final test.",
@@ -125,30 +170,24 @@ export default function showRuns(view) {
     ],
     version: always,
     async load() {
-      shown = (await listing()).items;
-      // A ticked run on another page may have moved on unseen.
-      const done = charted().map((key) => shown.find((run) => run.key === key)?.rounds_done ?? Math.floor(Date.now() / 2e4));
-      const version = JSON.stringify([asked(), done]);
+      const { items, total } = await listing();
+      shown = items;
+      await holdTicks();
+      // A folder may hold another run than before, and a run on another page may have moved on unseen.
+      const held = items.map((run) => [run.key, run.run_id, run.created, run.rounds_done, run.model_sha256]);
+      const unseen = total > items.length || words() !== "";
+      const version = JSON.stringify([asked(), held, unseen && Math.floor(Date.now() / 2e4)]);
       if (version === last.version) return last;
       return (last = { version, ...(await compare(view, asked())) });
     },
     draw(data) {
-      if (!data.parameters.run.length) return state("No run with a finished round is ticked.");
-      if (!data.rows.length) return state("The ticked runs have no such value. An arm without ServerOps has only its clients' rates.");
-      const lines = asLines(data.rows);
+      const lacking = omissions(data, (keys) => view.choose("run", [...charted(), ...keys]));
+      if (!data.parameters.run.length) return [state("No run with a finished round is ticked."), lacking];
+      if (!data.rows.length) return [state("The ticked runs have no such value. An arm without ServerOps has only its clients' rates."), lacking];
+      const lines = asLines(data.rows, data.parameters.by);
       const rounds = Math.max(...lines.map((line) => line.values.length));
-      const missing = data.parameters.by === "run" && data.parameters.run.length - lines.length;
       data.drawn ??= chart.lines(lines, { rounds, y: { scale: true } });
-      return [
-        data.drawn,
-        h("div", { class: "row apart" },
-          note(
-            missing > 0 && `Not drawn, for want of this value: ${missing} of the ticked runs. `,
-            data.gone.length > 0 && `Gone or unreadable: ${listed(data.gone)}.`,
-          ),
-          csv("/comparison", "the comparison", data.parameters),
-        ),
-      ];
+      return [data.drawn, lacking, row(csv("/comparison", "the comparison", data.parameters))];
     },
   });
 }
