@@ -15,6 +15,8 @@ from federation_support import create, jump_config, play
 from fleetgate.cli import app
 from fleetgate.errors import InputError
 from fleetgate.federation.config_file import load_config
+from fleetgate.federation.environment import Machine
+from fleetgate.federation.machines import MachineLog
 from fleetgate.replay import jobs, painting
 from fleetgate.replay.gif import schedule
 from fleetgate.replay.stored import Comparison
@@ -151,11 +153,16 @@ def test_a_replay_that_departs_from_the_record_says_how_and_why(copy):
     with copy.lease() as lease:
         lease.keep_rounds(0)
         lease.commit_round(replace(record, episodes_sha256=copy.put_blob(encode({"episodes": rows}))))
-    copy.put_document("environment.json", encode({"cpu": "Z80", "versions": {}}))
+    for round_, cpu in enumerate(("Z80", "6502")):
+        MachineLog(copy).note(round_, {}, {0: Machine(cpu, None, "", ())})
     candidate, prev = jobs.replay(Comparison(copy).plan(0)).sides
     assert (candidate.exact, prev.exact) == (True, False)
     assert f"reward {true_reward} (recorded {row['reward']})" in prev.note
     assert "CPU was Z80" in prev.note
+    # A run with no record of its evaluators has only its own machine to go by.
+    copy.delete_document("machines-from-round-0.json")
+    copy.put_document("environment.json", encode({"cpu": "8086", "versions": {}}))
+    assert Comparison(copy).plan(0).environment["cpu"] == "8086"
 
 
 def pixels_of(frame, colour):

@@ -1,6 +1,7 @@
 """The record of the machines on which a run's clients and evaluators compute. No decision reads it."""
 
 import logging
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -26,11 +27,11 @@ class Member(NamedTuple):
 class MachineLog:
     """Each document holds those members whose machine is new in that round."""
 
-    def __init__(self, store: RunStore) -> None:
+    def __init__(self, store: RunStore, last_round: float = math.inf) -> None:
         self._store, self._on_gpu = store, store.header.config.get("device") == "cuda"
         self._latest: dict[Member, Machine] = {}
         names = {int(found[1]): found[0] for found in map(_DOCUMENT.fullmatch, store.documents()) if found}
-        for _, name in sorted(names.items()):
+        for name in (names[round_] for round_ in sorted(names) if round_ <= last_round):
             try:
                 self._latest |= self._read(name)
             except StoreDownError:
@@ -66,6 +67,10 @@ class MachineLog:
                 who += f" and {len(numbers) - _MAX_NAMED} more"
             about = {"run_id": self._store.header.run_id, "round": round_}
             log.warning("on the machine of %s %s: %s. %s", role.removesuffix("s"), who, what, MAY_DIFFER, extra=about)
+
+    def first_evaluator(self) -> Machine | None:
+        evaluators = [member for member in self._latest if member.role == "evaluators"]
+        return self._latest[min(evaluators)] if evaluators else None
 
     def changes_here(self) -> list[str]:
         """What would change if this machine took over all the work."""

@@ -8,6 +8,7 @@ from fleetgate.errors import InputError, StorageError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.definition import ENVIRONMENT
+from fleetgate.federation.machines import MachineLog
 from fleetgate.replay.pairs import Candidate, Pair, Result, pair_up
 from fleetgate.sim.model import Model
 from fleetgate.store.contents import episode_results, finished_round, load_model
@@ -99,7 +100,8 @@ class Comparison:
         ]
         environment = None
         with suppress(StorageError):  # it only helps to explain a mismatch
-            environment = decode(store.get_document(ENVIRONMENT), ENVIRONMENT)
+            evaluator = MachineLog(store, record.round).first_evaluator()
+            environment = evaluator.as_dict() if evaluator else decode(store.get_document(ENVIRONMENT), ENVIRONMENT)
         config = stored_config(store.header)
         return Plan(store.header.run_id, record.round, config, self.engine, pair, entrants, environment)
 
