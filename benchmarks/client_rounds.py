@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
 import psutil
@@ -28,8 +28,8 @@ PARTS = {
 }
 
 
-def cpu_seconds(run: psutil.Process) -> Counter[str]:
-    seconds = Counter[str]()
+def cpu_seconds(run: psutil.Process) -> dict[str, float]:
+    seconds = defaultdict[str, float](float)
     for process in (run, *run.children(recursive=True)):
         part = next((PARTS[word] for word in process.cmdline() if word in PARTS), "command")
         seconds[part] += sum(process.cpu_times()[:4])  # with its children that have ended
