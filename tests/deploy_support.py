@@ -93,11 +93,10 @@ def share_the_root_key(folder):
     """Leave the secrets as in a deployment whose dashboard has MinIO's root key."""
     for path in [*folder.rglob("minio-reader")]:
         shutil.rmtree(path)
-    (reader_key,) = folder.rglob("s3-reader-secret-key")
-    reader_key.unlink()
-    (dashboard,) = folder.rglob("dashboard")
+    (vault,), (dashboard,) = folder.glob("*vault"), folder.rglob("dashboard")
+    (vault / "s3-reader-secret-key").unlink(missing_ok=True)
     for name in ("s3-access-key", "s3-secret-key"):
-        (dashboard / name).write_text((reader_key.parent / name).read_text())
+        (dashboard / name).write_text((vault / name).read_text())
 
 
 def contents(folder):

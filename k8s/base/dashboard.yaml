@@ -19,8 +19,8 @@ spec:
           command: [fleetgate, deploy, minio-reader, "minio:9000", fleetgate, /run/fleetgate]
           securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           resources:
-            requests: {cpu: 100m, memory: 512Mi}
-            limits: {cpu: 1, memory: 1Gi}
+            requests: {cpu: 100m, memory: 128Mi}
+            limits: {cpu: 1, memory: 512Mi}
           volumeMounts:
             - {name: minio-reader, mountPath: /run/fleetgate, readOnly: true}
       containers:
