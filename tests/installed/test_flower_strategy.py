@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
+from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 from flwr.supercore.task_identity import TaskIdentity
 
 from federation_support import create, jump_config, play
@@ -143,6 +144,34 @@ def test_examples_are_shares_and_each_array_keeps_its_type_and_place():
     assert (arrays["z"][0], arrays["count"], arrays["a"][0]) == (4.75, 5, pytest.approx(4.75))
 
 
+def masked(w, mask=-np.inf, lowest=np.inf):
+    """`lowest` is a running minimum, which is infinite until it has seen data."""
+    return {"w": [w], "mask": [0, mask], "unused": np.array(np.nan), "lowest": [lowest]}
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_models_own_infinities_stay_and_new_ones_are_left_out():
+    replies = [masked(1.0, lowest=2), masked(2.0, lowest=4), masked(9.0, np.inf), masked(9.0, np.nan), masked(-np.inf)]
+    arrays, metrics = one_round([(reply, FAIR) for reply in replies], masked(0.0))
+    assert metrics["clients"] == [0, 1]
+    np.testing.assert_equal(arrays, masked(1.5, lowest=3))
+
+
+def test_a_finetuned_model_may_keep_its_mask():
+    ops = ServerOps(rewarded(lambda w: 0), r_scale=1, finetune=lambda *_: record(masked(7.0)))
+    arrays, _ = one_round([(masked(1.0), FAIR)] * 2, masked(0.0), server_ops=ops)
+    np.testing.assert_equal(arrays, masked(7.0))
+
+
+@pytest.mark.parametrize("share", [{"num-examples": 10}, {}], ids=["one has it", "none has it"])
+def test_without_a_share_in_every_reply_models_and_metrics_are_averaged_equally(share):
+    answers = [({"w": [1.0]}, FAIR | {"loss": 2.0}), ({"w": [2.0]}, FAIR | {"loss": 4.0} | share)]
+    strategy = SgdaStrategy(lambda *_: GRID, train_metrics_aggr_fn=aggregate_metricrecords)
+    result = strategy.start(Fleet(2, lambda node, _: answers[node]), record({"w": [0.0]}), num_rounds=1)
+    assert arrays_of(result.arrays)["w"].tolist() == [1.5]
+    assert (result.train_metrics_clientapp[1]["loss"], result.evaluate_metrics_clientapp[1]["loss"]) == (3, 3)
+
+
 def rewarded(reward):
     return lambda _, arrays: {"reward": [reward(arrays_of(arrays)["w"][0])] * 4, "unsafe": 0, "hard": True}
 
@@ -173,7 +202,6 @@ def test_collapsed_weights_bar_the_aggregate():
         ({"score_grid": lambda *_: {"sr": [1]}}, [{}, {}], "score_grid must return"),
         ({"server_ops": ServerOps(lambda *_: [1], r_scale=1)}, [{}, {}], "roll_out must return"),
         ({}, [{"client-id": 7}, {"client-id": 7}], "two replies have the client-id 7"),
-        ({}, [{"num-examples": 7}, {}], "either every reply"),
     ],
 )
 def test_a_mistake_in_the_app_is_named(options, metrics, words):

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from flwr.app import Array, ArrayRecord, Message, RecordDict
+from flwr.app import Array, ArrayRecord, Message, MetricRecord, RecordDict
 from numpy.typing import NDArray
 
 from fleetgate.aggregate.average import weighted_average
 from fleetgate.aggregate.bounds import Vector
 from fleetgate.api.scores import scores
 from fleetgate.errors import InputError
-from fleetgate.sim.model import first_non_finite
 
 CLIENT_ID = "client-id"
 Arrays = dict[str, NDArray[Any]]
@@ -21,7 +20,7 @@ class Reply(NamedTuple):
     client: int
     arrays: Arrays
     scalars: dict[str, float]  # by the names of `Sgda.weigh`'s arguments
-    share: float | None
+    metrics: MetricRecord
     content: RecordDict
 
 
@@ -42,6 +41,15 @@ def check_like(record: ArrayRecord, model: Arrays) -> Arrays:
     return arrays
 
 
+def first_diverged(arrays: Arrays, model: Arrays) -> str | None:
+    """The first array with a NaN or infinity that the model lacks. Its own are constants, as in an attention mask."""
+    for name, array in arrays.items():
+        not_finite = ~np.isfinite(array)
+        if not np.array_equal(array[not_finite], model[name][not_finite], equal_nan=True):
+            return name
+    return None
+
+
 def read_reply(message: Message, model: Arrays, has_violations: bool, share_key: str) -> Reply:
     """Raises InputError, with the reason, for one that must not reach the model."""
     if message.has_error():
@@ -50,18 +58,18 @@ def read_reply(message: Message, model: Arrays, has_violations: bool, share_key:
     if (len(content.array_records), len(content.metric_records)) != (1, 1):
         raise InputError("it must hold one ArrayRecord and one MetricRecord")
     (record,), (metrics,) = content.array_records.values(), content.metric_records.values()
-    if name := first_non_finite(arrays := check_like(record, model)):
-        raise InputError(f"array {name!r} holds NaN or infinity")
+    arrays = check_like(record, model)
+    if name := first_diverged(arrays, model):
+        raise InputError(f"array {name!r} holds NaN or infinity that the model did not have")
     if "v" in metrics and not has_violations:
         raise InputError("it has v, and the fit grid has none")
     scalars = {name: _number(metrics, name) for name in ("d", "sr", "cr", *["v"] * has_violations, "episodes")}
     scores([scalars["d"]], scalars["sr"], scalars["cr"], scalars.get("v"), scalars["episodes"], confidence=0.5)
-    share = _number(metrics, share_key) if share_key in metrics else None
-    if share is not None and not 0 < share < np.inf:
-        raise InputError(f"{share_key} is {share}, and must be above 0")
+    if share_key in metrics and not 0 < _number(metrics, share_key) < np.inf:
+        raise InputError(f"{share_key} is {metrics[share_key]}, and must be above 0")
     if not isinstance(client := metrics.get(CLIENT_ID, message.metadata.src_node_id), int):
         raise InputError(f"{CLIENT_ID} must be a whole number")
-    return Reply(client, arrays, scalars, share, content)
+    return Reply(client, arrays, scalars, metrics, content)
 
 
 def _number(metrics: Mapping[str, Any], name: str) -> float:
@@ -71,8 +79,15 @@ def _number(metrics: Mapping[str, Any], name: str) -> float:
 
 
 def averaged(replies: Sequence[Reply], weights: Vector, model: Arrays) -> ArrayRecord:
-    """In the model's order and types. Whole numbers, such as a batch norm's count, are rounded."""
+    """In the model's order and types. Whole numbers, such as a batch norm's count, are rounded.
+
+    A NaN or infinity of the model stays, unless every reply has replaced it.
+    """
     wide = [{name: reply.arrays[name].astype(np.float64) for name in model} for reply in replies]
-    means = weighted_average(wide, weights)
-    rounded = {name: mean if model[name].dtype.kind == "f" else np.rint(mean) for name, mean in means.items()}
-    return ArrayRecord({name: Array(np.asarray(mean, model[name].dtype)) for name, mean in rounded.items()})
+    with np.errstate(invalid="ignore"):  # a weight of 0 times an infinite constant
+        means = weighted_average(wide, weights)
+    record = ArrayRecord()
+    for name, mean in means.items():
+        kept = np.where(np.isfinite(mean), mean, model[name])
+        record[name] = Array(np.asarray(kept if model[name].dtype.kind == "f" else np.rint(kept), model[name].dtype))
+    return record

@@ -12,9 +12,8 @@ from fleetgate.aggregate.release import Release, release
 from fleetgate.aggregate.settings import AcceptanceSettings
 from fleetgate.api.scores import require, vector
 from fleetgate.errors import InputError, unknown
-from fleetgate.integrations.flower.replies import as_numpy, check_like
+from fleetgate.integrations.flower.replies import as_numpy, check_like, first_diverged
 from fleetgate.settings import validated
-from fleetgate.sim.model import first_non_finite
 
 _KEYS = ("confidence", "reward_margin", "eps_c", "hard_factor")
 
@@ -53,9 +52,9 @@ class ServerOps:
 
         def finetune(model: ArrayRecord) -> ArrayRecord | None:
             assert self._finetune
-            tuned = self._finetune(server_round, _copied(model))
+            tuned, before = self._finetune(server_round, _copied(model)), as_numpy(model)
             try:
-                return None if first_non_finite(check_like(tuned, as_numpy(model))) else tuned
+                return None if first_diverged(check_like(tuned, before), before) else tuned
             except InputError as error:
                 raise InputError(f"what finetune returned does not fit the model: {error}") from None
 

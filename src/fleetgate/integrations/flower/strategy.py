@@ -77,12 +77,10 @@ class SgdaStrategy(FedAvg):
         model, messages = as_numpy(self._previous), list(replies)
         if not (valid := self._valid(messages, model)):
             return self._previous, MetricRecord({"refused": len(messages)})
-        shares = [reply.share for reply in valid if reply.share]
-        if 0 < len(shares) < len(valid):
-            raise InputError(f"either every reply has {self.weighted_by_key!r}, or none does")
+        shares = self._fill_shares([reply.metrics for reply in valid])
         clients = [reply.client for reply in valid]
         scalars = {name: [reply.scalars[name] for reply in valid] for name in valid[0].scalars}
-        weighed = self._rule.weigh(**scalars, shares=shares or 1, clients=clients, round=server_round - 1)
+        weighed = self._rule.weigh(**scalars, shares=shares, clients=clients, round=server_round - 1)
 
         metrics = MetricRecord({"clients": clients, "refused": len(messages) - len(valid)})
         metrics.update({name: getattr(weighed, name).tolist() for name in ("weights", "gate", "score")})
@@ -99,6 +97,23 @@ class SgdaStrategy(FedAvg):
         metrics.update({label.lower(): int(label == released.label) for label in get_args(Label)})
         metrics["ft_applied"] = int(released.published == "ft")
         return released.models[str(released.published)], metrics
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> MetricRecord | None:
+        messages = list(replies)
+        contents = [message.content for message in messages if not message.has_error()]
+        self._fill_shares([metrics for content in contents for metrics in content.metric_records.values()])
+        return super().aggregate_evaluate(server_round, messages)
+
+    def _fill_shares(self, records: list[MetricRecord]) -> list[Any]:
+        """Unless every reply has a share, all get 1. It is written in, since Flower's averages of metrics read it."""
+        key = self.weighted_by_key
+        lacking = sum(key not in metrics for metrics in records)
+        if 0 < lacking < len(records):
+            log.warning("%r is missing from %d of %d replies, so the shares are equal", key, lacking, len(records))
+        if lacking:
+            for metrics in records:
+                metrics[key] = 1
+        return [metrics[key] for metrics in records]
 
     def _valid(self, messages: list[Message], model: Arrays) -> list[Reply]:
         """In the order of their ids, so that no sum depends on the order of arrival."""
