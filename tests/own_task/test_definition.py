@@ -1,9 +1,6 @@
 """A user's env under the episode contract, and the mistakes that one can make with it."""
 
 import dataclasses
-import os
-import sys
-import types
 
 import gymnasium
 import numpy as np
@@ -15,7 +12,6 @@ from fleetgate.federation.config_file import load_config
 from fleetgate.learn.local import train_locally
 from fleetgate.scenarios.streams import Streams
 from fleetgate.sim.episode import EpisodeKey, Penalty, count
-from fleetgate.sim.own import loading
 from fleetgate.sim.own.episode import env_seed
 from fleetgate.sim.policy import Policy
 from fleetgate.sim.rollout import summarise
@@ -46,16 +42,8 @@ TASK = GymTask(name="scripted", make=Scripted, clients=ONE, fit=ONE, accept=ONE)
 
 
 @pytest.fixture
-def configured(monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-
-    def configure(*overrides, **changes):
-        loading.load.cache_clear()
-        monkeypatch.setitem(sys.modules, "mine", types.ModuleType("mine"))
-        sys.modules["mine"].TASK = dataclasses.replace(TASK, **changes)
-        return load_config(overrides=["task=mine:TASK", *overrides])
-
-    return configure
+def configured(define):
+    return lambda *overrides, **changes: define(dataclasses.replace(TASK, **changes), *overrides)
 
 
 def played(config):
@@ -144,7 +132,7 @@ def test_defaults_and_presets_are_fitted_to_the_task(configured):
 
 def test_bounded_inputs_are_scaled_and_others_left(configured):
     space = Box(np.float32([-0.1, 10, -np.inf, 0]), np.float32([0.05, 14, 3, 0]))
-    model = configured(make=lambda: Scripted(sees=space)).build_task().initial_model(4)
+    model = configured(make=lambda: Scripted(sees=space, seen=[0, 12, 0, 0])).build_task().initial_model(4)
     assert model.inputs(np.float32([-0.1, 14, 7, 0])) == pytest.approx([-1, 1, 7, 0])
     widest = configured(make=lambda: Scripted(sees=Box(-1e308, 1e308, (1,), np.float64)))
     assert widest.build_task().initial_model(4).inputs(np.float32([7])) == pytest.approx([7])
@@ -153,7 +141,7 @@ def test_bounded_inputs_are_scaled_and_others_left(configured):
 def test_no_two_rounds_or_clients_give_the_env_one_seed():
     streams = Streams("main", 0)
     seeds = [env_seed(s) for t in range(20) for client in range(5) for s in streams.seeds("train", t, client, 10)]
-    assert (len(set(seeds)), max(seeds) < 2**32) == (1000, True)
+    assert (len(set(seeds)), max(seeds) < 2**31) == (1000, True)
 
 
 def test_the_hard_layer_is_the_hardest_third_unless_it_is_marked(configured):
@@ -186,6 +174,8 @@ def ends_with(reward=0, **info):
         (ends_with(cost=0, success=np.nan), r"info\['success'\] is nan"),
         ({"make": lambda: Scripted(sees=Dict(a=Discrete(2)), seen={"b": 0})}, "but its observation_space is"),
         ({"make": lambda: Scripted(seen=[0, 0, 0])}, "but its observation_space is"),
+        ({"make": lambda: Scripted(sees=Discrete(3, start=2), seen=1)}, "gave 1, but its observation_space is"),
+        ({"make": lambda: Scripted(sees=MultiDiscrete([2, 2]), seen=[2, 0])}, "but its observation_space is"),
         ({"make": lambda: Scripted(seen=[0, np.inf])}, "NaN or infinity"),
         ({"make": lambda: Scripted(does=Box(0, np.inf))}, "a fixed size and finite bounds"),
         ({"make": lambda: Scripted(sees=Sequence(Discrete(2)))}, "must have a fixed size"),
@@ -227,11 +217,3 @@ def test_a_mistake_that_the_trial_misses_names_the_scenario_and_seed_that_repeat
     episode = config.build_task().start(EpisodeKey("fit/00", 7))
     with pytest.raises(InputError, match=rf"reward is 'much'.*in fit/00, after reset\(seed={env_seed(7)}\)"):
         episode.step(np.zeros(1))
-
-
-def test_an_env_that_ignores_its_seed_draws_a_warning(configured, caplog):
-    configured()
-    assert not caplog.text
-    rewards = iter(range(99))
-    configured(make=lambda: Scripted([(next(rewards), True, False, FINE)]))
-    assert "two different episodes" in caplog.text

@@ -22,13 +22,13 @@ _OF_DRIVING = ("or", "v_prox")
 EPISODES = 10
 
 
-def _card(models: list["Model"], results: list["EpisodeResult"], suite: "Suite") -> dict[str, Any]:
+def _card(models: list["Model"], results: list["EpisodeResult"], suite: "Suite", copies: list[str]) -> dict[str, Any]:
     """Of several learners it has the mean of their results, and each one's."""
     from fleetgate.federation.candidates import Learners
     from fleetgate.federation.report_card import report_card
     from fleetgate.sim.episode import count
 
-    card, each = report_card(results, suite, len(models)), len(results) // len(models)
+    card, each = report_card(results, suite, len(models), copies), len(results) // len(models)
     if len(models) == 1:
         return {"model_sha256": models[0].sha256} | card
     learners = [
@@ -91,9 +91,10 @@ def evaluation(
     from fleetgate.cli.runs import open_run
     from fleetgate.federation.evaluator import PoolEvaluator
     from fleetgate.federation.pool import WorkerPool
-    from fleetgate.federation.report_card import paired_differences
+    from fleetgate.federation.report_card import alike, paired_differences
     from fleetgate.scenarios.streams import MAX_ROUNDS
     from fleetgate.sim.model import decode_model
+    from fleetgate.sim.own.task import OwnTask
     from fleetgate.sim.task import Suite
     from fleetgate.store.contents import own_scenario_clients
 
@@ -118,6 +119,8 @@ def evaluation(
     # On the streams that rounds use, take a round that no run reaches: those episodes are fresh.
     spare_round = MAX_ROUNDS - 1 if suites[suite].role in ("fit", "accept", "ft", "distill") else 0
     keys = suites[suite].episodes(config.streams, spare_round, episodes)
+    if config.own_task and config.own_task.seeding == "unrepeatable":
+        workers = 1  # a generator that the task's module seeds as it loads would give each worker the same episodes
 
     with (
         WorkerPool(worker_count(workers), config.operation) as pool,
@@ -133,10 +136,18 @@ def evaluation(
             for side in sides
         )
     card: dict[str, Any] = {"suite": suite, "engine": task.engine, "namespace": config.namespace, "seed": config.seed}
-    card |= _card(own, results, suites[suite])
+    copies = []
+    if isinstance(task, OwnTask):
+        # Equal results alone prove nothing: a good policy may earn the same in every episode.
+        equal = [alike(played, len(side)) for played, side in zip((results, *others), sides, strict=True)]
+        copies = [name for name in sorted(set.intersection(*equal)) if task.gives_copies(name)]
+    card |= _card(own, results, suites[suite], copies)
+    card["reward_includes_penalties"] = config.penalty.model_dump(exclude={"lambda2"} if task.generic_cost else None)
+    if copies:
+        card["copies"] = copies
     if private:
         card["left_out"] = [{"client_id": id_, **dict.fromkeys(text.RATES), "reason": _PRIVATE} for id_ in private]
     if others:
-        card["against"] = {"source": against} | _card(sides[1], others[0], suites[suite])
-        card["change"] = paired_differences(results, others[0], (len(own), len(sides[1])))
+        card["against"] = {"source": against} | _card(sides[1], others[0], suites[suite], copies)
+        card["change"] = paired_differences(results, others[0], (len(own), len(sides[1])), copies)
     return dict(_without(_OF_DRIVING * bool(config.own_task) + ("v",) * task.generic_cost, card))

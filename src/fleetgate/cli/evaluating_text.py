@@ -11,6 +11,18 @@ def _rate_rows(name: str, rates: Data, shown: list[str], sign: str = "") -> list
     return rows
 
 
+def _reward(card: Data) -> str:
+    penalty, before = (
+        card["reward_includes_penalties"],
+        f"{card['against']['reward']:.4g} -> " if "against" in card else "",
+    )
+    if "lambda2" not in penalty:
+        taken = f"{penalty['lambda3']:g} for each step with a cost"
+    else:
+        taken = f"{penalty['lambda2']:g} for an accident, and {penalty['lambda3']:g} for each other unsafe step"
+    return f"Mean reward {before}{card['reward']:.4g}. It includes penalties: {taken}"
+
+
 def evaluation_report(card: Data) -> str:
     heading = (
         f"Model {card['model_sha256'][:12]} on suite {card['suite']}: {counted(card['episodes'], 'episode')}, "
@@ -23,6 +35,11 @@ def evaluation_report(card: Data) -> str:
     shown = [rate for rate in RATES if rate in card]
     titles, other = [RATES[rate] for rate in shown], card.get("against")
     heading += "\nCR is the cost rate: the share of episodes with any cost" * ("v" not in card)
+    if copies := card.get("copies"):
+        heading += (
+            f"\nIn {counted(len(copies), 'scenario')}, such as {copies[0]}, every seed gave the same episode: "
+            "the env is deterministic or ignores its seed. The intervals count such copies once"
+        )
     if other:
         heading += f"\nEach cell gives {other['source']} -> this model, on the same episodes"
         heading += f"\n{other['source']} is the mean over its separate learners" * ("learners" in other)
@@ -39,7 +56,7 @@ def evaluation_report(card: Data) -> str:
         rows += [["all", "", *cells(card, other)], *_rate_rows("change", card["change"], shown, "+")]
     else:
         rows += _rate_rows("all", card, shown)
-    parts = [heading, table(["scenario", "D", *titles], rows)]
+    parts = [heading, table(["scenario", "D", *titles], rows), _reward(card)]
     if learners:
         parts.append(table(["learner", *titles], [[str(x["client_id"]), *cells(x, None)] for x in learners]))
     return "\n\n".join(parts)

@@ -35,6 +35,7 @@ def export(
     from fleetgate.federation.config_file import stored_config
     from fleetgate.federation.definition import allow_task
     from fleetgate.files import check_writable, write_atomic
+    from fleetgate.sim.own.trial import task_layout
     from fleetgate.store import tables
     from fleetgate.store.contents import published_model
 
@@ -65,16 +66,21 @@ def export(
         files[model] = published_model(store, round_, client).blob
     if onnx:
         policy = published_model(store, round_, client)
-        files[onnx] = onnx_policy(policy, store.header.run_id)
+        config = stored_config(store.header)
+        layout = config.own_task.layout if config.own_task else None
         check_writable(onnx)
         if measure:
-            allow_task(store.header, stored_config(store.header))  # the card describes the task as the run had it
+            allow_task(store.header, config)  # the card describes the task as the run had it
+            if config.own_task and not layout:
+                layout = task_layout(config.task)
+        files[onnx] = onnx_policy(policy, store.header.run_id, layout)
         fresh = ["seed=0", "namespace=development"]
         measured = [
             evaluation(run, suite, fresh, EPISODES, round_=round_, client=client, workers=workers)
             for suite in dict.fromkeys(measure or ())
         ]
-        files[onnx.with_suffix(".card.md")] = model_card(store, round_, client, policy, files[onnx], measured).encode()
+        card = model_card(store, round_, client, policy, files[onnx], measured, layout)
+        files[onnx.with_suffix(".card.md")] = card.encode()
     for path, data in files.items():
         write_atomic(path, data)
         print(f"Wrote {path}")

@@ -55,7 +55,8 @@ def subjects(
         # The full map bank whatever the run's size, so that any two models meet the same episodes.
         values = merged(store.header.config, {"driving": {"maps_per_stratum": DrivingSettings().maps_per_stratum}})
         config = with_overrides(values, overrides, stored_folders(store.header))
-        if config.as_dict().get("own_task") != values.get("own_task"):
+        now, then = config.own_task, values.get("own_task")
+        if (now or then) and not (now and then and now.same_task(then)):
             print(f"warning: the task {config.task} is played as it is now, not as it was in {source}", file=sys.stderr)
     check_model_fits(models[0], config.build_task(), source)
     return models, config

@@ -12,8 +12,10 @@ from fleetgate.exporting.onnx_policy import OPSET
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.definition import ENVIRONMENT
-from fleetgate.federation.report_card import report_card
+from fleetgate.federation.report_card import alike, report_card
 from fleetgate.sim.model import Model
+from fleetgate.sim.own.layout import ACTION_RULE, OBSERVATION_RULE, Part
+from fleetgate.sim.own.outline import Layout
 from fleetgate.store.contents import episode_results, own_scenario_clients, round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row, decode
@@ -51,14 +53,19 @@ def _rates(card: Row, config: RunConfig) -> str:
         for row in card["scenarios"]
     ]
     intervals = ("{:.3f} ({:.3f} to {:.3f})".format(card[rate], *card["intervals_95"][rate]) for rate in names)
-    return _table(["Scenario", "D", "Episodes", *names.values()], [("All", "", card["episodes"], *intervals), *rows])
+    table = _table(["Scenario", "D", "Episodes", *names.values()], [("All", "", card["episodes"], *intervals), *rows])
+    if copies := card.get("copies"):
+        table += f"\n\nEvery seed gave the same result in {_text(', '.join(copies))}. The intervals count each once."
+    return table
 
 
 def _acceptance(store: RunStore, record: RoundRecord | None, model: Model, config: RunConfig) -> list[str]:
     if not (record and record.summary["label"]):
         return []
     name = next(name for name in ("ft", "agg", "avg", "prev") if record.models.get(name) == model.sha256)
-    card = report_card(episode_results(store, record, name)[0], config.build_task().suites()["accept"])
+    results = episode_results(store, record, name)[0]
+    copies = sorted(alike(results)) if config.own_task and config.own_task.seeding in ("copies", None) else []
+    card = report_card(results, config.build_task().suites()["accept"], copies=copies) | {"copies": copies}
     return [
         f"### The acceptance test of round {record.round}, engine {_text(record.summary['accept_engine'])}",
         "The round chose among its candidates on these episodes, so they may flatter it.",
@@ -113,8 +120,35 @@ def _scenarios(store: RunStore) -> str:
     return _table(["Client", "Scenario", "D", "Settings"], rows)
 
 
+def _parts(parts: Sequence[Part]) -> str:
+    rows = [
+        (
+            *(part[name] for name in ("first", "size", "path", "space", "shape", "dtype")),
+            _settings({name: part[name] for name in ("low", "high", "n", "start") if name in part}),
+        )
+        for part in parts
+    ]
+    return _table(["first", "size", "path", "Space", "shape", "dtype", "Values"], rows)
+
+
+def _layout(layout: Layout | None) -> list[str]:
+    if not layout:
+        return ["The run does not hold its env's layout. `--measure SUITE` loads the task, and adds it."]
+    parts = ["### The env's observation", OBSERVATION_RULE, _parts(layout.observation)]
+    parts += ["### The env's action", ACTION_RULE, _parts(layout.action)]
+    if not layout.same_in_every_scenario:
+        parts.append("These are of train/00. Other scenarios declare other spaces, to which the same rules apply.")
+    return parts
+
+
 def model_card(
-    store: RunStore, round_: int | None, client: int | None, model: Model, onnx: bytes, evaluations: Sequence[Row]
+    store: RunStore,
+    round_: int | None,
+    client: int | None,
+    model: Model,
+    onnx: bytes,
+    evaluations: Sequence[Row],
+    layout: Layout | None = None,
 ) -> str:
     """In Markdown. `round_` is None for theta_0, and `evaluations` are as `fleetgate evaluate --json` prints them."""
     config, header = stored_config(store.header), store.header
@@ -140,6 +174,7 @@ def model_card(
         f"Input `obs`: float32 (n, {len(model.offset)}), raw observations. Output `action`: float32 "
         f"(n, {len(model.parameters['log_std'])}), the mean action, clipped to -1 to 1{meaning}. "
         f"ONNX opset {OPSET}.",
+        *(_layout(layout) if config.own_task else ()),
         "## Measured rates",
         *_measured(_acceptance(store, record, model, config), evaluations, config),
         "## Training scenarios",

@@ -1,16 +1,30 @@
 """A model's mean-action policy as an ONNX graph."""
 
+import json
+
 import numpy as np
 
 from fleetgate.exporting.extras import require_extra
 from fleetgate.sim.model import LAYERS, Model
+from fleetgate.sim.own.layout import ACTION_RULE, OBSERVATION_RULE
+from fleetgate.sim.own.outline import Layout
 
 FORMAT_VERSION = 1
 # Old, so that old runtimes read it.
 OPSET, _IR_VERSION = 13, 7
 
 
-def onnx_policy(model: Model, run_id: str) -> bytes:
+def _layout_metadata(layout: Layout) -> dict[str, str]:
+    return {
+        "observation_layout": json.dumps(layout.observation, sort_keys=True),
+        "observation_rule": OBSERVATION_RULE,
+        "action_layout": json.dumps(layout.action, sort_keys=True),
+        "action_rule": ACTION_RULE,
+        "layout_of": "every scenario" if layout.same_in_every_scenario else "train/00",
+    }
+
+
+def onnx_policy(model: Model, run_id: str, layout: Layout | None = None) -> bytes:
     """action = clip(actor((obs - offset) * scale), -1, 1). One model and run always give the same bytes."""
     require_extra("onnx", "ONNX export needs")
     from onnx import TensorProto, checker, helper, numpy_helper
@@ -39,6 +53,6 @@ def onnx_policy(model: Model, run_id: str) -> bytes:
         graph, producer_name="fleetgate", ir_version=_IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)]
     )
     about = {"format_version": str(FORMAT_VERSION), "task": model.task, "run_id": run_id, "model_sha256": model.sha256}
-    helper.set_model_props(built, about)
+    helper.set_model_props(built, about | (_layout_metadata(layout) if layout else {}))
     checker.check_model(built, full_check=True)
     return bytes(built.SerializeToString(deterministic=True))

@@ -204,7 +204,9 @@ class RunConfig(Settings):
 
     def as_dict(self) -> dict[str, Any]:
         """As hashed, stored and sent. Another arm's table is left out at its defaults: older releases lack it."""
-        values = self.every_key() | ({"own_task": self.own_task.model_dump(mode="json")} if self.own_task else {})
+        values = self.every_key()
+        if self.own_task:
+            values["own_task"] = self.own_task.model_dump(mode="json", exclude_defaults=True)
         for table, arm in _ONE_ARMS_TABLES.items():
             if self.arm != arm and getattr(self, table) == RunConfig.model_fields[table].default:
                 del values[table]

@@ -61,7 +61,7 @@ def _resolved(defaults: Mapping[str, Any], given: Mapping[str, Any], folders: Se
         if "driving" in given:
             raise InputError(f"the [driving] keys do not apply to the task {task}")
         allow(task, folders)
-        own = outline(task)
+        own = outline(task, defaults.get("own_task"))
         values = merged(_fitted(defaults, own), given) | {"own_task": own}
     return validated(RunConfig, values, "config")
 

@@ -1,5 +1,6 @@
 """What a user writes to federate a Gymnasium env."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,10 +52,15 @@ class GymTask:
 
     def env(self, scenario: Scenario) -> Env:
         """A new env as a policy meets it: flat float32 observations, actions from -1 to 1, and the horizon."""
-        if not (isinstance(self.make, str) or callable(self.make)):
-            raise InputError("`make` must be a Gymnasium id, a class or a function, since each episode takes a new env")
-        options = scenario.options
-        env = gymnasium.make(self.make, **options) if isinstance(self.make, str) else self.make(**options)
-        if not isinstance(env, gymnasium.Env):
-            raise InputError(f"`make` must return a gymnasium.Env, not {type(env).__name__}")
-        return TimeLimit(Adapter(env), self.horizon)
+        return TimeLimit(Adapter(own_env(self, scenario.options)), self.horizon)
+
+
+def own_env(task: GymTask, options: Mapping[str, Any]) -> Env:
+    """As the user's `make` gives it."""
+    if not (isinstance(task.make, str) or callable(task.make)):
+        raise InputError("`make` must be a Gymnasium id, a class or a function, since each episode takes a new env")
+    options = copy.deepcopy(dict(options))
+    env = gymnasium.make(task.make, **options) if isinstance(task.make, str) else task.make(**options)
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(f"`make` must return a gymnasium.Env, not {type(env).__name__}")
+    return env

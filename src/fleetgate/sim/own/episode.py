@@ -3,31 +3,42 @@
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from fleetgate.errors import InputError
 from fleetgate.sim.episode import COST, Action, Episode, Outcome, Step
-from fleetgate.sim.own.adapter import Env
+from fleetgate.sim.own.adapter import Adapter, Env
+from fleetgate.sim.own.definition import GymTask, own_env
+from fleetgate.sim.own.generators import seed_global_generators
+from fleetgate.sim.own.outline import Entry, Outline
 
 _SUCCESS = ("success", "is_success")
 
 
-def env_seed(seed: int) -> int:
-    """32 bits, which is all that some envs accept. Hashed, since our seeds differ between rounds only above those."""
-    return int(np.random.SeedSequence(seed).generate_state(1)[0])
+def env_seed(seed: int, bits: int = 31) -> int:
+    """31 bits fit the C int that many simulators take. Hashed, since our seeds differ between rounds above those."""
+    return int(np.random.SeedSequence(seed).generate_state(1)[0]) % 2**bits
 
 
 class GymEpisode(Episode):
-    """It takes a new env, so that nothing carries over from an earlier episode."""
+    """It takes a new env, so that nothing carries over from an earlier episode. `reset` begins it."""
 
-    def __init__(self, env: Env, seed: int, collisions: bool, scenario: str) -> None:
-        self._env, self._collisions, self._cost = env, collisions, 0.0
-        self._scenario, self._seed = scenario, env_seed(seed)
-        self.reported_success = False
+    def __init__(self, task: GymTask, outline: Outline, scenario: str, entry: Entry, seed: int) -> None:
+        self._collisions, self._cost, self._scenario = outline.collisions, 0.0, scenario
+        self._seed = env_seed(seed, 32 if outline.version == 1 else 31)
+        if outline.version > 1:
+            seed_global_generators(self._seed)
+        self.adapter = Adapter(own_env(task, entry.options), cast=outline.version == 1)
+        self._env: Env = TimeLimit(self.adapter, outline.horizon)
+        self.reported_success, self._open = False, True
+
+    def reset(self) -> Self:
         with self._placing_errors():
-            self.observation = env.reset(seed=self._seed)[0]
+            self.observation = self._env.reset(seed=self._seed)[0]
+        return self
 
     def step(self, action: Action) -> Step:
         with self._placing_errors():
@@ -57,7 +68,9 @@ class GymEpisode(Episode):
         return Step(self.observation, _number("reward", reward), cost > 0 and not collided, outcome)
 
     def close(self) -> None:
-        self._env.close()
+        if self._open:
+            self._open = False
+            self._env.close()
 
     def measures(self) -> dict[str, float]:
         return {} if self._collisions else {COST: self._cost}

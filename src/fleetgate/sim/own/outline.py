@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
 
@@ -49,7 +49,7 @@ class Scenarios(_Data):
             raise ValueError(f"the name {self.name!r} belongs to a built-in task")
         if taken := [name for name in self.tests if name in _OUR_SUITES]:
             raise ValueError(f"tests cannot be named {taken[0]!r}, which is a suite of every task")
-        if len(self.model_dump_json()) > _MAX_BYTES:
+        if len(self.model_dump_json(include=set(Scenarios.model_fields))) > _MAX_BYTES:
             raise ValueError("its scenarios take more than 1 MiB as JSON")
         return self
 
@@ -63,10 +63,30 @@ class Scenarios(_Data):
         return {"train": self.clients, "id": self.clients, **rounds, **self.tests}
 
 
+class Layout(_Data):
+    """The parts of the first client's observation and action, as `layout.py` describes them."""
+
+    observation: list[dict[str, JsonValue]]
+    action: list[dict[str, JsonValue]]
+    same_in_every_scenario: bool
+
+
 class Outline(Scenarios):
+    """With what a trial of the env found. A field at its default is not stored, so stored runs keep their hashes."""
+
     observation_size: int = Field(ge=1, le=20_000)
     action_size: int = Field(ge=1, le=1024)
     source_sha256: str
+    # Of how episodes are played. Under 1, seeds have 32 bits, the global random generators are not seeded,
+    # and observations are cast to their declared types.
+    version: Literal[1, 2] = 1
+    # What a seed gave in the trial: an episode of its own, copies in some scenario, or another episode each time.
+    seeding: Literal["follows", "copies", "unrepeatable"] | None = None
+    layout: Layout | None = None
+
+    def same_task(self, stored: Mapping[str, Any]) -> bool:
+        ours = self.model_dump(mode="json", exclude={"version", "seeding", "layout"})
+        return all(stored.get(name) == value for name, value in ours.items())
 
 
 def _entry(where: str, scenario: Scenario) -> dict[str, Any]:

@@ -1,23 +1,20 @@
 """A user's task, as the round loop sees it."""
 
-import copy
-from contextlib import closing
 from functools import cached_property
 from typing import Any
-
-import numpy as np
-from gymnasium.spaces import Box
 
 from fleetgate.errors import InputError, unknown
 from fleetgate.scenarios.knobs import definition_sha256
 from fleetgate.scenarios.streams import Role
 from fleetgate.sim.episode import EpisodeKey
-from fleetgate.sim.model import Model, random_model
+from fleetgate.sim.model import Model
 from fleetgate.sim.own import definition
-from fleetgate.sim.own.adapter import Env
 from fleetgate.sim.own.episode import GymEpisode
+from fleetgate.sim.own.first_model import first_model
 from fleetgate.sim.own.loading import load
 from fleetgate.sim.own.outline import Entry, Outline
+from fleetgate.sim.own.probe import Probe
+from fleetgate.sim.own.seeding import copies
 from fleetgate.sim.own.trial import trying
 from fleetgate.sim.task import Scenario, Suite, Task
 
@@ -26,8 +23,6 @@ _ROLES: dict[str, Role] = {
     "id": "id-test",
     **{role: role for role in ("fit", "accept", "ft", "distill")},
 }
-# A wider bound stands for none.
-_LARGEST_BOUND = 1e6
 
 
 class OwnTask(Task):
@@ -84,25 +79,23 @@ class OwnTask(Task):
         return self._suites
 
     def initial_model(self, hidden: int) -> Model:
-        """Inputs with bounds are scaled to at most 1 in size, and 0 stays 0 where they allow it."""
-        task = self.load()
-        with trying(self._named), closing(self._env(task, self._outline.clients[0])) as env:
-            space = env.observation_space
-        assert isinstance(space, Box)
-        bounded = (space.low > -_LARGEST_BOUND) & (space.high < _LARGEST_BOUND) & (space.low < space.high)
-        low, high = np.where(bounded, space.low, 0), np.where(bounded, space.high, 1)
-        offset = np.clip(np.zeros_like(low), low, high).astype(np.float32)
-        scale = (1 / np.maximum(offset - low, high - offset)).astype(np.float32)
-        return random_model(self.name, offset, scale, hidden, self.action_size, seed=0)
+        probe = Probe(self.load(), self._outline)
+        with trying(self._named):
+            return first_model(probe, hidden)
 
     def start(self, key: EpisodeKey) -> GymEpisode:
-        if not (entry := self._entries.get(key.scenario.partition("/")[0], {}).get(key.scenario)):
-            raise unknown("scenario", key.scenario, (name for suite in self._entries.values() for name in suite))
-        return GymEpisode(self._env(self.load(), entry), key.seed, self._outline.collisions, key.scenario)
+        return GymEpisode(self.load(), self._outline, key.scenario, self._entry(key.scenario), key.seed).reset()
 
-    @staticmethod
-    def _env(task: definition.GymTask, entry: Entry) -> Env:
-        return task.env(definition.Scenario(entry.difficulty, copy.deepcopy(entry.options)))
+    def gives_copies(self, scenario: str) -> bool:
+        """Whether trial episodes of the scenario are the same for every seed."""
+        probe = Probe(self.load(), self._outline)
+        with trying(self._named):
+            return bool(copies(probe, (scenario, self._entry(scenario))))
+
+    def _entry(self, scenario: str) -> Entry:
+        if not (entry := self._entries.get(scenario.partition("/")[0], {}).get(scenario)):
+            raise unknown("scenario", scenario, (name for suite in self._entries.values() for name in suite))
+        return entry
 
     def manifest(self) -> dict[str, Any]:
         suites = {

@@ -1,35 +1,43 @@
-"""Trying a user's task before a run: its sizes, what its env reports, and whether an episode repeats."""
+"""Trying a user's task before a run: its spaces, what its env reports, and what it does with its seed."""
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, redirect_stdout
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import flatdim
 
 from fleetgate.errors import FleetgateError, InputError
+from fleetgate.sim.own.action_bounds import Bounds, check_finite
 from fleetgate.sim.own.definition import GymTask, Scenario
-from fleetgate.sim.own.episode import GymEpisode
+from fleetgate.sim.own.layout import layout_of
 from fleetgate.sim.own.loading import load
-from fleetgate.sim.own.outline import Outline, Scenarios, checked
+from fleetgate.sim.own.outline import Layout, Outline, Scenarios, checked
+from fleetgate.sim.own.probe import Probe
+from fleetgate.sim.own.seeding import copies, fixed_generators
 from fleetgate.user_code import located
 
 log = logging.getLogger(__name__)
+_PASS_THE_SEED = "draw every random number from self.np_random, after super().reset(seed=seed)"
 
 
-def outline(name: str) -> Outline:
+def outline(name: str, stored: Mapping[str, Any] | None = None) -> Outline:
+    """`stored` is the outline of a run whose models are to be measured. They meet the run's own kind of episodes."""
     task, scenarios, source_sha256 = load(name)
-    observation_size, action_size = _sizes(name, task, scenarios)
+    values = dict(scenarios) | _spaces(name, task, scenarios)
+    values |= {"source_sha256": source_sha256, "version": stored.get("version", 1) if stored else 2}
     with trying(name):
-        sizes = {"observation_size": observation_size, "action_size": action_size, "source_sha256": source_sha256}
-        found: Outline = checked(Outline, dict(scenarios) | sizes)
-        (steps, reported_success), (again, _) = _random_episode(task, found), _random_episode(task, found)
-    if steps != again:
-        log.warning(f"warning: one seed gave two different episodes of the task {name}, so its runs won't repeat")
-    if not reported_success:
-        log.warning(f"warning: a trial episode of {name} was cut off with no info['success'], which counts as false")
-    return found
+        found: Outline = checked(Outline, values)
+        if not stored:
+            check_finite(Bounds.of(values["layout"]["action"]))
+        return found.model_copy(update={"seeding": _seeding(name, Probe(task, found), refuse=not stored)})
+
+
+def task_layout(name: str) -> Layout:
+    task, scenarios, _ = load(name)
+    return Layout(**_spaces(name, task, scenarios)["layout"])
 
 
 @contextmanager
@@ -42,29 +50,57 @@ def trying(name: str) -> Iterator[None]:
         raise InputError(f"bad task {name}: {error if isinstance(error, FleetgateError) else located(error)}") from None
 
 
-def _sizes(name: str, task: GymTask, scenarios: Scenarios) -> tuple[int, int]:
+def _spaces(name: str, task: GymTask, scenarios: Scenarios) -> dict[str, Any]:
+    """The outline's sizes and layout."""
     first_with: dict[tuple[int, int], str] = {}
-    tried = set()
+    layouts = {}
     for suite, entries in scenarios.suites().items():
         for place, entry in enumerate(entries):
-            if (options := repr(entry.options)) not in tried:
-                tried.add(options)
+            if (options := repr(entry.options)) not in layouts:
                 where, scenario = f"{suite}/{place:02d}", Scenario(entry.difficulty, entry.options)
                 with trying(f"{name}, in {where}"), closing(task.env(scenario)) as env:
                     first_with.setdefault((flatdim(env.observation_space), flatdim(env.action_space)), where)
+                    layouts[options] = layout_of(env)
     if len(first_with) > 1:
         kinds = [f"{at} has {inputs} inputs and {actions} actions" for (inputs, actions), at in first_with.items()]
         raise InputError(f"bad task {name}: one model must fit every scenario, but {kinds[0]}, and {kinds[1]}")
-    return next(iter(first_with))
+    ((observation_size, action_size),), (first, *others) = first_with, layouts.values()
+    layout = first | {"same_in_every_scenario": all(other == first for other in others)}
+    return {"observation_size": observation_size, "action_size": action_size, "layout": layout}
 
 
-def _random_episode(task: GymTask, found: Outline) -> tuple[list[object], bool]:
-    """Its steps, and whether it left no doubt that the env reports success."""
-    first, random = found.clients[0], np.random.default_rng(0)
-    episode = GymEpisode(task.env(Scenario(first.difficulty, first.options)), 0, found.collisions, "train/00")
-    steps: list[object] = [hash(episode.observation.tobytes())]
-    while True:
-        observation, *rest = step = episode.step(random.uniform(-1, 1, found.action_size))
-        steps.append((hash(observation.tobytes()), *rest))
-        if step.outcome:
-            return steps, episode.reported_success or step.outcome == "collision"
+def _seeding(name: str, probe: Probe, refuse: bool) -> str:
+    first = probe.scenarios("train")[0]
+    played, again = (probe.play(first, 0, _whole_episode(probe.outline)) for _ in range(2))
+    if not played.reported_success:
+        log.warning(f"warning: a trial episode of {name} was cut off with no info['success'], which counts as false")
+    if played.sha256 != again.sha256:
+        log.warning(
+            f"warning: one seed gave two different episodes of the task {name}, so its runs won't repeat, "
+            f"and models are compared on different episodes; {_PASS_THE_SEED}"
+        )
+        return "unrepeatable"
+
+    found = {scenario[0]: copies(probe, scenario) for scenario in (first, *probe.scenarios("accept"))}
+    same = [scenario for scenario, episodes in found.items() if episodes]
+    for scenario in same:
+        if fixed := fixed_generators(found[scenario]):
+            cause = (
+                f"the env ignores its seed: in {scenario}, {fixed[0]} gave the same random numbers for every seed, "
+                f"so all episodes are copies of one; {_PASS_THE_SEED}"
+            )
+            if refuse:
+                raise InputError(cause)
+            log.warning(f"warning: in the task {name}, {cause}")
+            return "copies"
+    if same:
+        log.warning(
+            f"warning: in {same[0]} of the task {name}, every seed gave the same episode. Either the env is "
+            f"deterministic there, or it ignores its seed and its rates mislead; if so, {_PASS_THE_SEED}"
+        )
+    return "copies" if same else "follows"
+
+
+def _whole_episode(found: Outline) -> Iterator[Any]:
+    random = np.random.default_rng(0)
+    return (random.uniform(-1, 1, found.action_size) for _ in range(found.horizon))
