@@ -26,7 +26,7 @@ VIOLATION = Channel("v", "violations", "v", "v_upper", +1)
 CHANNELS = (SUCCESS, COLLISION, VIOLATION)
 
 
-def wilson_bound(events: ArrayLike, episodes: int | Vector, confidence: float, side: int) -> Vector:
+def wilson_bound(events: ArrayLike, episodes: float | Vector, confidence: float, side: int) -> Vector:
     """(p + z^2/2n + side z sqrt(p (1 - p)/n + z^2/4n^2)) / (1 + z^2/n), one-sided."""
     z, rate = NormalDist().inv_cdf(confidence), np.asarray(events, dtype=np.float64) / episodes
     spread = z * np.sqrt(rate * (1 - rate) / episodes + z**2 / (4 * episodes**2))

@@ -20,7 +20,7 @@ _SUCCESS = ("success", "is_success")
 
 def env_seed(seed: int, bits: int = 31) -> int:
     """31 bits fit the C int that many simulators take. Hashed, since our seeds differ between rounds above those."""
-    return int(np.random.SeedSequence(seed).generate_state(1)[0]) % 2**bits
+    return int(np.random.SeedSequence(seed).generate_state(1)[0]) % (1 << bits)
 
 
 class GymEpisode(Episode):
