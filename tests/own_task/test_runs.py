@@ -108,8 +108,9 @@ def test_a_model_file_never_makes_a_command_import_its_task(home, run):
 
 def test_an_edited_task_cannot_resume_a_run_or_fill_its_card(tmp_path):
     source = beside_the_task(tmp_path) / "corridor.py"
-    original = source.read_text().replace("self.left -= 1", "self.left -= 1; assert self.risk < 1 or os.environ['GO']")
-    source.write_text(original := f"import os\n{original}")
+    fails_after_the_trial = "assert not sys.argv[0].endswith('worker.py') or os.environ['GO']"
+    original = source.read_text().replace("self.left -= 1", f"self.left -= 1; {fails_after_the_trial}")
+    source.write_text(original := f"import os, sys\n{original}")
     failed = fleetgate("run", *GENERIC, *HERE, "--out=run", cwd=tmp_path)
     assert (failed.returncode, "KeyError('GO')" in failed.stderr) == (1, True)
     source.write_text(original.replace("2.0 *", "3.0 *"))
