@@ -1,9 +1,9 @@
 """Taking a stored peer run to its end on this machine."""
 
-import json
 import sys
 from collections.abc import Sequence
 
+from fleetgate import terminal
 from fleetgate.cli import peers_text
 from fleetgate.cli.display import Display
 from fleetgate.cli.runs import SERVER_STATE, local_folder, resumable
@@ -16,8 +16,6 @@ from fleetgate.peer.inprocess import play_in_process
 from fleetgate.peer.memory import ServerMemory
 from fleetgate.peer.runs import last_entry
 from fleetgate.peer.tables import summarise_peer_run
-from fleetgate.rpc.authority import passing_certificates
-from fleetgate.rpc.identity import Identity
 from fleetgate.store.catalog import name_for_a_child
 from fleetgate.store.interface import RunStore
 
@@ -41,14 +39,13 @@ def play(store: RunStore, overrides: Sequence[str], over_grpc: bool, workers: in
                 with WorkerPool(workers) as pool:
                     play_in_process(store, config, folder / SERVER_STATE, pool)
     summary = summarise_peer_run(store)
-    print(json.dumps(summary, indent=2) if as_json else "\n" + peers_text.outcome(summary))
+    terminal.result(summary, as_json, lambda shown: "\n" + peers_text.outcome(shown))
 
 
 def _play_as_services(store: RunStore, servers: int, overrides: Sequence[str]) -> None:
-    identities = [Identity("coordinator"), *(Identity("peer", frozenset([server])) for server in range(servers))]
     folder = local_folder(store)
-    with passing_certificates(identities) as certificates, Supervisor(name_for_a_child(store), folder) as supervisor:
-        supervisor.run_peers(certificates, folder / SERVER_STATE, overrides)
+    with Supervisor(name_for_a_child(store), folder) as supervisor:
+        supervisor.run_peers(servers, folder / SERVER_STATE, overrides)
     if not store.status().final:
         raise RunFailedError("the coordinator process was told to stop")
 

@@ -1,17 +1,19 @@
-"""A run's services as processes on this machine."""
+"""A run's services as processes on this machine, under mutual TLS: other users can reach loopback too."""
 
 import json
 import os
 import subprocess
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from fleetgate import cache, processes
+from fleetgate import approval, cache, processes
 from fleetgate.errors import FleetgateError, RunFailedError
 from fleetgate.files import writing
+from fleetgate.rpc.authority import temporary_certificates
+from fleetgate.rpc.identity import Identity
 from fleetgate.rpc.service import ANY_LOOPBACK_PORT
 from fleetgate.store.settings import VARIABLES
 
@@ -24,7 +26,7 @@ _OF_TASKS = "FLEETGATE_TASK"  # how the names of the variables that a user's tas
 
 def _environment() -> dict[str, str]:
     """Without the settings of services that the user runs by hand, such as their certificates and ports."""
-    kept = (cache.VARIABLE, *VARIABLES, _OF_TASKS)
+    kept = (approval.VARIABLE, cache.VARIABLE, *VARIABLES, _OF_TASKS)
     return {
         name: value for name, value in os.environ.items() if name.startswith(kept) or not name.startswith("FLEETGATE_")
     }
@@ -78,6 +80,7 @@ class Supervisor:
         """`run` is an absolute folder, or an id in the configured store. Logs go in `folder`."""
         self._run, self._folder = run, folder.resolve()
         self._services: list[_Service] = []
+        self._certificates = ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -93,30 +96,35 @@ class Supervisor:
         finally:
             for service in self._services:
                 processes.end(service.process)
+            self._certificates.close()
 
     def run(
         self, clients: int, workers: int, sites: int, state: Path, overrides: Sequence[str], accept_reset: bool
     ) -> None:
-        evaluator = self._start("evaluator", "evaluator", [f"--workers={workers}", f"--listen={ANY_LOOPBACK_PORT}"])
+        sites = min(sites, workers, clients)
+        hosted = [Identity("client", frozenset(range(site, clients, sites))) for site in range(sites)]
+        evaluator_tls, aggregator_tls, *sites_tls = self._tls([Identity("evaluator"), Identity("aggregator"), *hosted])
+        listen = f"--listen={ANY_LOOPBACK_PORT}"
+
+        evaluator = self._start("evaluator", "evaluator", [f"--workers={workers}", listen, evaluator_tls])
         evaluator_address = evaluator.address()
         evaluator.arguments.append(f"--listen={evaluator_address}")  # a restart takes the same port
 
-        settings = [f"--only={self._run}", f"--listen={ANY_LOOPBACK_PORT}", f"--evaluator={evaluator_address}"]
+        settings = [f"--only={self._run}", listen, f"--evaluator={evaluator_address}", aggregator_tls]
         aggregator = self._start("aggregator", "aggregator", settings + [f"--set={override}" for override in overrides])
         shared = [f"--aggregator={aggregator.address()}", f"--state={state.resolve()}"]
         shared += ["--accept-multiplier-reset"] * accept_reset
 
-        sites = min(sites, workers, clients)
-        for site in range(sites):
-            ids, share = ",".join(map(str, range(site, clients, sites))), len(range(site, workers, sites))
-            self._start("client", f"site-{site}", [*shared, f"--workers={share}", f"--ids={ids}"])
+        for site, tls in enumerate(sites_tls):
+            share = len(range(site, workers, sites))
+            self._start("client", f"site-{site}", [*shared, f"--workers={share}", tls])
         self._watch(aggregator)
         if aggregator.process.returncode:
             raise aggregator.failure()
 
-    def run_peers(self, certificates: Sequence[Path], state: Path, overrides: Sequence[str]) -> None:
-        """The certificates are the coordinator's, then each server's."""
-        own, *theirs = (f"--tls={folder}" for folder in certificates)
+    def run_peers(self, servers: int, state: Path, overrides: Sequence[str]) -> None:
+        peers = [Identity("peer", frozenset([server])) for server in range(servers)]
+        own, *theirs = self._tls([Identity("coordinator"), *peers])
         settings = [f"--only={self._run}", f"--listen={ANY_LOOPBACK_PORT}", own, *(f"--set={o}" for o in overrides)]
         coordinator = self._start("coordinator", "coordinator", settings)
         coordinator.arguments.append(f"--listen={(address := coordinator.address())}")
@@ -129,6 +137,10 @@ class Supervisor:
             self._watch(coordinator)
         if coordinator.process.returncode:
             raise coordinator.failure()
+
+    def _tls(self, identities: Sequence[Identity]) -> list[str]:
+        """The --tls flag of each."""
+        return [f"--tls={folder}" for folder in self._certificates.enter_context(temporary_certificates(identities))]
 
     def _start(self, kind: str, name: str, arguments: Sequence[str]) -> _Service:
         self._services.append(_Service(f"fleetgate_{kind}", arguments, self._folder / "logs" / f"{name}.log"))

@@ -143,11 +143,11 @@ class Authority:
 
 
 @contextmanager
-def passing_certificates(identities: Sequence[Identity]) -> Iterator[list[Path]]:
+def temporary_certificates(identities: Sequence[Identity]) -> Iterator[list[Path]]:
     """A folder for each, for services on this machine, under an authority that lasts as long as the block."""
     with tempfile.TemporaryDirectory(prefix="fleetgate-") as private:
         authority = Authority.create(Path(private, "ca"))
-        folders = [Path(private, str(identity)) for identity in identities]
+        folders = [Path(private, f"{identity.role}-{place}") for place, identity in enumerate(identities)]
         for folder, identity in zip(folders, identities, strict=True):
             authority.issue(folder, identity, ["127.0.0.1"] * (identity.role in _DIALLED))
         yield folders

@@ -45,7 +45,7 @@ def fit(problem: Problem, over_grpc: bool = False) -> Fit:
 
 
 def _train_over_grpc(problem: Problem) -> tuple[Hub, list[Weights]]:
-    from fleetgate.rpc.authority import passing_certificates
+    from fleetgate.rpc.authority import temporary_certificates
     from fleetgate.rpc.channels import serving
     from fleetgate.rpc.coupling import CouplingServicer, take_part
     from fleetgate.rpc.guard import Guard
@@ -55,7 +55,7 @@ def _train_over_grpc(problem: Problem) -> tuple[Hub, list[Weights]]:
 
     hub, count = Hub(problem.config, problem.timeline, problem.names), len(problem.observed)
     identities = [Identity("aggregator"), *(Identity("client", frozenset([number])) for number in range(count))]
-    with passing_certificates(identities) as (own, *theirs):
+    with temporary_certificates(identities) as (own, *theirs):
         register = CouplingServicer(hub, Guard(security := Security(own))).register
         with serving(ANY_LOOPBACK_PORT, register, 2 * count, security) as address, WorkerPool(count) as pool:
             jobs = [pool.submit(take_part, problem.part(number), address, tls) for number, tls in enumerate(theirs)]
