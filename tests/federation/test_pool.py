@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import growing_jobs
 from fleetgate.errors import InputError, RunFailedError
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.operation import OperationSettings
@@ -47,6 +48,13 @@ def test_errors_and_step_counts_come_back():
 def test_a_worker_that_has_grown_is_recycled(memory_mb, workers_used):
     with WorkerPool(1, OperationSettings(worker_memory_mb=memory_mb)) as pool:
         assert len({pool.submit(os.getpid).result() for _ in range(3)}) == workers_used
+
+
+def test_what_a_worker_loads_once_does_not_count_as_growth_but_a_leak_does(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(growing_jobs.__file__).parent), prepend=os.pathsep)
+    with WorkerPool(1, OperationSettings(worker_memory_mb=100)) as pool:
+        loaded, leaked, replaced = (pool.submit(growing_jobs.grow, 120).result() for _ in range(3))
+    assert loaded == leaked != replaced
 
 
 def test_a_listener_that_raises_does_not_shift_later_results():

@@ -1,6 +1,7 @@
 """The jobs that simulator workers run. Each is a pure function of its arguments."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.messages import Assignment, Upload
 from fleetgate.federation.schedule import seats
-from fleetgate.federation.worker import report_life, report_steps
+from fleetgate.federation.worker import loading, report_life, report_steps
 from fleetgate.learn.experience import Segment, sample_episode
 from fleetgate.learn.teachers import Distilled, Teacher
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult, count
@@ -84,22 +85,30 @@ def sample(config: RunConfig, model: Model, episode: EpisodeKey) -> tuple[Segmen
     return sample_episode(config.build_task(), Policy.of(model), episode, config.penalty)
 
 
-def check_device(config: RunConfig) -> None:
-    from fleetgate.learn import networks
+def _on_device(config: RunConfig, work: str) -> AbstractContextManager[None]:
+    """CUDA's libraries alone are larger than a worker's limit, and each kind of work loads more of them."""
+    return loading(f"CUDA for {work}") if config.device == "cuda" else nullcontext()
 
-    networks.check_device(config.device)
+
+def check_device(config: RunConfig) -> None:
+    with _on_device(config, "its check"):
+        from fleetgate.learn import networks
+
+        networks.check_device(config.device)
 
 
 def take_finetune_steps(config: RunConfig, model: Model, episodes: Sequence[Segment], seed: int) -> Model:
     from fleetgate.learn.finetune import finetune
 
-    return finetune(model, episodes, seed, config.finetune, config.ppo, config.penalty, config.device)
+    with _on_device(config, "fine-tuning"):
+        return finetune(model, episodes, seed, config.finetune, config.ppo, config.penalty, config.device)
 
 
 def take_distill_steps(
     config: RunConfig, model: Model, teachers: Sequence[Teacher], episodes: Sequence[Segment], seed: int
 ) -> Distilled:
-    from fleetgate.learn.distillation import distill
-
     states = np.concatenate([trace.observations[: len(trace.actions)] for trace, _ in episodes])
-    return distill(model, teachers, states, seed, config.distill, config.ppo.train_sigma, config.device)
+    with _on_device(config, "distillation"):
+        from fleetgate.learn.distillation import distill
+
+        return distill(model, teachers, states, seed, config.distill, config.ppo.train_sigma, config.device)

@@ -16,7 +16,9 @@ class OperationSettings(Settings):
         1800.0, "Seconds in which a worker must finish an episode or an iteration, or be replaced", gt=0, le=1e8
     )
     client_failures: int = key(3, "Failed or refused tries by one client in a round that fail the run", ge=1)
-    worker_memory_mb: int = key(1300, "A worker that has grown past this is replaced between jobs", ge=1)
+    worker_memory_mb: int = key(
+        1300, "A worker that grows past this, not counting CUDA, is replaced between jobs", ge=1
+    )
     min_clients: Annotated[int, Field(ge=1)] | Literal["all"] = key(
         "all", 'Clients over which a round may close at its deadline, flagged PARTIAL; or "all"'
     )

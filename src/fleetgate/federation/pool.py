@@ -53,15 +53,18 @@ class _Watchdog:
 class _Worker:
     def __init__(self) -> None:
         self.process, self._connection = processes.spawn_connected("fleetgate.federation.worker")
+        self._loaded_bytes = 0
 
     def run(self, job: _Job, limits: OperationSettings) -> tuple[str, Any]:
         """("result", value), ("error", exception), ("dropped", None), or ("lost", what became of the worker)."""
         watchdog = _Watchdog(limits.worker_deadline, self.process.kill)
         try:
             self._connection.send((job.function, job.arguments))
-            while (message := self._connection.recv())[0] == "steps":
+            while (message := self._connection.recv())[0] in ("steps", "loaded"):
                 try:
-                    if job.on_steps and message[1]:
+                    if message[0] == "loaded":
+                        self._loaded_bytes += message[1]
+                    elif job.on_steps and message[1]:
                         job.on_steps(message[1])
                 except CancelledError:
                     self._connection.send(None)  # killing it would cost the next job a cold start
@@ -79,7 +82,7 @@ class _Worker:
 
     def memory_mb(self) -> float:
         try:
-            return psutil.Process(self.process.pid).memory_info().rss / 2**20
+            return (psutil.Process(self.process.pid).memory_info().rss - self._loaded_bytes) / 2**20
         except psutil.Error:
             return 0.0
 

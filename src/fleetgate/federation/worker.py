@@ -3,8 +3,12 @@
 import sys
 import time
 import traceback
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
+
+import psutil
 
 from fleetgate import processes
 from fleetgate.errors import FleetgateError, RunFailedError
@@ -12,6 +16,7 @@ from fleetgate.errors import FleetgateError, RunFailedError
 _QUIET_SECONDS = 0.1
 _connection: Connection | None = None
 _last_sign = 0.0
+_loaded: set[str] = set()
 
 
 def report_steps(steps: int) -> None:
@@ -29,6 +34,16 @@ def report_life() -> None:
     if time.monotonic() - _last_sign > _QUIET_SECONDS:
         _last_sign = time.monotonic()
         report_steps(0)
+
+
+@contextmanager
+def loading(what: str) -> Iterator[None]:
+    """What the worker grows by in the first such block is no leak, so it does not count towards its memory limit."""
+    before = psutil.Process().memory_info().rss
+    yield
+    if _connection and what not in _loaded:
+        _loaded.add(what)
+        _connection.send(("loaded", max(psutil.Process().memory_info().rss - before, 0)))
 
 
 def serve(descriptor: int) -> None:

@@ -1,0 +1,37 @@
+"""The evaluator's gradients on a GPU, against PyTorch on the CPU."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from federation_support import jump_config
+from fleetgate.federation import jobs
+from fleetgate.federation.pool import WorkerPool
+from fleetgate.sim.episode import EpisodeKey
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def flat(model):
+    return np.concatenate([array.ravel() for _, array in sorted(model.parameters.items())])
+
+
+def test_cuda_takes_the_cpus_steps_repeats_to_the_bit_and_keeps_its_worker():
+    cpu, cuda = jump_config("ppo.backend=torch"), jump_config("device=cuda")
+    start = cpu.build_task().initial_model(cpu.hidden)
+    episodes = [jobs.sample(cpu, start, EpisodeKey("train/01", seed))[0] for seed in range(32)]
+    teachers = [(0.5, jobs.take_finetune_steps(cpu, start, episodes, seed).parameters) for seed in (1, 2)]
+    with WorkerPool(1) as pool:
+        worker = pool.submit(os.getpid).result()
+        tuned = [pool.submit(jobs.take_finetune_steps, c, start, episodes, 0).result() for c in (cpu, cuda, cuda)]
+        distilled = [
+            pool.submit(jobs.take_distill_steps, c, start, teachers, episodes, 0).result().model
+            for c in (cpu, cuda, cuda)
+        ]
+        assert pool.submit(os.getpid).result() == worker
+    for on_cpu, on_gpu, again in (tuned, distilled):
+        step = np.linalg.norm(flat(on_cpu) - flat(start))
+        assert np.linalg.norm(flat(on_gpu) - flat(on_cpu)) < 0.01 * step
+        assert on_gpu.sha256 == again.sha256
