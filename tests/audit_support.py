@@ -20,7 +20,7 @@ from fleetgate.learn.teachers import Distilled
 from fleetgate.sim.episode import EpisodeResult
 from fleetgate.sim.model import random_model
 from fleetgate.store.embedded import EmbeddedStore
-from fleetgate.store.records import encode
+from fleetgate.store.records import decode, encode, encode_checked
 
 # Margins at which drawn candidates pass about half the time.
 DRAWN = [
@@ -104,14 +104,19 @@ def sql(store, statement, *values):
 
 
 def tamper(store, round_, change):
-    """`change` edits the round's record in place. It may edit record["episodes"] too."""
+    """`change` edits the round's record in place, and record["episodes"] if it likes. It is left with no checksum."""
     ((stored,),) = sql(store, "SELECT record FROM rounds WHERE round = ?", round_)
-    record = json.loads(stored)
+    record = decode(stored, "")
     record["episodes"] = json.loads(store.get_blob(sha256 := record["episodes_sha256"]))["episodes"]
     change(record)
     if (changed := store.put_blob(encode({"episodes": record.pop("episodes")}))) != sha256:
         record["episodes_sha256"] = changed
-    sql(store, "UPDATE rounds SET record = ? WHERE round = ?", json.dumps(record).encode(), round_)
+    sql(
+        store,
+        "UPDATE rounds SET record = ? WHERE round = ?",
+        json.dumps({"format_version": 1} | record).encode(),
+        round_,
+    )
 
 
 def named(report):
@@ -120,8 +125,8 @@ def named(report):
 
 def edit_header(store, change):
     """Returns the run opened again, since a store reads its header once."""
-    change(header := json.loads(sql(store, "SELECT header FROM run")[0][0]))
-    sql(store, "UPDATE run SET header = ?", json.dumps(header).encode())
+    change(header := decode(sql(store, "SELECT header FROM run")[0][0], ""))
+    sql(store, "UPDATE run SET header = ?", encode_checked(header))
     return EmbeddedStore(store.folder)
 
 

@@ -1,12 +1,16 @@
 import compileall
 import gc
 import os
+import tempfile
 from collections import Counter
 from concurrent.futures import wait
 
 # Before NumPy and PyTorch load: the tests share the cores with the workers that they start.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ[name] = "1"
+# What the tests approve must not become the user's own approvals.
+_state = tempfile.TemporaryDirectory(prefix="fleetgate-state-")
+os.environ["XDG_STATE_HOME"] = _state.name
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402

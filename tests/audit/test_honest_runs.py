@@ -80,7 +80,7 @@ assert fleetgate.audit.auditor.audit(store)["ok"] and fleetgate.audit.explain.ex
 print(*{{name.split(".")[1] for name in sys.modules if name.startswith("fleetgate.")}})
 """
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert set(loaded.split()) <= {"audit", "store", "errors", "files", "network"}
+    assert set(loaded.split()) <= {"audit", "store", "errors", "files", "network", "user_code", "approval"}
 
 
 RULE = """
@@ -101,7 +101,7 @@ def test_an_own_rule_is_replayed_from_its_module_and_never_from_the_runs_copy(tm
     tamper(store, 1, lambda record: record["clients"][2].update(weight=0.5))
     assert named(audit(store)) == [(1, 3, "weight")]
 
-    for change, words in ((lambda: source.write_text(RULE + "#"), "has changed"), (source.unlink, "cannot load")):
+    for change, words in ((lambda: source.write_text(RULE + "#"), "has changed"), (source.unlink, "No such file")):
         change()
         report = audit(store)
         assert (report["e_inf"], named(report)) == (None, [(None, None, "rule"), (1, None, "sum")])

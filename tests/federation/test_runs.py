@@ -19,6 +19,7 @@ from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.seeds import check_seeds_used
 from fleetgate.federation.summary import summarise_run
 from fleetgate.store.contents import published_model
+from fleetgate.store.records import decode, encode_checked
 
 CONFIG = jump_config()
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -138,9 +139,9 @@ def test_a_run_that_diverges_ends_as_a_result_with_its_last_model(tmp_path, pool
 def test_the_check_after_a_run_notices_seeds_that_left_the_plan(tmp_path, pool, role):
     config = jump_config("rounds=1")
     store = create(tmp_path, config)
-    plan = json.loads(store.get_document("seeds.json"))
+    plan = decode(store.get_document("seeds.json"), "the plan")
     next(block for block in plan["blocks"] if block["role"] == role)["first_seed"] += 1
-    store.put_document("seeds.json", json.dumps(plan).encode())
+    store.put_document("seeds.json", encode_checked(plan))
     with suppress(RunFailedError):
         play(store, config, pool)
     assert store.status().state == ("completed" if role in ("train", "local-score") else "failed")
@@ -178,7 +179,7 @@ def test_a_rule_is_found_again_after_its_project_has_moved(tmp_path, monkeypatch
     assert b"[1, 2, 3, 4]" in store.get_document("rule_source.txt")
     del sys.modules["moving_rule"], sys.modules["moving_rule.inner"]
     monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
-    assert check_resumable(store.header, config).sha256 == store.header.rule_sha256
+    assert check_resumable(store, config).sha256 == store.header.rule_sha256
 
 
 def test_the_resolved_config_defines_the_same_run(tmp_path, monkeypatch):

@@ -42,7 +42,9 @@ def test_a_format_1_run_of_an_own_task_opens_without_its_code_and_resumes_with_i
     assert rows == [(0.3418357798351715, 2), (0.41995192257388103, 3), (0.23821229759094747, 5)]
 
     shutil.copy(store.folder / "corridor.py.txt", tmp_path / "corridor.py")
-    resumed = fleetgate_json("resume", store.folder, "--transport=inprocess", "--workers=1", cwd=tmp_path)
+    resumed = fleetgate_json(
+        "resume", store.folder, "--trust-code", "--transport=inprocess", "--workers=1", cwd=tmp_path
+    )
     assert (resumed["status"], resumed["rounds_done"]) == ("completed", 2)
 
 

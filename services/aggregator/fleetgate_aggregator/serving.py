@@ -9,6 +9,7 @@ from pathlib import Path
 
 import grpc
 
+from fleetgate import approval
 from fleetgate.errors import InputError, StorageError
 from fleetgate.federation.config_file import load_config, stored_config
 from fleetgate.federation.definition import RunDefinition, define_run
@@ -71,6 +72,8 @@ class Aggregator:
     ) -> None:
         if not rules.is_dir():
             raise InputError(f"--rules {rules} is no folder")
+        # Operators choose what is played. A run that they resume may still point to folders that are not ours.
+        approval.approve(approval.ANY_NAME, [rules, Path()])
         if not self._catalog.connections:
             check_writable(self._runs / "probe")
         dispatcher, monitor = Dispatcher(self._catalog, self._host), Monitor(self._catalog)

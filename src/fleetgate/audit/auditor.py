@@ -18,7 +18,7 @@ from fleetgate.audit.replayed import Replayed
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.contents import server_episodes
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import FORMAT_VERSION, RoundRecord, Row, RunHeader
+from fleetgate.store.records import FORMAT_VERSION, ChecksumError, RoundRecord, Row, RunHeader
 from fleetgate.store.verdicts import MANIFEST, fingerprint, plan_fingerprint
 
 _MAX_FINDINGS = 50
@@ -53,7 +53,7 @@ class Auditor:
         self._missing, self._cut_short, self._rule_missing = 0, False, False
         self._plan_sha256, plan = plan_fingerprint(store), self._read_plan()
         self._own = plan is not None and plan.arm.rule == "own"
-        self._rule = self._load_rule(plan) if plan and self._own and replay_rule else None
+        self._rule: Rule | None = self._load_rule(plan) if plan and self._own and replay_rule else None
         self._checks = (Replay(plan, self._rule), Analysis(plan)) if plan else None
 
     def _read_plan(self) -> Plan | None:
@@ -64,9 +64,11 @@ class Auditor:
                     self._note([Finding(None, None, check, "the config no longer matches the hash that it began with")])
             # A config that has its hash is whole, and gives the manifest something to be checked against.
             check = "manifest" if self.ok else "config"
-            plan = read_plan(store)
+            plan = read_plan(store, check=False)
             with reading(MANIFEST):
-                self._note(list(manifest_findings(plan.config, read_manifest(store))) if self.ok else [])
+                self._note(list(manifest_findings(plan.config, read_manifest(store, check=False))) if self.ok else [])
+            if self.ok:
+                read_manifest(store)  # its checksum, for damage that none of those checks reads
         except StoreDownError:
             raise
         except StorageError as error:
@@ -76,11 +78,14 @@ class Auditor:
     def _load_rule(self, plan: Plan) -> Rule | None:
         try:
             with reading("the config"):
-                return load_rule(plan)
+                return load_rule(self._store, plan)
         except (InputError, StorageError) as error:
-            self._rule_missing = True
-            self._note([Finding(None, None, "rule", f"the weights were not checked: {error}")])
+            self._go_without_rule(error)
             return None
+
+    def _go_without_rule(self, why: Exception) -> None:
+        self._rule, self._rule_missing = None, True
+        self._note([Finding(None, None, "rule", f"the weights were not checked: {why}")])
 
     @property
     def rounds_audited(self) -> int:
@@ -113,10 +118,16 @@ class Auditor:
 
     def _audit(self, round_: int) -> tuple[Row, list[Finding]]:
         record: RoundRecord | None = None
-        episodes, findings = None, []
+        episodes, findings, mismatch = None, [], []
         try:
             with reading("the round's record"):
-                if record := next(iter(self._store.rounds(round_, round_ + 1)), None):
+                try:
+                    records = self._store.rounds(round_, round_ + 1)
+                except ChecksumError as error:
+                    # The replay can often say which value is wrong, and that is the better finding.
+                    mismatch = [Finding(round_, None, "record", str(error))]
+                    records = self._store.rounds(round_, round_ + 1, check=False)
+                if record := next(iter(records), None):
                     episodes = server_episodes(self._store, record)
                 else:
                     findings.append(Finding(round_, None, "missing", "the round is missing"))
@@ -128,15 +139,17 @@ class Auditor:
             episodes, findings = None, [Finding(round_, None, "episodes", "the list of episodes is damaged")]
         row: Row = {"sha256": fingerprint(record)} if record else {}
         if self._checks is None:
-            return row, findings
+            return row, findings or mismatch
         replay, analysis = self._checks
         if record is None:
             replay.skip()
             return row, findings
         played = replay.play(round_, record, episodes)
+        if self._rule and replay.rule_refusal:
+            self._go_without_rule(replay.rule_refusal)
         with played.step("record"):
             row |= analysis.add(played)
-        return _errors(played) | row | {"ok": played.in_full or None}, findings + played.findings
+        return _errors(played) | row | {"ok": played.in_full or None}, [*findings, *played.findings] or mismatch
 
     def _note(self, findings: list[Finding]) -> None:
         self._found += len(findings)

@@ -69,7 +69,7 @@ def main() -> None:
     try:
         follow(_open(sys.argv[1]), finishing)
     except Exception as error:
-        print(f"{reason_for(error):.500}")
+        print(f"{reason_for(error):.500}")  # noqa: T201 (to the parent)
         sys.exit(1)
 
 

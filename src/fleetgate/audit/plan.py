@@ -123,11 +123,11 @@ def planned_rounds(store: RunStore) -> int:
     return rounds if type(rounds) is int else 0
 
 
-def read_manifest(store: RunStore) -> Row:
-    return decode(store.get_document(MANIFEST), f"{MANIFEST} of {store.name}")
+def read_manifest(store: RunStore, *, check: bool = True) -> Row:
+    return decode(store.get_document(MANIFEST), f"{MANIFEST} of {store.name}", check=check)
 
 
-def read_plan(store: RunStore) -> Plan:
+def read_plan(store: RunStore, *, check: bool = True) -> Plan:
     config = store.header.config
     with reading(f"the config of {store.name}"):
         arm = find_arm(config["arm"], config["arms"])
@@ -138,7 +138,7 @@ def read_plan(store: RunStore) -> Plan:
             raise InputError(f"the audit does not know the task {config['task']!r:.60}")
         sgda = Sgda(*(float(config["sgda"][name.rstrip("_")]) for name in Sgda._fields))
     with reading(f"{MANIFEST} of {store.name}"):
-        manifest = read_manifest(store)
+        manifest = read_manifest(store, check=check)
         scenarios = map(_scenarios, (manifest["clients"], manifest["suites"]["fit"], manifest["suites"]["accept"]))
         clients, fit, accept = scenarios
         schedule = Schedule(arm.calls, config, manifest["clients"])

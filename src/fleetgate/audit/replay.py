@@ -12,6 +12,7 @@ from statistics import fmean
 
 import numpy as np
 
+from fleetgate.approval import NotApprovedError
 from fleetgate.audit import weights
 from fleetgate.audit.curves import Fit, pessimistic
 from fleetgate.audit.episodes import Episodes, by_purpose
@@ -39,6 +40,7 @@ class _Carried:
 class Replay:
     def __init__(self, plan: Plan, rule: Rule | None) -> None:
         self._plan, self._rule, self._carried = plan, rule, _Carried()
+        self.rule_refusal: NotApprovedError | None = None
         self._model: str | None = plan.header.initial_model_sha256
         self._learners: list[str] | None = [plan.header.initial_model_sha256] * len(plan.clients.names)
         self._lost = False
@@ -135,10 +137,13 @@ class Replay:
             check.check_split()
             columns |= shared
         elif self._rule and not check.findings and not played.alone:
-            columns["weight"], self._carried.rule = play_rule(
-                plan, self._rule, record.clients, columns, self._carried.rule
-            )
-            check.compare({"weight": columns["weight"]})
+            try:
+                columns["weight"], self._carried.rule = play_rule(
+                    plan, self._rule, record.clients, columns, self._carried.rule
+                )
+                check.compare({"weight": columns["weight"]})
+            except NotApprovedError as error:  # of a module that the rule imports only when it is called
+                self._rule, self.rule_refusal = None, error
         check.check_sum()
         played.findings += check.findings
 

@@ -33,7 +33,7 @@ def store_report(store: RunStore, report: Row) -> bool:
 def _fingerprint_now(store: RunStore, round_: int) -> str | None:
     try:
         with reading("the round"):
-            return fingerprint(store.rounds(round_, round_ + 1)[0])
+            return fingerprint(store.rounds(round_, round_ + 1, check=False)[0])
     except StoreDownError:
         raise
     except StorageError:

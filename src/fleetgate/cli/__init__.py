@@ -1,13 +1,14 @@
 """The `fleetgate` command. Commands import the library only when they run, so that help is quick."""
 
 import io
+import logging
 import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from fleetgate import __version__
+from fleetgate import __version__, terminal
 from fleetgate.cli import (
     archiving,
     auditing,
@@ -57,7 +58,7 @@ app.add_typer(deploying.deploy, name="deploy", rich_help_panel=_OPERATING)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"fleetgate {__version__}")
+        terminal.out(f"fleetgate {__version__}")
         raise typer.Exit
 
 
@@ -68,17 +69,24 @@ def _root(
     """Safety-aware federated reinforcement learning for autonomous driving."""
 
 
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        terminal.err(self.format(record))
+
+
 def main() -> None:
     # Being asked to stop is the same as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may hold what the locale cannot
+    logging.lastResort = _Warnings(logging.WARNING)
     try:
         app(prog_name="fleetgate")
     except FleetgateError as error:
-        print(f"error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        for message in (f"error: {error}", *getattr(error, "__notes__", ())):
+            terminal.err(message)
         sys.exit(error.exit_code)
     except OSError as error:
         # What is left is about the user's paths, such as a name that is too long.
-        print(f"error: {error}", file=sys.stderr)
+        terminal.err(f"error: {error}")
         sys.exit(2)

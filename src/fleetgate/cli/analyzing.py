@@ -1,10 +1,9 @@
 """What `fleetgate study analyze` does with a user's table, and how it prints an analysis."""
 
-import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fleetgate import terminal
 from fleetgate.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 def print_analysis(result: dict[str, Any], as_json: bool) -> None:
     from fleetgate.cli.analyzing_text import analysis_report
 
-    print(json.dumps(result, indent=2, allow_nan=False) if as_json else analysis_report(result))
+    terminal.result(result, as_json, analysis_report)
 
 
 def claims_for_a_table(folder: Path | None, plan: Path | None) -> "AnalysisPlan":
@@ -55,7 +54,7 @@ def analyze_table(table: Path, plan: "AnalysisPlan", as_json: bool, study: Path 
     from fleetgate.analysis.verdicts import analyze
 
     def note(words: str) -> None:
-        print(f"note: {words}", file=sys.stderr)
+        terminal.err(f"note: {words}")
 
     suites = [suite for claim in plan.claims.values() for suite in claim.suites]
     rows = read_seed_table(table, plan_arms(plan), suites=suites, note=note)

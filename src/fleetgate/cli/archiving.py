@@ -1,6 +1,5 @@
 """`study archive` and `study verify`."""
 
-import json
 import shlex
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import text
 from fleetgate.cli.options import Json
 
@@ -27,8 +27,8 @@ def archive(
     from fleetgate.study.folder import Study
 
     done = write_archive(Study(folder), out or folder / "archive.zip", thin=not all_models)
-    print(f"Wrote {done.path}: {text.counted(done.files, 'file')}, {done.size / 1e6:,.1f} MB, with SHA-256")
-    print(f"  {done.sha256}\n\nOn any machine:\n  fleetgate study verify {shlex.quote(str(done.path))}")
+    terminal.out(f"Wrote {done.path}: {text.counted(done.files, 'file')}, {done.size / 1e6:,.1f} MB, with SHA-256")
+    terminal.out(f"  {done.sha256}\n\nOn any machine:\n  fleetgate study verify {shlex.quote(str(done.path))}")
 
 
 def verify(
@@ -40,17 +40,16 @@ def verify(
 
     def on_check(name: str) -> None:
         if sys.stderr.isatty():
-            print(f"checking: {name}", file=sys.stderr)
+            terminal.err(f"checking: {name}")
 
     result = check(path, on_check)
-    print(json.dumps(result, indent=2) if as_json else _in_words(result))
+    terminal.result(result, as_json, _in_words)
     if not result["ok"]:
         raise typer.Exit(1)
 
 
 def _listed(title: str, items: list[str]) -> list[str]:
-    # These quote the files, whose text must not reach the terminal as control codes.
-    shown = ["".join(c if c.isprintable() else " " for c in item) for item in items[:_PROBLEMS_SHOWN]]
+    shown = items[:_PROBLEMS_SHOWN]
     shown += [f"and {len(items) - len(shown)} more, which --json lists"] * (len(items) > len(shown))
     return ["", f"{title}:", *(f"  - {item}" for item in shown)] if items else []
 

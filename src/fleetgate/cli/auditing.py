@@ -1,29 +1,28 @@
 """`audit` and `explain`."""
 
-import json
-import sys
 from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import auditing_text
-from fleetgate.cli.options import Json, Run
+from fleetgate.cli.options import Json, Run, TrustCode
 from fleetgate.errors import StorageError
 
 
-def audit(run: Run, as_json: Json = False) -> None:
+def audit(run: Run, trust_code: TrustCode = False, as_json: Json = False) -> None:
     """Rebuild every weight and decision of a run from its raw records. Exits 1 unless they agree."""
     from fleetgate.audit.auditor import audit as audit_run
     from fleetgate.audit.report import store_report
     from fleetgate.cli.runs import open_run
 
-    report = audit_run(store := open_run(run))
+    report = audit_run(store := open_run(run, trust_code=trust_code))
     try:
         if (report["rounds_audited"] or not report["ok"]) and not store_report(store, report):
-            print("note: the run keeps its earlier audit, which replayed the rule; see `show`", file=sys.stderr)
+            terminal.err("note: the run keeps its earlier audit, which replayed the rule; see `show`")
     except StorageError as error:
-        print(f"warning: the audit's record was not stored: {error}", file=sys.stderr)
-    print(json.dumps(report, indent=2) if as_json else auditing_text.audit_report(report))
+        terminal.err(f"warning: the audit's record was not stored: {error}")
+    terminal.result(report, as_json, auditing_text.audit_report)
     if not report["ok"]:
         raise typer.Exit(1)
 
@@ -39,4 +38,4 @@ def explain(
     from fleetgate.cli.runs import open_run
 
     explanation = explain_weight(open_run(run), round_, client)
-    print(json.dumps(explanation._asdict(), indent=2) if as_json else auditing_text.wrapped(explanation.sentences))
+    terminal.result(explanation._asdict(), as_json, lambda shown: auditing_text.wrapped(shown["sentences"]))

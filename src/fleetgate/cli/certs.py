@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import text
 from fleetgate.cli.options import Json
 
@@ -34,7 +35,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Make an authority, valid for ten years. Keep its folder off the servers."""
     from fleetgate.rpc.authority import Authority
 
-    print(f"Wrote an authority to {folder}, valid until {Authority.create(folder).certificate.not_valid_after_utc:%F}")
+    terminal.out(
+        f"Wrote an authority to {folder}, valid until {Authority.create(folder).certificate.not_valid_after_utc:%F}"
+    )
 
 
 @certs.command()
@@ -54,7 +57,7 @@ def issue(
 
     identity = Identity(role.value, parse_ids(ids) if ids else frozenset())
     certificate = Authority(ca).issue(folder, identity, hosts or [], days)
-    print(f"Wrote {folder}: {identity}, valid until {certificate.not_valid_after_utc:%F}")
+    terminal.out(f"Wrote {folder}: {identity}, valid until {certificate.not_valid_after_utc:%F}")
 
 
 @certs.command()
@@ -64,7 +67,7 @@ def renew(folders: Folders, ca: Ca, days: Days = 365) -> None:
 
     authority = Authority(ca)
     for folder in folders:
-        print(f"Renewed {folder} until {authority.renew(folder, days).not_valid_after_utc:%F}")
+        terminal.out(f"Renewed {folder} until {authority.renew(folder, days).not_valid_after_utc:%F}")
 
 
 @certs.command()
@@ -82,4 +85,4 @@ def show(folders: Folders, as_json: Json = False) -> None:
         [folder, str(identity), " ".join(hosts_of(chain[0])), f"{chain[0].not_valid_after_utc:%F}"]
         for folder, (identity, chain, _, _) in held.items()
     ]
-    print(json.dumps(rows, indent=2) if as_json else text.table(["folder", "for", "hosts", "expires"], cells))
+    terminal.out(json.dumps(rows, indent=2) if as_json else text.table(["folder", "for", "hosts", "expires"], cells))

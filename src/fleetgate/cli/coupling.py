@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import completing
 from fleetgate.cli.lab import deliver
 from fleetgate.cli.options import REPORTS, Json, Run, Transport, Workers, worker_count
@@ -63,7 +64,7 @@ def fit(
             error.add_note(f"note: {note}")
         raise
     for note in notes if as_json else ():
-        print(f"note: {note}", file=sys.stderr)
+        terminal.err(f"note: {note}")
     _finish(problem, {"source": table.name, "notes": notes}, transport, configured_store(), ReportFolder(out), as_json)
 
 
@@ -124,7 +125,7 @@ def _finish(
     result = done.result | more
     store = store_fit(catalog, {name: value for name, value in result.items() if name != "recovery"}, done.weights)
     deliver(report(result), result, folder, as_json)
-    print(f"The fit is stored as {store.name}", file=sys.stderr)
+    terminal.err(f"The fit is stored as {store.name}")
 
 
 @coupling.command()

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli.options import RUNS
 from fleetgate.network import ALLOW_PLAINTEXT, is_loopback
 
@@ -46,6 +47,6 @@ def dashboard(
         # A configured token outlives this process, so it is never printed. A browser sends no fragment to a server.
         link = listener.url if configured else f"{listener.url}#token={token}"
         advice = "The page asks for your token." if configured else "The link signs you in, so keep it to yourself."
-        print(f"The runs in {library.place} are at {link}\n{advice} Ctrl-C stops the dashboard.", flush=True)
+        terminal.out(f"The runs in {library.place} are at {link}\n{advice} Ctrl-C stops the dashboard.")
         with opened(link, holds_token=not configured) if is_loopback(host) and not no_browser else nullcontext():
             listener.serve()

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.errors import InputError
 
 deploy = typer.Typer(no_args_is_help=True, help="Prepare a deployment.")
@@ -31,7 +32,7 @@ def secrets(
             raise InputError(f"two sites have the client ids {format_ids(ids & taken)}")
         needs[name], taken = site(ids), taken | ids
     changes = provide(folder / "vault", {folder / name: need for name, need in needs.items()})
-    print("\n".join(changes) or "Every certificate is up to date.")
+    terminal.out("\n".join(changes) or "Every certificate is up to date.")
 
 
 @deploy.command(hidden=True)
@@ -43,7 +44,7 @@ def peer_secrets(folder: Path, servers: Annotated[int, typer.Option(min=2, max=6
     changes = provide(folder / "vault", {folder / host: need for host, need in needs.items()})
     targets = [{"targets": [f"{host}:9100"], "labels": {"job": need.service}} for host, need in needs.items()]
     publish(folder / "prometheus/peer-targets.json", json.dumps(targets).encode())
-    print("\n".join(changes) or "Every certificate is up to date.")
+    terminal.out("\n".join(changes) or "Every certificate is up to date.")
 
 
 @deploy.command(hidden=True)
@@ -52,7 +53,7 @@ def minio_reader(address: str, bucket: str, folder: Path) -> None:
     from fleetgate.deploy.minio_reader import add_reader
 
     add_reader(address, bucket, folder)
-    print(f"The dashboard's user can read the bucket {bucket}.")
+    terminal.out(f"The dashboard's user can read the bucket {bucket}.")
 
 
 @deploy.command()
@@ -65,4 +66,4 @@ def servers(
     from fleetgate.deploy.inventory import read_inventory
     from fleetgate.deploy.servers import write_servers
 
-    print(*write_servers(read_inventory(inventory), inventory.parent, checkout, out), sep="\n")
+    terminal.out("\n".join(write_servers(read_inventory(inventory), inventory.parent, checkout, out)))

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
+
 
 def kubernetes(
     out: Annotated[Path, typer.Option(help="Gets secrets.yaml, the operator's folder and the vault. Keep it private.")],
@@ -22,10 +24,10 @@ def kubernetes(
 
     given = {"sites": sites, "clients": clients, "namespace": namespace, "hosts": hosts or None}
     layout, changed = write_secrets(out, {name: value for name, value in given.items() if value is not None})
-    print("\n".join(changed) or "Every certificate is up to date.")
-    print(f"The client StatefulSet needs replicas: {layout.sites}, for runs of up to {layout.clients} clients.")
+    terminal.out("\n".join(changed) or "Every certificate is up to date.")
+    terminal.out(f"The client StatefulSet needs replicas: {layout.sites}, for runs of up to {layout.clients} clients.")
     for warning in first_run_warning(range(layout.clients)):
-        print(warning)
-    print(f"After the overlay: kubectl apply --server-side -f {shlex.quote(str(out / SECRETS))}")
+        terminal.out(warning)
+    terminal.out(f"After the overlay: kubectl apply --server-side -f {shlex.quote(str(out / SECRETS))}")
     if changed:
-        print(f"If the pods already run, then: kubectl -n {layout.namespace} rollout restart statefulset")
+        terminal.out(f"If the pods already run, then: kubectl -n {layout.namespace} rollout restart statefulset")

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn
 from fleetgate.cli import text
 from fleetgate.errors import StorageError
 from fleetgate.store.interface import RunStore
+from fleetgate.terminal import escaped, in_single_lines, one_line
 
 _REFRESH_SECONDS = 0.25
 _PLAIN_LINE_SECONDS = 15
@@ -44,9 +45,10 @@ class Meter:
             self._bar.stop()
 
     def say(self, line: str) -> None:
-        self._console.print(line)
+        self._console.print(escaped(line))
 
     def update(self, what: str, share_done: float, steps_per_second: float | None, seconds_left: float | None) -> None:
+        what = one_line(what)
         if steps_per_second is not None and seconds_left is not None:
             what += f", {steps_per_second:,.0f} steps/s, {text.duration(seconds_left)} left"
         self._bar.update(self._task, description=what, completed=share_done)
@@ -106,7 +108,7 @@ class Display(Meter):
 
     def _refresh(self) -> None:
         for summary in self._store.summaries(self._shown):
-            self.say(self._line(summary))
+            self.say(self._line(in_single_lines(summary)))
             self._shown += 1
             self._on_round()
         if (progress := self._store.progress()) and progress != self._stale:

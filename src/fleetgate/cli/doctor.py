@@ -5,6 +5,7 @@ import textwrap
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli.options import AggregatorAddress, AllowPlaintext, Json, Tls
 
 
@@ -22,8 +23,8 @@ def doctor(
         findings.append({"check": name, "verdict": verdict, "detail": detail})
         if not as_json:
             line = f"{verdict.upper() if verdict == 'failed' else verdict:<8} {name:<12} {detail}"
-            print(textwrap.fill(line, 120, subsequent_indent=" " * 22, break_on_hyphens=False), flush=True)
+            terminal.out(textwrap.fill(line, 120, subsequent_indent=" " * 22, break_on_hyphens=False))
     ok = all(finding["verdict"] != "failed" for finding in findings)
     if as_json:
-        print(json.dumps({"ok": ok, "checks": findings}, indent=2))
+        terminal.out(json.dumps({"ok": ok, "checks": findings}, indent=2))
     raise typer.Exit(0 if ok else 1)

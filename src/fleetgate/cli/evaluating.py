@@ -1,15 +1,15 @@
 """`evaluate`."""
 
-import json
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import text
 from fleetgate.cli.evaluating_text import evaluation_report
-from fleetgate.cli.options import Json, Learner, Overrides, Round, Workers, worker_count
-from fleetgate.cli.subjects import check_unsealed, is_run, subjects
+from fleetgate.cli.options import Json, Learner, Overrides, Round, TrustCode, Workers, worker_count
+from fleetgate.cli.subjects import check_unsealed, is_run, models_for, subjects
 from fleetgate.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -56,16 +56,21 @@ def evaluate(
     client: Learner = None,
     overrides: Overrides = None,
     workers: Workers = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Measure a model on a suite of scenarios, with mean actions. Each of R1's learners drives it all."""
     if any(override.partition("=")[0].strip() in ("engine", "accept_engine") for override in overrides or []):
         raise InputError("that key sets where a run trains; choose where to evaluate with --engine")
+    if trust_code and is_run(source):
+        from fleetgate.cli.runs import open_run
+
+        open_run(source, trust_code=True)
     keys = [f"seed={seed}", f"namespace={namespace}", *(overrides or [])]
     card = evaluation(
         source, suite, keys, episodes, engine=engine, against=against, round_=round_, client=client, workers=workers
     )
-    print(json.dumps(card, indent=2) if as_json else evaluation_report(card))
+    terminal.result(card, as_json, evaluation_report)
 
 
 def _without(names: tuple[str, ...], part: Any) -> Any:
@@ -107,7 +112,7 @@ def evaluation(
         store = open_run(source)
         sides.append([decode_model(store.get_blob(store.header.initial_model_sha256), "that the run began with")])
     elif against:
-        sides.append(subjects(against, None, [f"task={config.task}"])[0])
+        sides.append(models_for(task, against))
     private = own_scenario_clients(open_run(source)) if suite == "clients" and is_run(source) else []
     if not (known := [scenario for id_, scenario in enumerate(task.clients()) if id_ not in private]):
         raise InputError(f"the suite `clients` cannot be driven here: for every client, {_PRIVATE}")

@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli.evaluating import EPISODES, evaluation
-from fleetgate.cli.options import Learner, Round, Run, TensorBoard, Workers
+from fleetgate.cli.options import Learner, Round, Run, TensorBoard, TrustCode, Workers
 from fleetgate.errors import InputError
 
 
@@ -25,6 +26,7 @@ def export(
     round_: Round = None,
     client: Learner = None,
     workers: Workers = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write a run's records, as .jsonl, .csv, .parquet or TensorBoard logs, or its model."""
     from fleetgate.audit.counterfactuals import client_table
@@ -55,7 +57,7 @@ def export(
     if measure and not onnx:
         raise InputError("--measure goes with --onnx; `fleetgate evaluate` measures a model without exporting it")
 
-    store = open_run(run)
+    store = open_run(run, trust_code=trust_code)
     wanted = ((clients, client_table), (rounds, tables.round_table), (episodes, tables.episode_table))
     # All are made before any is written, so that a mistake in one leaves no others behind.
     files = {path: tables.encoder_for(path)(*table(store)) for path, table in wanted if path}
@@ -63,7 +65,7 @@ def export(
     if round_ is None and (done := store.rounds_done()):
         round_ = done - 1  # a run in play may publish another meanwhile
     if model:
-        files[model] = published_model(store, round_, client).blob
+        files[model] = published_model(store, round_, client).file()
     if onnx:
         policy = published_model(store, round_, client)
         config = stored_config(store.header)
@@ -83,7 +85,7 @@ def export(
         files[onnx.with_suffix(".card.md")] = card.encode()
     for path, data in files.items():
         write_atomic(path, data)
-        print(f"Wrote {path}")
+        terminal.out(f"Wrote {path}")
     if log:
         log.update()
-        print(f"Wrote {log.path}")
+        terminal.out(f"Wrote {log.path}")

@@ -1,12 +1,12 @@
 """`lab`, and how an experiment's report reaches the user."""
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli.options import REPORTS, Json
 
 if TYPE_CHECKING:
@@ -36,5 +36,5 @@ def deliver(report: "Report", result: dict[str, Any], folder: "ReportFolder", as
     from fleetgate.analysis.report.terminal import to_text
 
     page = folder.write(report, result)
-    print(json.dumps(result, indent=2, allow_nan=False) if as_json else to_text(report))
-    print(f"\nThe page with the figures is {page}", file=sys.stderr)
+    terminal.out(json.dumps(result, indent=2, allow_nan=False) if as_json else to_text(report))
+    terminal.err(f"\nThe page with the figures is {page}")

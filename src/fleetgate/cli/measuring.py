@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import measuring_text
 from fleetgate.cli.options import Json, Overrides, Workers, worker_count
 from fleetgate.errors import InputError
@@ -26,8 +27,8 @@ def bench(
 
     config = with_overrides(_DEVELOPMENT | {"driving": {"maps_per_stratum": 8}}, [])
     size = Size(episodes=episodes, stock_iterations=2 * episodes)
-    result = measure(config, size, lambda stage: print(f"Measuring {stage}", file=sys.stderr))
-    print(json.dumps(result, indent=2) if as_json else measuring_text.bench_report(result))
+    result = measure(config, size, lambda stage: terminal.err(f"Measuring {stage}"))
+    terminal.result(result, as_json, measuring_text.bench_report)
 
 
 @twin.command()
@@ -64,7 +65,7 @@ def check(
     report: dict[str, Any] = {"suite": suite}
     with WorkerPool(worker_count(workers), config.operation) as pool:
         comparison = fidelity.Check(config, pool, scenarios, episodes, twin_episodes)
-        print("Comparing dynamics and observations", file=sys.stderr)
+        terminal.err("Comparing dynamics and observations")
         report["open_loop"] = dynamics.open_loop_errors(pool, shipped_chassis(), min(dynamics.MANOEUVRES, episodes))
         report["equal_states"] = comparison.equal_states(models["initial"])
         with Tally(sys.stderr, "MetaDrive episode", len(models) * len(scenarios.scenarios) * episodes) as tally:
@@ -72,7 +73,7 @@ def check(
                 name: comparison.outcomes(m, lambda result: tally.add(result.steps)) for name, m in models.items()
             }
     report |= {"policies": policies, "spearman": fidelity.rank_agreement(list(policies.values()))}
-    print(json.dumps(report, indent=2) if as_json else measuring_text.fidelity_report(report))
+    terminal.result(report, as_json, measuring_text.fidelity_report)
 
 
 @twin.command()
@@ -91,13 +92,13 @@ def fit(
         raise InputError(f"{out} already exists; choose another --out")
     check_writable(out)
     with WorkerPool(worker_count(workers)) as pool:
-        print("Recording and fitting five kinds of vehicle", file=sys.stderr)
+        terminal.err("Recording and fitting five kinds of vehicle")
         kinds = dynamics.fit_all(pool, dynamics.MANOEUVRES)
         errors = dynamics.open_loop_errors(pool, kinds, dynamics.MANOEUVRES)
     write_atomic(out, encode_chassis(kinds))
     same = kinds == shipped_chassis()
     if as_json:
-        print(json.dumps({"open_loop": errors, "same_as_shipped": same}, indent=2))
+        terminal.out(json.dumps({"open_loop": errors, "same_as_shipped": same}, indent=2))
     else:
-        print(f"{measuring_text.open_loop_table(errors)}\n\nWrote {out}.", end=" ")
-        print("It equals the shipped figures." if same else f"The twin uses {SHIPPED}, which differs.")
+        terminal.out(f"{measuring_text.open_loop_table(errors)}\n\nWrote {out}.")
+        terminal.out("It equals the shipped figures." if same else f"The twin uses {SHIPPED}, which differs.")

@@ -1,13 +1,12 @@
 """`submit`, `stop` and `status`: an operator's commands to a running aggregator."""
 
-import json
-import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import text
 from fleetgate.cli.options import AggregatorAddress, AllowPlaintext, ConfigFile, Json, Overrides, Preset, Tls
 from fleetgate.errors import InputError, RunFailedError
@@ -33,7 +32,7 @@ def connect(aggregator: str | None, tls: Path | None, allow_plaintext: bool) -> 
 
 
 def _print(report: dict[str, Any], as_json: bool) -> None:
-    print(json.dumps(report, indent=2) if as_json else text.status_report(report))
+    terminal.result(report, as_json, text.status_report)
 
 
 def follow(operator: "RemoteOperator", run_id: str, wait: bool, as_json: bool) -> None:
@@ -42,14 +41,14 @@ def follow(operator: "RemoteOperator", run_id: str, wait: bool, as_json: bool) -
 
     report = operator.status(run_id)
     if wait:
-        print(f"Waiting for {run_id} to end. Ctrl-C ends only the wait.", file=sys.stderr)
+        terminal.err(f"Waiting for {run_id} to end. Ctrl-C ends only the wait.")
     # With its store away, the aggregator knows no queue, and no count of rounds.
     while wait and (run_id in report["queue"] or (report["rounds"] is None and report["status"] != "failed")):
         time.sleep(_POLL_SECONDS)
         try:
             report = operator.status(run_id)
         except PeerAwayError as error:
-            print(f"Waiting up to {_RESTART_SECONDS} s more: {error}", file=sys.stderr)
+            terminal.err(f"Waiting up to {_RESTART_SECONDS} s more: {error}")
             report = retrying(lambda: operator.status(run_id), _RESTART_SECONDS)
     _print(report, as_json)
     if wait and report["status"] not in ("completed", "diverged"):

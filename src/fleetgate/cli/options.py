@@ -42,6 +42,9 @@ Workers = Annotated[
         min=1, max=1024, help="Simulator processes at work at once.", show_default="as cores and memory allow"
     ),
 ]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Import the run's rule or task although you have not run its source.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Round = Annotated[
     int | None, typer.Option("--round", help="The model that this round published.", show_default="the latest")

@@ -1,12 +1,12 @@
 """`peer`: federating without a central model."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import completing, peers_text
 from fleetgate.cli.options import REPORTS, Json, Out, Run, Transport, TransportOption, Workers, worker_count
 from fleetgate.errors import InputError
@@ -72,7 +72,7 @@ def show(run: Run, as_json: Json = False) -> None:
     from fleetgate.peer.tables import summarise_peer_run
 
     summary = summarise_peer_run(open_any_run(run))
-    print(json.dumps(summary, indent=2) if as_json else peers_text.run_report(summary))
+    terminal.result(summary, as_json, peers_text.run_report)
 
 
 @peer.command()
@@ -90,6 +90,7 @@ def export(
     from fleetgate.files import write_atomic
     from fleetgate.peer import tables
     from fleetgate.peer.config import stored_peer_config
+    from fleetgate.sim.model import decode_model
     from fleetgate.store.tables import encoder_for, table
 
     if not (rounds or servers or links or model):
@@ -109,12 +110,12 @@ def export(
             raise InputError(f"there is no server {server}: the run has {config.servers}, counted from 0")
         if (data := recorded_model(store, server)) is None:
             raise InputError(f"server {server} has finished no round")
-        files.append((model, data))
+        files.append((model, decode_model(data, str(model)).file() if config.task == "driving" else data))
     if len({path.resolve() for path, _ in files}) < len(files):
         raise InputError("two outputs have the same file")
     for path, data in files:
         write_atomic(path, data)
-        print(f"Wrote {path}")
+        terminal.out(f"Wrote {path}")
 
 
 @peer.command()
@@ -157,4 +158,4 @@ def config(file: ConfigFile = None, overrides: Overrides = None) -> None:
     """Print every key of a peer run as commented TOML."""
     from fleetgate.peer.config import load_peer_config, peer_toml
 
-    print(peer_toml(load_peer_config(file, overrides or [])), end="")
+    terminal.out(peer_toml(load_peer_config(file, overrides or [])).rstrip())

@@ -1,10 +1,10 @@
 """`show` and `prune`."""
 
-import json
 from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import peers, text
 from fleetgate.cli.options import Json, Run
 
@@ -21,7 +21,7 @@ def show(run: Run, as_json: Json = False) -> None:
         return
     check_federation(store.header)
     summary = summarise_run(store) | {"audit": stored_verdict(store, every_round=True)}
-    print(json.dumps(summary, indent=2) if as_json else text.run_report(summary))
+    terminal.result(summary, as_json, text.run_report)
 
 
 def prune(
@@ -33,4 +33,6 @@ def prune(
 
     pruned = prune_models(open_run(run), dry_run=dry_run)
     verb = "Would remove" if dry_run else "Removed"
-    print(f"{verb} {text.counted(pruned.models, 'model')}, {pruned.freed_bytes / 2**20:.1f} MiB. All records are kept.")
+    terminal.out(
+        f"{verb} {text.counted(pruned.models, 'model')}, {pruned.freed_bytes / 2**20:.1f} MiB. All records are kept."
+    )

@@ -1,12 +1,12 @@
 """`replay`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import text
 from fleetgate.cli.options import Json, Run
 from fleetgate.errors import InputError
@@ -49,7 +49,7 @@ def replay(
         raise InputError(f"the name of the file {out} must end in .gif")
     comparison = Comparison(open_run(run), round_, candidate)
     if listing:
-        print(json.dumps(list(map(pair_row, comparison.pairs())), indent=2) if as_json else _listing(comparison))
+        terminal.out(json.dumps(list(map(pair_row, comparison.pairs())), indent=2) if as_json else _listing(comparison))
         return
     plan = comparison.plan(episode)
     out = out or Path(plan.file_name)
@@ -58,8 +58,8 @@ def replay(
         played = pool.submit(jobs.replay, plan).result()
     write_atomic(out, animate(played, "route" if whole_route else "follow"))
     for note in filter(None, (side.note for side in played.sides)):
-        print(f"warning: {note}", file=sys.stderr)
-    print(played.model_dump_json() if as_json else f"{_report(played)}\nWrote {out}")
+        terminal.err(f"warning: {note}")
+    terminal.out(played.model_dump_json() if as_json else f"{_report(played)}\nWrote {out}")
 
 
 def _listing(comparison: "Comparison") -> str:
@@ -78,7 +78,7 @@ def _listing(comparison: "Comparison") -> str:
 
 
 def _report(played: "Replay") -> str:
-    where = f"{played.scenario}, seed {played.seed}, engine {played.engine}"
+    where = terminal.one_line(f"{played.scenario}, seed {played.seed}, engine {played.engine}")
     lines = [f"Round {played.round}, episode {played.episode}: {where}"]
     for side in played.sides:
         result = side.drive.result if side.drive else side.recorded

@@ -2,18 +2,19 @@
 
 import os
 import shlex
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli.options import RUNS
 from fleetgate.errors import FleetgateError, InputError
 from fleetgate.federation.config_file import check_federation
 from fleetgate.federation.orders import find_run
 from fleetgate.store.catalog import Catalog, FolderCatalog, check_reachable, open_catalog
+from fleetgate.store.code import trust
 from fleetgate.store.embedded import DATABASE, EmbeddedStore
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RUN_ID
@@ -35,9 +36,11 @@ def remote_store() -> Catalog:
     return catalog
 
 
-def open_run(run: str) -> RunStore:
+def open_run(run: str, *, trust_code: bool = False) -> RunStore:
     """A federation's."""
     check_federation((store := open_any_run(run)).header)
+    if trust_code:
+        trust(store.header)
     return store
 
 
@@ -58,7 +61,7 @@ def resumable(store: RunStore) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        print(f"\nStopped. {how}", file=sys.stderr)
+        terminal.err(f"\nStopped. {how}")
         raise typer.Exit(130) from None
     except FleetgateError as error:
         error.add_note(how)

@@ -1,11 +1,11 @@
 """Taking a stored run as far as it goes on this machine, and telling the user how it went."""
 
-import json
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleetgate import terminal
 from fleetgate.audit.report import stored_verdict
 from fleetgate.cli import text
 from fleetgate.cli.display import Display
@@ -29,7 +29,7 @@ from fleetgate.store.interface import RunStore, StoreDownError
 
 
 def _warn(trouble: str) -> None:
-    print(f"warning: {trouble}. The run is not affected.", file=sys.stderr)
+    terminal.err(f"warning: {trouble}. The run is not affected.")
 
 
 def check_tensorboard(folder: Path | None) -> None:
@@ -56,15 +56,17 @@ class Session:
         display = Display(self.store, sys.stderr if self.as_json else sys.stdout, follow)
         if not self.store.status().final:
             self.store.wait_until_free()
-            check_resumable(self.store.header, config)
+            check_resumable(self.store, config)
             allow_task(self.store.header, config)
+            memory = ClientMemory(local_folder(self.store) / CLIENT_STATE, accept_reset=self.accept_reset)
+            memory.check(self.store.header.run_id, self.store.rounds_done(), config.lagrangian.lambda_start)
             with resumable(self.store):
                 self._introduce(config, display)
                 with auditing(self.store, config, _warn, wait=True), display:
                     self._train(config)
         follow()
         summary = summarise_run(self.store) | {"audit": stored_verdict(self.store)}
-        print(json.dumps(summary, indent=2) if self.as_json else "\n" + text.outcome(summary))
+        terminal.result(summary, self.as_json, lambda shown: "\n" + text.outcome(shown))
 
     def _follower(self) -> Callable[[], None]:
         """What brings the TensorBoard logs up to date. Once that fails it warns, and does no more."""

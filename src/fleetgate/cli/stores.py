@@ -3,13 +3,30 @@
 import json
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import text
 from fleetgate.cli.options import Json, Run
-from fleetgate.errors import InputError
+from fleetgate.errors import InputError, StorageError
+
+if TYPE_CHECKING:
+    from fleetgate.store.interface import RunStore
+
+
+def _row(store: "RunStore") -> dict[str, Any]:
+    from fleetgate.store.interface import StoreDownError
+
+    try:
+        status, done = str(store.status().state), store.rounds_done()
+    except StoreDownError:
+        raise
+    except StorageError:  # one damaged run must not hide the others
+        status, done = "damaged", 0
+    about = {"run": store.name, "run_id": store.header.run_id, "created": store.header.created}
+    return about | {"status": status, "rounds_done": done, "rounds": store.header.config["rounds"]}
 
 
 def runs(as_json: Json = False) -> None:
@@ -17,14 +34,10 @@ def runs(as_json: Json = False) -> None:
     from fleetgate.cli.runs import configured_store
 
     catalog = configured_store()
-    rows: list[dict[str, Any]] = [
-        {"run": store.name, "run_id": store.header.run_id, "created": store.header.created}
-        | {"status": store.status().state, "rounds_done": store.rounds_done(), "rounds": store.header.config["rounds"]}
-        for store in sorted(catalog.runs(), key=lambda store: store.header.created)
-    ]
+    rows = [_row(store) for store in sorted(catalog.runs(), key=lambda store: store.header.created)]
     cells = [[row["run"], row["status"], f"{row['rounds_done']} of {row['rounds']}", row["created"]] for row in rows]
     listing = text.table(["run", "status", "rounds", "created"], cells) if rows else f"No runs in {catalog.place}"
-    print(json.dumps(rows, indent=2) if as_json else listing)
+    terminal.out(json.dumps(rows, indent=2) if as_json else listing)
 
 
 def copy(
@@ -52,7 +65,7 @@ def copy(
     run_id, target = source.header.run_id, copied.target
     ClientMemory(local_folder(source) / CLIENT_STATE).copy_to(ClientMemory(local_folder(target) / CLIENT_STATE), run_id)
     copy_memories(local_folder(source) / SERVER_STATE, local_folder(target) / SERVER_STATE, run_id)
-    print(
+    terminal.out(
         f"Copied {run_id} to {target.place}: {text.counted(copied.rounds_added, 'new round')}, "
         f"{text.counted(copied.blobs_written, 'blob')}. It is {target.status().state} there, "
         f"with {text.counted(target.rounds_done(), 'round')}."

@@ -1,12 +1,12 @@
 """`study init`, `status`, `run`, `lock`, `amend`, `unseal`, `analyze` and `report`."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli import analyzing, studying_text
 from fleetgate.cli.options import Json, Workers
 from fleetgate.errors import InputError
@@ -30,7 +30,7 @@ def _name_next_step(folder: Path) -> None:
     from fleetgate.study.folder import Study
     from fleetgate.study.status import next_step
 
-    print(f"\n{studying_text.next_step(next_step(Study(folder)), folder)}")
+    terminal.out(f"\n{studying_text.next_step(next_step(Study(folder)), folder)}")
 
 
 @study.command()
@@ -45,8 +45,8 @@ def init(
     from fleetgate.study.planning import init_study
 
     init_study(folder, plan)
-    print(f"Wrote {folder / PLAN}. Edit it now: after the next step a change needs an amendment.")
-    print(f"What it will take here: {studying_text.command('status', folder)}")
+    terminal.out(f"Wrote {folder / PLAN}. Edit it now: after the next step a change needs an amendment.")
+    terminal.out(f"What it will take here: {studying_text.command('status', folder)}")
     _name_next_step(folder)
 
 
@@ -64,7 +64,7 @@ def status(
 
     with workbench(folder, workers, ray, sys.stderr, changing=False) as bench:
         found = study_status(bench, measure_again=measure)
-    print(json.dumps(found, indent=2) if as_json else studying_text.status(found, folder))
+    terminal.result(found, as_json, lambda shown: studying_text.status(shown, folder))
 
 
 @study.command()
@@ -89,11 +89,13 @@ def lock(
     with workbench(folder, workers, ray, sys.stdout) as bench:
         proposal = locking.propose(bench)
         bench.watcher.close()
-        print(studying_text.lock_proposal(proposal))
+        terminal.out(studying_text.lock_proposal(proposal))
         if not preview:
             _confirm("\nLock the study?", yes)
             digest = locking.lock(bench.study, proposal)
-            print(f"\nLocked. Deposit the folder {folder / 'lock'}, or the SHA-256 of its lock.json:\n  {digest}")
+            terminal.out(
+                f"\nLocked. Deposit the folder {folder / 'lock'}, or the SHA-256 of its lock.json:\n  {digest}"
+            )
     _name_next_step(folder)
 
 
@@ -118,12 +120,12 @@ def amend(
             amending.propose(bench.study, reason, bench.executor.conditions(), keep_runs=keep)
             for keep in (keep_runs, not keep_runs)
         )
-        print(studying_text.amendment(chosen.amendment, other.amendment, keep_runs))
+        terminal.out(studying_text.amendment(chosen.amendment, other.amendment, keep_runs))
         if preview:
             return
         _confirm("\nRecord this amendment?", yes)
         amending.amend(bench.study, chosen)
-    print(f"\nRecorded in {folder / DEVIATIONS}.")
+    terminal.out(f"\nRecorded in {folder / DEVIATIONS}.")
     _name_next_step(folder)
 
 
@@ -135,10 +137,10 @@ def unseal(folder: Folder = Path(), yes: Yes = False, workers: Workers = None, r
 
     with workbench(folder, workers, ray, sys.stdout) as bench:
         design = testing.ready_to_unseal(bench)
-        print(f"All {len(design.slots)} final models are frozen. An arm added from now on gets no test results.")
+        terminal.out(f"All {len(design.slots)} final models are frozen. An arm added from now on gets no test results.")
         _confirm("Unseal the study?", yes)
         testing.unseal(bench, design)
-    print("The sealed tests have run.")
+    terminal.out("The sealed tests have run.")
     _name_next_step(folder)
 
 
@@ -169,7 +171,7 @@ def analyze(
         return
     analyzing.print_analysis(evidence.analysis, as_json)
     if evidence.post_hoc:
-        print("\nPOST HOC: added or changed after results were seen, so none of this confirms anything\n")
+        terminal.out("\nPOST HOC: added or changed after results were seen, so none of this confirms anything\n")
         analyzing.print_analysis(evidence.post_hoc, as_json)
 
 
@@ -182,5 +184,5 @@ def report(
     from fleetgate.study.folder import Study
     from fleetgate.study.reporting.build import write_report
 
-    print(f"Wrote {write_report(Study(folder), out or folder / 'report')}")
-    print(f"\nNext: for an examiner, {studying_text.command('archive', folder)}")
+    terminal.out(f"Wrote {write_report(Study(folder), out or folder / 'report')}")
+    terminal.out(f"\nNext: for an examiner, {studying_text.command('archive', folder)}")

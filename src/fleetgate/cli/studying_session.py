@@ -1,6 +1,5 @@
 """Setting up a study's workers and its display for one command."""
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,6 +8,7 @@ from typing import TextIO
 
 import typer
 
+from fleetgate import approval, terminal
 from fleetgate.cli import studying_text, text
 from fleetgate.cli.display import Meter
 from fleetgate.cli.options import worker_count
@@ -74,11 +74,12 @@ def workbench(
         with ExitStack() as stack:
             if changing:
                 stack.enter_context(study.working())
+                approval.approve(approval.ANY_NAME, [folder])  # playing a plan is as running a config
             stack.callback((executor := _executor(study, workers, ray)).halt)
             stack.callback((display := _Display(stream)).close)
             yield Workbench(study, executor, display)
     except KeyboardInterrupt:
-        print(f"\nStopped. {how_to_go_on}", file=sys.stderr)
+        terminal.err(f"\nStopped. {how_to_go_on}")
         raise typer.Exit(130) from None
     except RunFailedError as error:
         error.add_note(how_to_go_on)

@@ -1,15 +1,15 @@
 """The models that a user means by a run, a model file or `initial`, and the config that goes with them."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fleetgate import approval, terminal
 from fleetgate.errors import InputError
 
 if TYPE_CHECKING:
     from fleetgate.federation.config import RunConfig
     from fleetgate.sim.model import Model
-    from fleetgate.sim.task import Suite
+    from fleetgate.sim.task import Suite, Task
 
 
 def is_run(source: str) -> bool:
@@ -30,11 +30,12 @@ def subjects(
     """The model, or each of R1's, and the config under which to evaluate it."""
     from fleetgate.cli.runs import open_run
     from fleetgate.federation.config_file import merged, with_overrides
-    from fleetgate.federation.definition import check_model_fits, initial_model, stored_folders
+    from fleetgate.federation.definition import check_model_fits, initial_model
     from fleetgate.sim.driving.settings import DrivingSettings
     from fleetgate.sim.model import read_model
     from fleetgate.sim.own.loading import installed
     from fleetgate.sim.own.outline import BUILTIN_TASKS
+    from fleetgate.store.code import own_folders, stored_folders
     from fleetgate.store.contents import published_models
 
     if (round_, client) != (None, None) and not is_run(source):
@@ -54,12 +55,32 @@ def subjects(
         models = published_models(store, round_, client)
         # The full map bank whatever the run's size, so that any two models meet the same episodes.
         values = merged(store.header.config, {"driving": {"maps_per_stratum": DrivingSettings().maps_per_stratum}})
-        config = with_overrides(values, overrides, stored_folders(store.header))
+        task = str(values["task"])
+        approval.request(task, stored_folders(store.header))
+        # Users edit their own task to add a suite, and then evaluate their old runs on it.
+        if folders := own_folders(store.header):
+            approval.approve(task, folders)
+        config = with_overrides(values, overrides)
         now, then = config.own_task, values.get("own_task")
         if (now or then) and not (now and then and now.same_task(then)):
-            print(f"warning: the task {config.task} is played as it is now, not as it was in {source}", file=sys.stderr)
+            terminal.err(f"warning: the task {config.task} is played as it is now, not as it was in {source}")
     check_model_fits(models[0], config.build_task(), source)
     return models, config
+
+
+def models_for(task: "Task", source: str) -> list["Model"]:
+    """To drive beside another subject, in that one's task. No code that `source` names is imported."""
+    from fleetgate.cli.runs import open_run
+    from fleetgate.federation.config import RunConfig
+    from fleetgate.federation.definition import check_model_fits
+    from fleetgate.sim.model import read_model
+    from fleetgate.store.contents import published_models
+
+    if source == "initial":
+        return [task.initial_model(RunConfig().hidden)]
+    models = published_models(open_run(source)) if is_run(source) else [read_model(Path(source))]
+    check_model_fits(models[0], task, source)
+    return models
 
 
 def check_unsealed(source: str, name: str, suite: "Suite") -> None:

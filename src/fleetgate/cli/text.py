@@ -5,6 +5,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fleetgate.terminal import in_single_lines
+
 Data = Mapping[str, Any]
 _CONDITIONS = {"reward": "reward", "cost": "C_ind", "hard_cost": "hard C_ind"}
 RATES = {"sr": "SR", "cr": "CR", "or": "OR", "v_prox": "V_prox", "c_ind": "C_ind"}
@@ -25,6 +27,7 @@ def duration(seconds: float) -> str:
 
 def table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """The first column to the left, and the others to the right."""
+    titles, rows = in_single_lines((titles, rows))
     first, *widths = (max(map(len, column)) for column in zip(titles, *rows, strict=True))
     lines = ([name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in (titles, *rows))
     return "\n".join("   ".join(cells).rstrip() for cells in lines)

@@ -20,6 +20,7 @@ from fleetgate.cli.options import (
     Tls,
     Transport,
     TransportOption,
+    TrustCode,
     Workers,
     worker_count,
 )
@@ -44,6 +45,7 @@ def run(
     from fleetgate.cli.session import Session, check_tensorboard
     from fleetgate.federation.config_file import code_folders, load_config
     from fleetgate.federation.definition import define_run
+    from fleetgate.store.code import remember_as_own
     from fleetgate.store.embedded import EmbeddedStore
 
     resolved = load_config(file, preset, overrides or [])
@@ -54,6 +56,7 @@ def run(
     definition = define_run(resolved, code_folders(file))
     check_tensorboard(tensorboard)
     store = EmbeddedStore.create(out, *definition) if out else configured_store().create(*definition)
+    remember_as_own(store.header)
     Session(store, [], transport == Transport.GRPC, worker_count(workers), sites, False, as_json, tensorboard).play()
 
 
@@ -67,6 +70,7 @@ def resume(
         bool, typer.Option("--accept-multiplier-reset", help="Let a client that lost its multiplier start a new one.")
     ] = False,
     tensorboard: TensorBoard = None,
+    trust_code: TrustCode = False,
     wait: operating.Wait = False,
     aggregator: AggregatorAddress = None,
     tls: Tls = None,
@@ -77,6 +81,8 @@ def resume(
     if aggregator and not Path(run).is_dir():
         if accept_multiplier_reset:
             raise InputError("on an aggregator, --accept-multiplier-reset is for the site that lost its multiplier")
+        if trust_code:
+            raise InputError("--trust-code is for this machine; an aggregator imports the rules in its --rules folder")
         if tensorboard:
             raise InputError("--tensorboard follows a run on this machine; use `fleetgate export --tensorboard`")
         (operator := operating.connect(aggregator, tls, allow_plaintext)).resume(run, overrides or [])
@@ -84,12 +90,15 @@ def resume(
         return
     from fleetgate.cli.runs import open_any_run
     from fleetgate.cli.session import Session, check_tensorboard
+    from fleetgate.store.code import trust
 
     if (store := open_any_run(run)).header.kind == "peer":
         if tensorboard or sites != 1 or accept_multiplier_reset:
             raise InputError("a peer run has no TensorBoard logs, sites or multipliers")
         peers.resume(run, overrides, transport, workers, as_json)
         return
+    if trust_code:
+        trust(store.header)
     check_tensorboard(tensorboard)
     over_grpc = transport == Transport.GRPC
     Session(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fleetgate import terminal
 from fleetgate.cli.options import ConfigFile, Overrides, Workers, worker_count
 from fleetgate.errors import InputError
 
@@ -50,5 +51,5 @@ def warmstart(
 
     with WorkerPool(worker_count(workers), config.operation) as pool, tally:
         model = WarmStart(config, recipe, pool, on_pass).build()
-    write_atomic(out, model.blob)
-    print(f"Wrote {out}, SHA-256 {model.sha256}\nUse it with: fleetgate run --set initial_model={out}")
+    write_atomic(out, model.file())
+    terminal.out(f"Wrote {out}, SHA-256 {model.sha256}\nUse it with: fleetgate run --set initial_model={out}")

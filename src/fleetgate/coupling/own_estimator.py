@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fleetgate import approval
 from fleetgate.aggregate.bounds import Vector
 from fleetgate.coupling.config import MAX_LATENTS
 from fleetgate.coupling.ekf import Estimator
@@ -21,6 +22,7 @@ _STEP, _TOLERANCE = 1e-5, 1e-3
 def _imported(path: str, folders: Sequence[str]) -> Imported:
     if not is_import_path(path):
         raise InputError(f'estimator = {path!r}: give "fitted", or a function as module:NAME')
+    approval.approve(path, folders)  # only a config names an estimator: no stored fit is played again
     if not callable((found := import_named("estimator", path, folders)).value):
         raise InputError(f"the estimator {path} is no function of that module")
     return found

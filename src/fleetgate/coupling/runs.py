@@ -19,7 +19,7 @@ from fleetgate.scenarios.streams import GENERATOR_VERSION
 from fleetgate.store.catalog import Catalog
 from fleetgate.store.contents import last_round
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import FORMAT_VERSION, RoundRecord, Row, RunHeader, Status, decode, encode
+from fleetgate.store.records import FORMAT_VERSION, RoundRecord, Row, RunHeader, Status, decode, encode, encode_checked
 
 
 def identity(problem: Problem) -> Row:
@@ -59,7 +59,7 @@ def store_fit(catalog: Catalog, result: Row, weights: bytes) -> RunStore:
         rule_folders=[],
     )
     store = catalog.find(header.run_id) or catalog.create(
-        header, {ENVIRONMENT: encode(environment(), indent=1)}, nothing
+        header, {ENVIRONMENT: encode_checked(environment(), indent=1)}, nothing
     )
     with store.lease() as lease:
         if not store.rounds_done():

@@ -19,6 +19,7 @@ from fleetgate.sim.own.outline import Layout
 from fleetgate.store.contents import episode_results, own_scenario_clients, round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row, decode
+from fleetgate.terminal import escaped
 
 _LIMITS = (
     "It was trained and measured in simulation only, on the scenarios above. It is not fit to control a real machine.",
@@ -31,7 +32,8 @@ _LIMITS = (
 
 def _text(value: Any) -> str:
     """So that Markdown shows it as it is."""
-    words = " ".join((value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)).split())
+    words = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    words = escaped(" ".join(words.split()))
     return re.sub(r"[\\`*<>\[\]|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", words)
 
 

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from fleetgate.errors import StorageError
+from fleetgate.errors import InputError, StorageError
 from fleetgate.federation.messages import Assignment
 from fleetgate.files import read_bytes, write_atomic
-from fleetgate.store.records import decode, encode
+from fleetgate.store.records import RUN_ID, decode, encode_checked
 
 _MAX_BYTES = 2**20
 
@@ -27,6 +27,8 @@ class ClientMemory:
         path = self._path(assignment)
         try:
             saved = decode(path.read_bytes(), str(path))
+            if saved.get("for", list(assignment)) != list(assignment):
+                raise ValueError
             return Remembered(float(saved["multiplier"]), bool(saved["was_reset"]))
         except (OSError, StorageError, KeyError, TypeError, ValueError):
             if not self._accept_reset:
@@ -36,6 +38,18 @@ class ClientMemory:
                 ) from None
         self._write(assignment, reset := Remembered(initial, was_reset=True))
         return reset
+
+    def check(self, run_id: str, round_: int, initial: float) -> None:
+        """That no client's file for this round is damaged, before any of them trains."""
+        if self._accept_reset:
+            return
+        for path in (self._folder / run_id).glob(f"client-*/round-{round_}.json"):
+            client = path.parent.name.removeprefix("client-")
+            if client.isdecimal():
+                try:
+                    self.recall(Assignment(run_id, round_, int(client)), initial)
+                except StorageError as error:
+                    raise StorageError(f"client {client}: {error}") from None
 
     def keep(self, finished: Assignment, multiplier: float) -> None:
         self._write(finished._replace(round=finished.round + 1), Remembered(multiplier))
@@ -47,7 +61,9 @@ class ClientMemory:
                 write_atomic(copy, read_bytes(path, "multiplier", _MAX_BYTES))
 
     def _write(self, assignment: Assignment, remembered: Remembered) -> None:
-        write_atomic(self._path(assignment), encode(remembered._asdict()))
+        write_atomic(self._path(assignment), encode_checked(remembered._asdict() | {"for": assignment}))
 
     def _path(self, assignment: Assignment) -> Path:
+        if not RUN_ID.fullmatch(assignment.run_id):  # it comes from the aggregator
+            raise InputError(f"{assignment.run_id!r:.80} is no run id")
         return self._folder / assignment.run_id / f"client-{assignment.client_id}" / f"round-{assignment.round}.json"

@@ -8,6 +8,7 @@ from typing import Any
 
 import tomli_w
 
+from fleetgate import approval
 from fleetgate.errors import InputError, unknown
 from fleetgate.federation.config import BUILTIN_MODEL, RunConfig
 from fleetgate.federation.presets import PRESETS
@@ -15,7 +16,6 @@ from fleetgate.files import read_toml, user_path
 from fleetgate.settings import Settings, validated
 from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.sim.driving.task import DrivingTask
-from fleetgate.sim.own.loading import allow
 from fleetgate.sim.own.outline import BUILTIN_TASKS, Outline
 from fleetgate.sim.own.trial import outline
 from fleetgate.store.records import RunHeader
@@ -47,20 +47,20 @@ def code_folders(file: Path | None) -> list[Path]:
     return [file.parent, Path()] if file else [Path()]
 
 
-def with_overrides(
-    values: Mapping[str, Any], overrides: Sequence[str], folders: Sequence[Path | str] = (Path(),)
-) -> RunConfig:
-    return _resolved(values, overridden({}, overrides), folders)
+def with_overrides(values: Mapping[str, Any], overrides: Sequence[str]) -> RunConfig:
+    """Only a task that an override names is approved: `values` may come from a run or a model."""
+    return _resolved(values, overridden({}, overrides), code_folders(None))
 
 
-def _resolved(defaults: Mapping[str, Any], given: Mapping[str, Any], folders: Sequence[Path | str]) -> RunConfig:
+def _resolved(defaults: Mapping[str, Any], given: Mapping[str, Any], folders: Sequence[Path]) -> RunConfig:
     """A user's task is imported, and tried as it is now."""
     values = merged(defaults, given)
     values.pop("own_task", None)
     if isinstance(task := values.get("task"), str) and task not in BUILTIN_TASKS:
         if "driving" in given:
             raise InputError(f"the [driving] keys do not apply to the task {task}")
-        allow(task, folders)
+        if "task" in given:
+            approval.approve(task, folders)
         own = outline(task, defaults.get("own_task"))
         values = merged(_fitted(defaults, own), given) | {"own_task": own}
     return validated(RunConfig, values, "config")

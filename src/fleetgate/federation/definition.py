@@ -7,21 +7,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from fleetgate import approval
 from fleetgate.errors import InputError, StorageError
 from fleetgate.federation import seeds
 from fleetgate.federation.config import BUILTIN_MODEL, PROTOCOL_VERSION, RunConfig
 from fleetgate.federation.config_file import to_toml
 from fleetgate.federation.environment import changes, environment
 from fleetgate.federation.machines import MAY_DIFFER, MachineLog
-from fleetgate.federation.user_rule import UserRule, load_rule
+from fleetgate.federation.user_rule import UserRule, as_rule, load_rule
 from fleetgate.files import user_path
 from fleetgate.scenarios.streams import GENERATOR_VERSION
 from fleetgate.sim.model import Model, read_model
-from fleetgate.sim.own.loading import allow
 from fleetgate.sim.own.task import OwnTask
 from fleetgate.sim.task import Task
+from fleetgate.store.code import RULE_SOURCE, stored_folders, stored_rule
+from fleetgate.store.contents import last_round
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import RunHeader, decode, encode
+from fleetgate.store.records import Row, RunHeader, decode, encode_checked
+from fleetgate.store.verdicts import MANIFEST, check_as_audited
 
 ENVIRONMENT = "environment.json"
 MAX_CLIENT_ROUNDS = 500_000
@@ -55,24 +58,32 @@ def initial_model(config: RunConfig, task: Task, model: Model | None = None) -> 
     return model
 
 
-def _user_rule(config: RunConfig, folders: Sequence[str]) -> UserRule | None:
-    rule = config.find_arm().rule
-    return load_rule(rule, folders) if isinstance(rule, str) else None
+def _config_sha256(config: Row, model_sha256: str, rule_sha256: str | None) -> str:
+    """The model counts by its content, not by its path."""
+    identity = config | {"operation": None, "initial_model": model_sha256, "rule": rule_sha256}
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
 
 
-def define_run(config: RunConfig, rule_folders: Sequence[Path] = (), model: Model | None = None) -> RunDefinition:
-    """Check everything that can be checked before a run starts. Nothing is written."""
+def define_run(
+    config: RunConfig, rule_folders: Sequence[Path] = (), model: Model | None = None, *, approve: bool = True
+) -> RunDefinition:
+    """Check everything that can be checked before a run starts. No part of the run is written.
+
+    `approve` says that the user chose this config, and so the rule that it names.
+    """
     if config.client_count * config.rounds > MAX_CLIENT_ROUNDS:
         raise InputError(f"clients x rounds may be at most {MAX_CLIENT_ROUNDS:,}")
     task = config.build_task()
     model = initial_model(config, task, model)
     folders = list(dict.fromkeys(str(folder.resolve()) for folder in rule_folders))
-    rule = _user_rule(config, folders)
+    rule = None
+    if isinstance(rule_name := config.find_arm().rule, str):
+        if approve:
+            approval.approve(rule_name, folders)
+        rule = load_rule(rule_name, folders)
     rule_sha256 = rule.sha256 if rule else None
 
-    # The model counts by its content, not by its path.
-    identity = config.as_dict() | {"operation": None, "initial_model": model.sha256, "rule": rule_sha256}
-    config_sha256 = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+    config_sha256 = _config_sha256(config.as_dict(), model.sha256, rule_sha256)
     size = f"K{config.client_count}-T{config.rounds}-E{config.iterations}"
     stored = config.as_dict()
     # Left out at its default, so that a release from before the audit can read the run.
@@ -90,13 +101,13 @@ def define_run(config: RunConfig, rule_folders: Sequence[Path] = (), model: Mode
     )
     documents = {
         "resolved_config.toml": to_toml(config.model_copy(update={"initial_model": f"blobs/{model.sha256}"})).encode(),
-        ENVIRONMENT: encode(environment(), indent=1),
-        "scenario_manifest.json": encode({"task": task.name, **task.manifest()}, indent=1),
-        seeds.DOCUMENT: encode(seeds.seed_plan(config, task)),
+        ENVIRONMENT: encode_checked(environment(), indent=1),
+        MANIFEST: encode_checked({"task": task.name, **task.manifest()}, indent=1),
+        seeds.DOCUMENT: encode_checked(seeds.seed_plan(config, task)),
     }
     if rule:
         rule.check_imported()
-        documents["rule_source.txt"] = rule.source
+        documents[RULE_SOURCE] = rule.source
     return RunDefinition(header, documents, model.blob)
 
 
@@ -111,22 +122,21 @@ def note_environment(store: RunStore, *, computes: bool = True) -> str | None:
     except StorageError as error:
         differences = [str(error)]
     if differences:
-        store.put_document(f"environment-from-round-{store.rounds_done()}.json", encode(now, indent=1))
+        store.put_document(f"environment-from-round-{store.rounds_done()}.json", encode_checked(now, indent=1))
     if computes:
         differences += MachineLog(store).changes_here()
     return f"{'; '.join(dict.fromkeys(differences)):.2000}. {MAY_DIFFER}" if differences else None
 
 
-def stored_folders(header: RunHeader) -> list[str]:
-    """Where a run's rule or task is looked for. The project may have moved."""
-    return [*header.rule_folders, str(Path.cwd())]
-
-
 def allow_task(header: RunHeader, config: RunConfig) -> None:
     """For a run that the user plays on this machine. Refuses a task of theirs that has changed."""
     if isinstance(task := config.build_task(), OwnTask):
-        allow(config.task, stored_folders(header))
-        task.load()
+        approval.request(config.task, stored_folders(header))
+        try:
+            task.load()
+        except approval.NotApprovedError as error:
+            error.add_note("If you edited it, restore it: a task that differs from the run's in its source is refused.")
+            raise
 
 
 def check_generator(header: RunHeader) -> None:
@@ -137,15 +147,23 @@ def check_generator(header: RunHeader) -> None:
         )
 
 
-def check_resumable(header: RunHeader, config: RunConfig) -> UserRule | None:
-    """Refuse to go on with other seeds or another rule than the run began with. Returns a user's rule."""
-    check_generator(header)
-    rule = _user_rule(config, stored_folders(header))
-    if rule and rule.sha256 != header.rule_sha256:
-        raise InputError(
-            f"the source of the rule {rule.name} has changed since the run began; "
-            "restore it from rule_source.txt in the run's folder, or start a new run"
-        )
-    if rule:
-        rule.check_imported()
+def _check_undamaged(store: RunStore) -> None:
+    header = store.header
+    if _config_sha256(header.config, header.initial_model_sha256, header.rule_sha256) != header.config_sha256:
+        raise StorageError(f"the config in {store.name} is damaged: it no longer matches the hash that it began with")
+    for name in (seeds.DOCUMENT, MANIFEST):
+        decode(store.get_document(name), f"{name} of {store.name}")
+    store.summaries()  # which reads each round against its checksum
+    if last := last_round(store):
+        check_as_audited(store, last)
+
+
+def check_resumable(store: RunStore, config: RunConfig) -> UserRule | None:
+    """Refuse to go on from damaged records, or with other seeds or another rule. Returns a user's rule."""
+    check_generator(store.header)
+    _check_undamaged(store)
+    if not isinstance(name := config.find_arm().rule, str):
+        return None
+    rule = as_rule(name, stored_rule(store, name))
+    rule.check_imported()
     return rule

@@ -19,6 +19,7 @@ from fleetgate.federation.messages import Assignment, Incident, Offer, Upload, U
 from fleetgate.federation.schedule import schedule, seats
 from fleetgate.sim.model import Model
 from fleetgate.store.columns import CLIENT_CONTEXT_COLUMNS, CLIENT_DECISION_COLUMNS
+from fleetgate.terminal import one_line
 
 _MAX_POLL_SECONDS = 10
 _MAX_TELEMETRY_VALUES = 64
@@ -227,7 +228,9 @@ class Inbox:
                         why = "its site has a scenario of its own, and operation.own_scenarios is false"
                         self._note_failure(current, assignment.client_id, why, fatal=True)
                 else:
-                    self._note_failure(current, assignment.client_id, detail[:_MAX_DETAIL], fatal=incident == "fatal")
+                    self._note_failure(
+                        current, assignment.client_id, one_line(detail)[:_MAX_DETAIL], fatal=incident == "fatal"
+                    )
 
     def heartbeat(self, client_ids: Sequence[int]) -> None:
         if strangers := [client for client in client_ids if not 0 <= client < len(self._scenarios)]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fleetgate.errors import StorageError
 from fleetgate.federation.environment import Machine, changes, this_machine
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import decode, encode
+from fleetgate.store.records import decode, encode_checked
 
 MAY_DIFFER = "The model's bytes may differ from an unbroken run's."
 _DOCUMENT = re.compile(r"machines-from-round-([0-9]+)\.json")
@@ -60,7 +60,9 @@ class MachineLog:
                 self._latest[member] = machine
         if groups:
             entries = [members | machine.as_dict() for machine, members in groups.items()]
-            self._store.put_document(f"machines-from-round-{round_}.json", encode({"machines": entries}, indent=1))
+            self._store.put_document(
+                f"machines-from-round-{round_}.json", encode_checked({"machines": entries}, indent=1)
+            )
         for (role, what), numbers in list(changed.items())[:_MAX_NAMED]:
             who = ", ".join(map(str, numbers[:_MAX_NAMED]))
             if len(numbers) > _MAX_NAMED:

@@ -71,7 +71,7 @@ def _play_rounds(
         store.set_progress(progress)
 
     progress = Progress(config, first, publish)
-    federation = Federation(config, task, fleet, evaluator, progress, check_resumable(store.header, config))
+    federation = Federation(config, task, fleet, evaluator, progress, check_resumable(store, config))
     identity = {"run_id": store.header.run_id, "arm": config.arm, "seed": config.seed, "engine": task.engine}
     accept_engine = config.build_task(config.acceptance_engine).engine
 

@@ -13,7 +13,7 @@ import numpy as np
 from fleetgate.aggregate.bounds import Vector
 from fleetgate.errors import InputError, RunFailedError
 from fleetgate.store.records import Row
-from fleetgate.user_code import import_named, is_import_path, located
+from fleetgate.user_code import Imported, import_named, is_import_path, located
 
 
 class UserRule(NamedTuple):
@@ -54,8 +54,11 @@ class UserRule(NamedTuple):
 def load_rule(name: str, folders: Sequence[str]) -> UserRule:
     if not is_import_path(name):
         raise InputError(f"the rule {name!r} must have the form module:function")
-    function, sources, is_current = import_named("rule", name, folders)
-    if not callable(function):
+    return as_rule(name, import_named("rule", name, folders))
+
+
+def as_rule(name: str, imported: Imported) -> UserRule:
+    if not callable(imported.value):
         module_name, _, function_name = name.partition(":")
         raise InputError(f"cannot load the rule {name}: {module_name} has no function {function_name!r}")
-    return UserRule(name, function, b"".join(sources.values()), is_current)
+    return UserRule(name, imported.value, b"".join(imported.sources.values()), imported.is_current)

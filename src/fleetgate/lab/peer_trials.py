@@ -17,7 +17,7 @@ from fleetgate.peer.inprocess import unstored
 from fleetgate.peer.runs import run_id
 from fleetgate.peer.tables import totals
 from fleetgate.peer.workload import workload
-from fleetgate.store.records import Row, decode, encode
+from fleetgate.store.records import Row, decode, encode_checked
 
 LINKS: tuple[str, ...] = get_args(Links)
 AGGREGATIONS = {"average": ("average", "high"), "dcmu": ("dcmu", "high"), "dcmu-low": ("dcmu", "low")}
@@ -82,5 +82,7 @@ def results(trials: Mapping[str, Trial], folder: Path, pool: WorkerPool) -> Iter
                 continue
         jobs[pool.submit(play, trial.config)] = id_
     for job in as_completed(jobs):
-        write_atomic(folder / f"{jobs[job]}.json", encode({"machine": machine, "result": job.result()}), durable=False)
+        write_atomic(
+            folder / f"{jobs[job]}.json", encode_checked({"machine": machine, "result": job.result()}), durable=False
+        )
         yield jobs[job], job.result()

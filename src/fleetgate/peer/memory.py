@@ -13,7 +13,7 @@ from fleetgate.scenarios.streams import MAX_ROUNDS
 from fleetgate.settings import validated
 from fleetgate.sim.model import MAX_MODEL_BYTES
 from fleetgate.store.interface import checked_blob
-from fleetgate.store.records import decode, encode
+from fleetgate.store.records import decode, encode_checked
 
 _MODEL, _SENT, _REPORT = _SUFFIXES = ("safetensors", "sent.safetensors", "json")
 
@@ -54,7 +54,9 @@ class ServerMemory:
         round_, sent = finished.report.round, hashlib.sha256(finished.offer.parameters).hexdigest()
         write_atomic(self._path(round_, _MODEL), finished.model)
         write_atomic(self._path(round_, _SENT), finished.offer.parameters)
-        write_atomic(self._path(round_, _REPORT), encode({"report": finished.report.model_dump(), "sent_sha256": sent}))
+        write_atomic(
+            self._path(round_, _REPORT), encode_checked({"report": finished.report.model_dump(), "sent_sha256": sent})
+        )
         with self._lock:
             self._reports[round_], self._sent[round_] = finished.report, sent
 

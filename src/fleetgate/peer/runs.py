@@ -19,13 +19,17 @@ from fleetgate.peer.workload import workload
 from fleetgate.scenarios.streams import GENERATOR_VERSION
 from fleetgate.store.contents import last_round
 from fleetgate.store.interface import OnLost, RunStore
-from fleetgate.store.records import RoundRecord, RunHeader, State, Status, encode
+from fleetgate.store.records import RoundRecord, Row, RunHeader, State, Status, encode, encode_checked
 
 MANIFEST = "scenario_manifest.json"
 
 
+def _sha256(config: Row) -> str:
+    return hashlib.sha256(json.dumps(config | {"operation": None}, sort_keys=True).encode()).hexdigest()
+
+
 def config_sha256(config: PeerConfig) -> str:
-    return hashlib.sha256(json.dumps(config.as_dict() | {"operation": None}, sort_keys=True).encode()).hexdigest()
+    return _sha256(config.as_dict())
 
 
 def run_id(config: PeerConfig) -> str:
@@ -49,8 +53,8 @@ def define_peer_run(config: PeerConfig) -> RunDefinition:
     costs = {"tau": tariff.tau.tolist(), "sigma": tariff.sigma.tolist()}
     documents = {
         "resolved_config.toml": peer_toml(config).encode(),
-        ENVIRONMENT: encode(environment(), indent=1),
-        MANIFEST: encode({"task": config.task, **workload(config).manifest(), **costs}, indent=1),
+        ENVIRONMENT: encode_checked(environment(), indent=1),
+        MANIFEST: encode_checked({"task": config.task, **workload(config).manifest(), **costs}, indent=1),
     }
     return RunDefinition(header, documents, nothing_yet)
 
@@ -65,6 +69,9 @@ def playing(
 ) -> Iterator[tuple[Coordinator, Callable[[Entry], None]]]:
     """The coordinator as the records leave it, and the means to add one. The status follows how the block ends."""
     check_generator(store.header)
+    if _sha256(store.header.config) != store.header.config_sha256:
+        raise StorageError(f"the config in {store.name} is damaged: it no longer matches the hash that it began with")
+    store.summaries()  # which reads each round against its checksum
     with store.lease(on_lost) as lease:
         no_episodes = store.put_blob(encode({"episodes": []}))
 

@@ -63,7 +63,7 @@ class _JsonLines(logging.Formatter):
 
 def announce(**facts: str) -> None:
     """One JSON object a line on standard output: the `address` that it serves, or its last `error`."""
-    print(json.dumps(facts), flush=True)
+    print(json.dumps(facts), flush=True)  # noqa: T201 (JSON escapes every control)
 
 
 def begin(log_level: Level, supervised: bool) -> None:

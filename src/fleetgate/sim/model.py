@@ -69,14 +69,32 @@ class Model:
 
     @cached_property
     def blob(self) -> bytes:
+        """As a store keeps it, under its hash."""
+        return self._encoded({})
+
+    def file(self) -> bytes:
+        """To hand out. A file has no hash beside it, so it carries a checksum."""
+        return self._encoded({"checksum": _checksum(self.task, self._tensors())})
+
+    def _tensors(self) -> Parameters:
+        return self.parameters | {"input.offset": self.offset, "input.scale": self.scale}
+
+    def _encoded(self, more: Mapping[str, str]) -> bytes:
         # One metadata entry only: safetensors writes several in an order that varies between processes.
-        about = json.dumps({"format_version": FORMAT_VERSION, "task": self.task})
-        tensors = self.parameters | {"input.offset": self.offset, "input.scale": self.scale}
-        return encode_tensors(tensors, {"fleetgate": about})
+        about = json.dumps({"format_version": FORMAT_VERSION, "task": self.task, **more})
+        return encode_tensors(self._tensors(), {"fleetgate": about})
 
     @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.blob).hexdigest()
+
+
+def _checksum(task: str, tensors: Mapping[str, Array]) -> str:
+    """Of the content, however a version of safetensors lays it out."""
+    digest = hashlib.sha256(json.dumps(task).encode())
+    for name, array in sorted(tensors.items()):
+        digest.update(json.dumps([name, array.shape]).encode() + array.astype("<f4").tobytes())
+    return digest.hexdigest()
 
 
 def random_model(task: str, offset: Array, scale: Array, hidden: int, action_size: int, seed: int) -> Model:
@@ -123,7 +141,7 @@ def first_non_finite(tensors: Mapping[str, Array]) -> str | None:
     return next((name for name, array in tensors.items() if not np.isfinite(array).all()), None)
 
 
-def _task_of(data: bytes) -> str:
+def _task_and_checksum(data: bytes) -> tuple[str, object]:
     header_size = int.from_bytes(data[:8], "little")
     try:
         about = json.loads(json.loads(data[8 : 8 + header_size])["__metadata__"]["fleetgate"])
@@ -132,13 +150,15 @@ def _task_of(data: bytes) -> str:
         raise InputError("it is a safetensors file, but not a Fleetgate model") from None
     if version != FORMAT_VERSION:
         raise InputError(f"it has model format {version}, and this Fleetgate reads {FORMAT_VERSION}; upgrade")
-    return task
+    return task, about.get("checksum")
 
 
 def decode_model(data: bytes, source: str) -> Model:
     try:
         tensors = decode_tensors(data)
-        task = _task_of(data)
+        task, checksum = _task_and_checksum(data)
+        if checksum is not None and checksum != _checksum(task, tensors):
+            raise InputError("it is damaged: its content no longer matches its checksum")
         inputs, hidden, actions = (
             tensors[name].size if name in tensors else 0 for name in ("input.offset", "actor.0.bias", "log_std")
         )
@@ -153,4 +173,8 @@ def decode_model(data: bytes, source: str) -> Model:
 
 
 def read_model(path: Path) -> Model:
-    return decode_model(read_bytes(path, "model", MAX_MODEL_BYTES), str(path))
+    data = read_bytes(path, "model", MAX_MODEL_BYTES)
+    # A run's resolved_config.toml names its starting model among the blobs.
+    if path.parent.name == "blobs" and len(path.name) == 64 and hashlib.sha256(data).hexdigest() != path.name:
+        raise InputError(f"cannot use model {path}: it is damaged: its content no longer matches its hash")
+    return decode_model(data, str(path))

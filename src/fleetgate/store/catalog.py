@@ -12,7 +12,7 @@ from fleetgate.errors import FleetgateError
 from fleetgate.files import read_bytes, write_atomic
 from fleetgate.store.embedded import DATABASE, EmbeddedStore
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import Order, RunHeader, decode, encode
+from fleetgate.store.records import Order, RunHeader, decode, encode_checked
 from fleetgate.store.settings import StoreSettings
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class FolderCatalog:
         return sorted(Order(**decode(read_bytes(path, "order", _MAX_ORDER_BYTES), str(path))) for path in paths)
 
     def put_order(self, order: Order) -> None:
-        write_atomic(self._folder / _ORDERS / f"{order.ticket}.json", encode(asdict(order)))
+        write_atomic(self._folder / _ORDERS / f"{order.ticket}.json", encode_checked(asdict(order)))
 
 
 def name_for_a_child(store: RunStore) -> str:

@@ -3,7 +3,7 @@
 import itertools
 from typing import TYPE_CHECKING
 
-from fleetgate.errors import InputError
+from fleetgate.errors import InputError, StorageError
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row, decode, learner_name
 
@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
 
 def round_record(store: RunStore, round_: int) -> RoundRecord:
-    (record,) = store.rounds(round_, round_ + 1)
-    return record
+    for record in store.rounds(round_, round_ + 1):
+        return record
+    raise StorageError(f"round {round_} is missing from {store.name}")
 
 
 def finished_round(store: RunStore, round_: int) -> RoundRecord:
@@ -26,7 +27,8 @@ def finished_round(store: RunStore, round_: int) -> RoundRecord:
 
 
 def last_round(store: RunStore) -> RoundRecord | None:
-    return next(reversed(store.rounds(store.rounds_done() - 1)), None)
+    done = store.rounds_done()
+    return round_record(store, done - 1) if done else None
 
 
 def load_model(store: RunStore, sha256: str) -> "Model":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fleetgate.errors import InputError, StorageError
 from fleetgate.store.contents import published_blobs, round_record
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import AUDIT_RECORD, DOCUMENT_NAME, RUN_ID, RoundRecord, Row, RunHeader, Status
+from fleetgate.store.records import AUDIT_RECORD, DOCUMENT_NAME, RoundRecord, Row, RunHeader, Status
 from fleetgate.store.verdicts import (
     faults_before,
     fingerprint,
@@ -32,8 +32,6 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
     unless it is to `rewind` to the source's last.
     """
     header = source.header
-    if not RUN_ID.fullmatch(header.run_id):
-        raise StorageError(f"{source.name} is damaged: {header.run_id!r:.80} is no run id")
     # In this order, so that a copy marked as completed has every round.
     status, done = source.status(), source.rounds_done()
     documents = {name: source.get_document(name) for name in _documents(source)}

@@ -15,7 +15,22 @@ from fleetgate.errors import InputError, StorageError
 from fleetgate.files import exclusive, try_lock, write_atomic, writing
 from fleetgate.store.interface import InUseError, LeaseLostError, OnLost, checked_blob, checked_hash, out_of_turn
 from fleetgate.store.parsing import Columns, leading_fields
-from fleetgate.store.records import DOCUMENT_NAME, FORMAT_VERSION, RoundRecord, Row, RunHeader, Status, decode, encode
+from fleetgate.store.records import (
+    CHECKED_VERSION,
+    DOCUMENT_NAME,
+    ChecksumError,
+    RoundRecord,
+    Row,
+    RunHeader,
+    Status,
+    built,
+    checked_status,
+    decode,
+    decode_header,
+    encode,
+    encode_checked,
+    verify,
+)
 
 DATABASE = "run.sqlite"
 SCHEMA_VERSION = 1
@@ -43,8 +58,17 @@ def _transaction(path: Path, *, write: bool = False) -> Iterator[sqlite3.Connect
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield database
             database.execute("COMMIT")
+    except UnicodeDecodeError:  # of SQLite's message, which quotes what it could not read
+        raise StorageError(f"{path} is damaged: its tables cannot be read") from None
     except sqlite3.Error as error:
         raise StorageError(f"cannot {'write' if write else 'read'} {path}: {error}") from None
+
+
+def _run_row(database: sqlite3.Connection, columns: str, path: Path) -> tuple[Any, ...]:
+    rows = database.execute(f"SELECT {columns} FROM run").fetchall()
+    if len(rows) != 1:
+        raise StorageError(f"{path} is damaged: it holds {len(rows)} runs")
+    return tuple(rows[0])
 
 
 class EmbeddedStore:
@@ -60,8 +84,9 @@ class EmbeddedStore:
                 raise StorageError(
                     f"{folder} has store format {version}, and this Fleetgate reads {SCHEMA_VERSION}; upgrade"
                 )
-            (header,) = database.execute("SELECT header FROM run").fetchone()
-        self.header = RunHeader(**decode(header, str(self._database)))
+            (header,) = _run_row(database, "header", self._database)
+        self.header = decode_header(header, f"the header in {self._database}")
+        self._pages_checked = False
 
     @classmethod
     def create(cls, folder: Path, header: RunHeader, documents: Mapping[str, bytes], initial_model: bytes) -> Self:
@@ -76,7 +101,7 @@ class EmbeddedStore:
                 write_atomic(folder / name, data)
             with closing(sqlite3.connect(":memory:")) as database:
                 database.executescript(_SCHEMA)
-                database.execute("INSERT INTO run VALUES (?, 'created', NULL, 0)", (encode(asdict(header)),))
+                database.execute("INSERT INTO run VALUES (?, 'created', NULL, 0)", (encode_checked(asdict(header)),))
                 database.commit()
                 write_atomic(folder / DATABASE, database.serialize())
         return cls(folder)
@@ -101,8 +126,9 @@ class EmbeddedStore:
     def lease(self, on_lost: OnLost | None = None) -> Iterator["_Lease"]:
         with _exclusive(self.folder):
             with _transaction(self._database, write=True) as database:
+                self._check_pages(database)
                 database.execute("UPDATE run SET token = token + 1")
-                (token,) = database.execute("SELECT token FROM run").fetchone()
+                (token,) = _run_row(database, "token", self._database)
             yield _Lease(self._database, token)
 
     def wait_until_free(self) -> None:
@@ -116,7 +142,8 @@ class EmbeddedStore:
         # Probed on both sides of the read, since the run may start or end in between.
         held = self._held()
         with _transaction(self._database) as database:
-            status = Status(*database.execute("SELECT state, reason FROM run").fetchone())
+            state, reason = _run_row(database, "state, reason", self._database)
+        status = checked_status(state, reason, str(self._database))
         return Status("interrupted") if status.state == "running" and not (held or self._held()) else status
 
     def _held(self) -> bool:
@@ -126,34 +153,55 @@ class EmbeddedStore:
         except FileNotFoundError:
             return False
 
+    def _check_pages(self, database: sqlite3.Connection) -> None:
+        """A damaged page can hide whole rounds, whose checksums are then never seen. This reads all of the file."""
+        if not self._pages_checked:
+            (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise StorageError(f"{self._database} is damaged: {verdict.splitlines()[-1]}")
+            self._pages_checked = True
+
     def rounds_done(self) -> int:
         with _transaction(self._database) as database:
+            self._check_pages(database)
             return _rounds_done(database)
 
-    def rounds(self, start: int = 0, stop: int | None = None, columns: Columns | None = None) -> list[RoundRecord]:
+    def _rows(self, database: sqlite3.Connection, start: int, stop: int | None) -> sqlite3.Cursor:
+        self._check_pages(database)
+        return database.execute(
+            "SELECT round, record FROM rounds WHERE round >= ? AND round < ? ORDER BY round",
+            (start, math.inf if stop is None else stop),
+        )
+
+    def _record(self, round_: int, data: bytes, columns: Columns | None, *, check: bool = True) -> RoundRecord:
+        source = f"round {round_} in {self._database}"
+        record = built(RoundRecord, decode(data, source, columns, check=check), source)
+        if check and record.round != round_:
+            raise ChecksumError(f"{source} is damaged: it holds round {record.round!r:.20}")
+        return record
+
+    def rounds(
+        self, start: int = 0, stop: int | None = None, columns: Columns | None = None, *, check: bool = True
+    ) -> list[RoundRecord]:
         with _transaction(self._database) as database:
-            rows = database.execute(
-                "SELECT round, record FROM rounds WHERE round >= ? AND round < ? ORDER BY round",
-                (start, math.inf if stop is None else stop),
-            ).fetchall()
-        return [
-            RoundRecord(**decode(record, f"round {round_} in {self._database}", columns)) for round_, record in rows
-        ]
+            rows = self._rows(database, start, stop).fetchall()
+        return [self._record(round_, data, columns, check=check) for round_, data in rows]
 
     def summaries(self, start: int = 0) -> list[Row]:
-        starts = {}
         with _transaction(self._database) as database:
-            for (round_,) in database.execute("SELECT round FROM rounds WHERE round >= ? ORDER BY round", (start,)):
-                with database.blobopen("rounds", "record", round_, readonly=True) as record:
-                    starts[round_] = leading_fields(record.read(_SUMMARY_BYTES))
-        if missing := set(range(max(start, 0), max(starts, default=0))) - set(starts):
-            raise StorageError(f"round {min(missing)} is missing from {self._database}")
-        return [
-            fields["summary"]
-            if fields.get("format_version") == FORMAT_VERSION and "summary" in fields
-            else self.rounds(round_, round_ + 1)[0].summary
-            for round_, fields in starts.items()
-        ]
+            found = {round_: self._summary(round_, data) for round_, data in self._rows(database, start, None)}
+        for due, round_ in enumerate(found, max(start, 0)):
+            if round_ != due:
+                raise StorageError(f"round {due} is missing from {self._database}")
+        return list(found.values())
+
+    def _summary(self, round_: int, data: bytes) -> Row:
+        """A checksum takes far less time than parsing the clients' rows."""
+        if isinstance(data, bytes) and verify(data, f"round {round_} in {self._database}"):
+            fields = leading_fields(data[:_SUMMARY_BYTES])
+            if (fields.get("format_version"), fields.get("round")) == (CHECKED_VERSION, round_) and "summary" in fields:
+                return dict(fields["summary"])
+        return self._record(round_, data, ("client_id",)).summary
 
     def mend_round(self, record: RoundRecord) -> None:
         pass  # all of it is in the database
@@ -234,7 +282,7 @@ class _Lease:
         with self._fenced() as database:
             if record.round != (due := _rounds_done(database)):
                 raise out_of_turn(record, due)
-            database.execute("INSERT INTO rounds VALUES (?, ?)", (record.round, encode(asdict(record))))
+            database.execute("INSERT INTO rounds VALUES (?, ?)", (record.round, encode_checked(asdict(record))))
 
     def keep_rounds(self, count: int) -> None:
         with self._fenced() as database:

@@ -74,8 +74,10 @@ class RunStore(Protocol):
 
     def rounds_done(self) -> int: ...
 
-    def rounds(self, start: int = 0, stop: int | None = None, columns: Columns | None = None) -> list[RoundRecord]:
-        """With `columns`, which is quicker, the clients' rows may hold no others."""
+    def rounds(
+        self, start: int = 0, stop: int | None = None, columns: Columns | None = None, *, check: bool = True
+    ) -> list[RoundRecord]:
+        """With `columns`, which is quicker, the clients' rows may hold no others. `check` is as in `decode`."""
 
     def summaries(self, start: int = 0) -> list[Row]:
         """Each round's summary, which is much less to read than its record."""

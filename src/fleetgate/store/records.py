@@ -2,14 +2,18 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from fleetgate.errors import StorageError
 from fleetgate.store.parsing import Columns, parse
 
 FORMAT_VERSION = 1
+# Format 2 is format 1 with a checksum. A blob needs none, since it is stored under its hash.
+CHECKED_VERSION = 2
+_CHECKSUM = re.compile(rb'{\s*"format_version": ([0-9]+),\s*"crc32": "([0-9a-f]{8})"')
 RUN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,199}")
 AUDIT_RECORD = "audit_record.json"
 # What a run keeps beside its rounds. A run's folder may hold the user's own files too.
@@ -18,8 +22,13 @@ DOCUMENT_NAME = re.compile(
     r"|machines-from-round-[0-9]+\.json"
 )
 
+T = TypeVar("T")
 Row = dict[str, Any]
 State = Literal["created", "running", "interrupted", "failed", "diverged", "completed"]
+
+
+class ChecksumError(StorageError):
+    pass
 
 
 class Status(NamedTuple):
@@ -29,6 +38,12 @@ class Status(NamedTuple):
     @property
     def final(self) -> bool:
         return self.state in ("diverged", "completed")
+
+
+def checked_status(state: Any, reason: Any, source: str) -> Status:
+    if state not in get_args(State) or not isinstance(reason, str | None):
+        raise StorageError(f"the status in {source} is damaged")
+    return Status(state, reason)
 
 
 @dataclass(frozen=True)
@@ -83,15 +98,58 @@ class Order:
 
 
 def encode(content: Mapping[str, Any], indent: int | None = None) -> bytes:
+    """For a blob."""
     return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False).encode()
 
 
-def decode(data: bytes, source: str, client_columns: Columns | None = None) -> dict[str, Any]:
+def encode_checked(content: Mapping[str, Any], indent: int | None = None) -> bytes:
+    """With a checksum of the version and of every byte that follows the checksum."""
+    data = encode({"format_version": CHECKED_VERSION, "crc32": "0" * 8, **content}, indent)
+    found = _CHECKSUM.match(data)
+    assert found
+    return data[: found.start(2)] + _crc32(found) + data[found.end(2) :]
+
+
+def _crc32(found: re.Match[bytes]) -> bytes:
+    return b"%08x" % zlib.crc32(memoryview(found.string)[found.end(2) :], zlib.crc32(found[1]))
+
+
+def verify(data: bytes, source: str) -> bool:
+    """Whether it has a checksum. Raises ChecksumError if that does not match."""
+    found = _CHECKSUM.match(data)
+    if found and found[2] != _crc32(found):
+        raise ChecksumError(f"{source} is damaged: its content no longer matches its checksum")
+    return bool(found)
+
+
+def decode(data: bytes, source: str, client_columns: Columns | None = None, *, check: bool = True) -> dict[str, Any]:
+    """Of either format. Only the audit reads without `check`, to say which value is wrong."""
+    if not isinstance(data, bytes):
+        raise StorageError(f"{source} is damaged")
+    verified = check and verify(data, source)
     try:
         content = dict(parse(data, client_columns))
         version = content.pop("format_version")
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, RecursionError):
         raise StorageError(f"{source} is damaged") from None
-    if version != FORMAT_VERSION:
-        raise StorageError(f"{source} has format {version}, and this Fleetgate reads {FORMAT_VERSION}; upgrade")
+    if version not in (FORMAT_VERSION, CHECKED_VERSION):
+        raise StorageError(f"{source} has format {version!r:.20}, and this Fleetgate reads {CHECKED_VERSION}; upgrade")
+    if version == CHECKED_VERSION and check and not verified:
+        raise ChecksumError(f"{source} is damaged: its checksum cannot be read")
+    content.pop("crc32", None)
     return content
+
+
+def decode_header(data: bytes, source: str) -> RunHeader:
+    header = built(RunHeader, decode(data, source), source)
+    if not (isinstance(header.run_id, str) and RUN_ID.fullmatch(header.run_id)):  # it becomes part of paths
+        raise StorageError(f"{source} is damaged: {header.run_id!r:.80} is no run id")
+    return header
+
+
+def built(kind: Callable[..., T], fields: Mapping[str, Any], source: str) -> T:
+    """Format 1 has no checksum, so the name of a field may be what is damaged."""
+    try:
+        return kind(**fields)
+    except TypeError:
+        raise StorageError(f"{source} is damaged: its fields are not those that Fleetgate writes") from None

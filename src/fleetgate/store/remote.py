@@ -12,7 +12,18 @@ from fleetgate.errors import InputError, StorageError
 from fleetgate.store.connections import RedisConnection, S3Connection
 from fleetgate.store.interface import OnLost, StoreDownError, checked_blob, checked_hash, out_of_turn
 from fleetgate.store.parsing import Columns
-from fleetgate.store.records import RoundRecord, Row, RunHeader, Status, decode, encode
+from fleetgate.store.records import (
+    RoundRecord,
+    Row,
+    RunHeader,
+    Status,
+    built,
+    checked_status,
+    decode,
+    decode_header,
+    encode,
+    encode_checked,
+)
 from fleetgate.store.remote_lease import FencedWriter, wait_for_lapse
 
 SCHEMA_VERSION = 1
@@ -60,19 +71,19 @@ class RemoteStore:
                 f"{run_id} has store format {bytes(schema or b'?').decode()}, "
                 f"and this Fleetgate reads {SCHEMA_VERSION}; upgrade"
             )
-        self.header = RunHeader(**decode(header, f"the header of {run_id}"))
+        self.header = decode_header(header, f"the header of {run_id}")
 
     @classmethod
     def create(cls, servers: Servers, header: RunHeader, documents: Mapping[str, bytes], initial_model: bytes) -> Self:
         """The header appears last and whole, so the store holds a complete run or none."""
-        run_id, encoded = header.run_id, encode(asdict(header))
+        run_id, encoded = header.run_id, encode_checked(asdict(header))
         key = servers.key("run", run_id)
         taken = InputError(f"the store already holds this run. Continue it with `fleetgate resume {run_id}`")
         if servers.redis.command("EXISTS", key):
             raise taken
         _put_blob(servers.s3, run_id, initial_model)
         fields: list[str | bytes | int] = ["schema", SCHEMA_VERSION, "header", encoded]
-        fields += ["status", encode(Status("created")._asdict())]
+        fields += ["status", encode_checked(Status("created")._asdict())]
         fields += ["token", uuid.uuid4().hex]  # so that no holder takes a restored run for the one that it began on
         for name, data in documents.items():
             fields += [_DOCUMENT + name, _put_blob(servers.s3, run_id, data)]
@@ -97,23 +108,30 @@ class RemoteStore:
         held, stored, token = self._redis.command("EVAL", _STATUS, 2, self._fields, self._lease)
         if stored is None:
             raise StorageError(f"the run {self.name} is no longer in {self._redis}")
-        status = Status(**decode(stored, f"the status of {self.name}"))
+        status = self._status(stored)
         if status.state != "running" or held:
             return status
         with suppress(StoreDownError):
             if note := self._s3.get(_failure_note(self.name, token.decode()), once=True):
-                return Status(**decode(note, f"the status of {self.name}"))
+                return self._status(note)
         return Status("interrupted")
+
+    def _status(self, data: bytes) -> Status:
+        fields = decode(data, f"the status of {self.name}")
+        return checked_status(fields.get("state"), fields.get("reason"), self.name)
 
     def rounds_done(self) -> int:
         return int(self._redis.command("LLEN", self._rounds))
 
-    def rounds(self, start: int = 0, stop: int | None = None, columns: Columns | None = None) -> list[RoundRecord]:
+    def rounds(
+        self, start: int = 0, stop: int | None = None, columns: Columns | None = None, *, check: bool = True
+    ) -> list[RoundRecord]:
         def whole(entry: dict[str, Any]) -> RoundRecord:
-            clients = self.get_blob(entry.pop("clients_sha256"))
-            return RoundRecord(**entry, **decode(clients, f"round {entry['round']} of {self.name}", columns))
+            clients = self.get_blob(entry.pop("clients_sha256", ""))
+            source = f"round {entry.get('round')} of {self.name}"
+            return built(RoundRecord, entry | decode(clients, source, columns), source)
 
-        if len(entries := self._entries(start, stop)) < 2:
+        if len(entries := self._entries(start, stop, check=check)) < 2:
             return list(map(whole, entries))
         with ThreadPoolExecutor(_READERS) as readers:
             return list(readers.map(whole, entries))
@@ -128,15 +146,17 @@ class RemoteStore:
             self.get_blob(entry["clients_sha256"])
         except StorageError:
             entry["clients_sha256"] = self.put_blob(encode({"clients": record.clients}))
-            self._redis.command("LSET", self._rounds, record.round, encode(entry), write=True)
+            self._redis.command("LSET", self._rounds, record.round, encode_checked(entry), write=True)
 
-    def _entries(self, start: int, stop: int | None) -> list[dict[str, Any]]:
+    def _entries(self, start: int, stop: int | None, *, check: bool = True) -> list[dict[str, Any]]:
         # Redis counts negative places from the end.
         start = max(start, 0)
         if stop is not None and stop <= start:
             return []
         entries = self._redis.command("LRANGE", self._rounds, start, -1 if stop is None else stop - 1)
-        return [decode(entry, f"round {round_} of {self.name}") for round_, entry in enumerate(entries, start)]
+        return [
+            decode(entry, f"round {round_} of {self.name}", check=check) for round_, entry in enumerate(entries, start)
+        ]
 
     def put_blob(self, data: bytes) -> str:
         return _put_blob(self._s3, self.name, data)
@@ -188,11 +208,11 @@ class _Lease:
 
     def set_status(self, status: Status) -> None:
         try:
-            self._writer.write("return redis.call('HSET', KEYS[1], 'status', ...)", encode(status._asdict()))
+            self._writer.write("return redis.call('HSET', KEYS[1], 'status', ...)", encode_checked(status._asdict()))
         except StoreDownError:
             # So that a run which failed for want of Redis says so once Redis is back.
             if status.state == "failed":
-                self._s3.put(_failure_note(self._run_id, self._writer.token), encode(status._asdict()))
+                self._s3.put(_failure_note(self._run_id, self._writer.token), encode_checked(status._asdict()))
             raise
 
     def count_attempt(self, round_: int) -> int:
@@ -201,7 +221,7 @@ class _Lease:
     def commit_round(self, record: RoundRecord) -> None:
         entry = dict(vars(record))
         entry["clients_sha256"] = _put_blob(self._s3, self._run_id, encode({"clients": entry.pop("clients")}))
-        if (due := self._writer.write(_COMMIT, record.round, encode(entry))) != record.round:
+        if (due := self._writer.write(_COMMIT, record.round, encode_checked(entry))) != record.round:
             raise out_of_turn(record, due)
 
     def keep_rounds(self, count: int) -> None:

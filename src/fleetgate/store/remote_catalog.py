@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from fleetgate.store.connections import Connection, RedisConnection, S3Connection
-from fleetgate.store.records import Order, RunHeader, decode, encode
+from fleetgate.store.records import Order, RunHeader, decode, encode_checked
 from fleetgate.store.remote import RemoteStore, Servers
 from fleetgate.store.settings import StoreSettings
 
@@ -40,4 +40,6 @@ class RemoteCatalog:
         return sorted(Order(**decode(order, f"an order in {self._redis}")) for order in stored)
 
     def put_order(self, order: Order) -> None:
-        self._redis.command("HSET", self._servers.key("orders"), order.ticket, encode(asdict(order)), write=True)
+        self._redis.command(
+            "HSET", self._servers.key("orders"), order.ticket, encode_checked(asdict(order)), write=True
+        )

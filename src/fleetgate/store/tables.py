@@ -50,7 +50,7 @@ def _cell(value: Any) -> Any:
 
 def csv_bytes(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
+    csv.writer(text).writerows([map(_cell, columns), *([_cell(row[name]) for name in columns] for row in rows)])
     return text.getvalue().encode()
 
 

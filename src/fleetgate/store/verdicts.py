@@ -70,6 +70,14 @@ def fingerprints(report: Row) -> list[str | None]:
     return [row.get("sha256") for row in report["rounds"]]
 
 
+def check_as_audited(store: RunStore, record: RoundRecord) -> None:
+    """A record of format 1 has no checksum, but the audit that passed it kept its fingerprint."""
+    report = read_report(store)
+    audited = fingerprints(report) if report and report["ok"] is not False else []
+    if record.round < len(audited) and audited[record.round] != fingerprint(record):
+        raise StorageError(f"round {record.round} in {store.name} is damaged: it has changed since it was audited")
+
+
 def faults_before(report: Row, stop: int) -> bool:
     """Whether it found fault with the run as a whole, or with a round before `stop`."""
     listed = (finding["round"] for finding in report["findings"] if finding["check"] != "rule")

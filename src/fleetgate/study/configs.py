@@ -61,5 +61,5 @@ def starting_model(study: Study, config: RunConfig) -> Model:
     )
 
 
-def define(study: Study, config: RunConfig) -> RunDefinition:
-    return define_run(config, [study.folder], starting_model(study, config))
+def define(study: Study, config: RunConfig, *, approve: bool = True) -> RunDefinition:
+    return define_run(config, [study.folder], starting_model(study, config), approve=approve)

@@ -12,7 +12,8 @@ from fleetgate.files import write_atomic
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 from fleetgate.sim.model import Model
 from fleetgate.sim.task import Suite
-from fleetgate.study.folder import Study, decode, encode
+from fleetgate.store.records import decode
+from fleetgate.study.folder import Study, encode
 from fleetgate.study.journal import sha256
 
 # A suite that is the ID test, but with each of R1's learners on its own scenario.
@@ -73,7 +74,7 @@ def save(study: Study, file: str, episodes: Sequence[EpisodeResult], cpu_seconds
 
 def load(study: Study, file: str) -> Driven:
     try:
-        content = decode(gzip.decompress(study.read_bytes(file)), study.folder / file)
+        content = decode(gzip.decompress(study.read_bytes(file)), str(study.folder / file))
         return Driven(file, [EpisodeResult(**fields) for fields in content["episodes"]], content["cpu_seconds"])
     except (OSError, EOFError, zlib.error, KeyError, TypeError):
         raise StorageError(f"{study.folder / file} is damaged") from None

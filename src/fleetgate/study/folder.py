@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import exclusive, read_bytes, write_atomic
+from fleetgate.store.records import decode, encode_checked
 
 FORMAT_VERSION = 1
 MARKER = "study.json"
@@ -34,17 +35,6 @@ D = TypeVar("D", bound=Document)
 
 def encode(content: Mapping[str, Any], indent: int | None = 1) -> bytes:
     return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False).encode() + b"\n"
-
-
-def decode(data: bytes, source: Path) -> dict[str, Any]:
-    try:
-        content = dict(json.loads(data))
-        version = content.pop("format_version")
-    except (KeyError, TypeError, ValueError):
-        raise StorageError(f"{source} is damaged") from None
-    if version != FORMAT_VERSION:
-        raise StorageError(f"{source} has format {version}, and this Fleetgate reads {FORMAT_VERSION}; upgrade")
-    return content
 
 
 class Study:
@@ -71,10 +61,10 @@ class Study:
         return read_bytes(self.folder / name, "the study's file", _MAX_BYTES)
 
     def read_json(self, name: str) -> dict[str, Any]:
-        return decode(self.read_bytes(name), self.folder / name)
+        return decode(self.read_bytes(name), str(self.folder / name))
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
-        write_atomic(self.folder / name, encode(content))
+        write_atomic(self.folder / name, encode_checked(content, indent=1))
 
     def read(self, name: str, kind: type[D]) -> D:
         try:

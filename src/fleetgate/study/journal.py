@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import exclusive, write_atomic
-from fleetgate.study.folder import Document, Study, decode, encode
+from fleetgate.store.records import decode
+from fleetgate.study.folder import Document, Study, encode
 
 LOG = "log.jsonl"
 DEVIATIONS = "DEVIATIONS.md"
@@ -55,7 +56,7 @@ def entries(study: Study) -> list[Entry]:
     found, previous = [], ""
     for number, line in enumerate(_lines(study), 1):
         try:
-            found.append(entry := Entry.model_validate(decode(line, study.folder / LOG)))
+            found.append(entry := Entry.model_validate(decode(line, str(study.folder / LOG))))
         except ValueError:
             raise StorageError(f"{study.folder / LOG} is damaged at line {number}") from None
         if entry.previous != previous:

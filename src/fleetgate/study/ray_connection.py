@@ -8,6 +8,7 @@ import sys
 import threading
 from typing import Any
 
+from fleetgate import terminal
 from fleetgate.errors import InputError
 from fleetgate.network import split_address
 
@@ -72,4 +73,4 @@ def _why(error: Exception) -> str:
 
 
 def _print_to_stderr(message: dict[str, Any], *_: object, **__: object) -> None:
-    print("ray:", *message["lines"], file=sys.stderr)
+    terminal.err(" ".join(["ray:", *message["lines"]]))

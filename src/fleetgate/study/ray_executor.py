@@ -14,7 +14,7 @@ from fleetgate.federation.definition import ENVIRONMENT
 from fleetgate.federation.interfaces import HaltedError
 from fleetgate.federation.operation import OperationSettings
 from fleetgate.store.embedded import EmbeddedStore
-from fleetgate.store.records import Status, encode
+from fleetgate.store.records import Status, encode_checked
 from fleetgate.study.conditions import Conditions
 from fleetgate.study.executor import CLIENT_STATE, Metered, NodeLostError, Usage
 from fleetgate.study.ray_calls import Mail, Outcome
@@ -118,7 +118,7 @@ class RayExecutor:
 
 def _note_machine(store: EmbeddedStore, environment: dict[str, Any]) -> None:
     """The folder was made by the driver, which plays no round."""
-    done, data = store.rounds_done(), encode(environment, indent=1)
+    done, data = store.rounds_done(), encode_checked(environment, indent=1)
     names = [ENVIRONMENT, *(f"environment-from-round-{round_}.json" for round_ in range(1, done + 1))]
     written = set(store.documents())
     latest = [name for name in names if name in written][-1:]

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+from fleetgate import approval
 from fleetgate.federation.client_memory import ClientMemory
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.environment import environment
@@ -74,6 +75,7 @@ class NodeSeat:
 
     def _play(self, order: Order, mailbox: Mailbox) -> None:
         header = replace(order.header, rule_folders=self._unpack(order.rule_sources))
+        approval.approve(approval.ANY_NAME, header.rule_folders)  # the driver's user chose the plan
         store, memory = DistantStore(mailbox, header), Distant(mailbox, "memory")
         on_usage = partial(mailbox.tell, "on_usage", "__call__")
         self._local.play(cast(EmbeddedStore, store), order.config, order.until, on_usage, cast(ClientMemory, memory))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from fleetgate.approval import NotApprovedError
 from fleetgate.federation.config import RunConfig
 from fleetgate.study import journal, ledger
 from fleetgate.study.advancing import unfinished
@@ -65,7 +66,11 @@ def _rounds_done(study: Study, config: RunConfig) -> int:
     """Of a pilot's run, whose folder is its id."""
     if not any(study.run_folder("").glob(f"{config.arm}-*-s{config.seed}-*")):
         return 0
-    store = find_store(study, define(study, config).header.run_id)
+    try:
+        # The study may be someone else's, and a look at it must not run its rule.
+        store = find_store(study, define(study, config, approve=False).header.run_id)
+    except NotApprovedError:
+        return 0
     return store.rounds_done() if store else 0
 
 

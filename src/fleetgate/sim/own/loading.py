@@ -6,12 +6,11 @@ A config comes from the aggregator, so its word alone never makes a site or an e
 import hashlib
 import os
 import sys
-from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import NamedTuple
 
+from fleetgate import approval
 from fleetgate.errors import InputError, unknown
 from fleetgate.sim.own.definition import GymTask
 from fleetgate.sim.own.outline import BUILTIN_TASKS, Scenarios, scenarios_of
@@ -37,13 +36,6 @@ def _listed(variable: str, separator: str) -> list[str]:
     return [part.strip() for part in os.environ.get(variable, "").split(separator) if part.strip()]
 
 
-def allow(name: str, folders: Sequence[Path | str]) -> None:
-    """For a task that the user of this machine named. It holds for the processes that this one starts too."""
-    places = [str(Path(folder).resolve()) for folder in folders]
-    for variable, separator, parts in ((ALLOWED, ",", [name]), (FOLDERS, os.pathsep, places)):
-        os.environ[variable] = separator.join(dict.fromkeys([*_listed(variable, separator), *parts]))
-
-
 @cache
 def load(name: str) -> Loaded:
     if ":" not in name:
@@ -53,9 +45,12 @@ def load(name: str) -> Loaded:
         path = known[name]
     elif not is_import_path(path := name):
         raise InputError(f"the task {name!r} must have the form module:NAME, without a folder or .py")
-    elif name not in _listed(ALLOWED, ","):
+    elif name not in _listed(ALLOWED, ",") and approval.folders_of(name) is None:
         raise InputError(f"the task {name} is not allowed on this machine; to allow it, set {ALLOWED}={name}")
-    task, sources, _ = import_named("task", path, _listed(FOLDERS, os.pathsep))
+    if name != path or name in _listed(ALLOWED, ","):
+        approval.approve(path, _listed(FOLDERS, os.pathsep))
+    folders = [*_listed(FOLDERS, os.pathsep), *(approval.folders_of(name) or ())]
+    task, sources, _ = import_named("task", path, list(dict.fromkeys(folders)))
     if not isinstance(task, GymTask):
         found = "is missing" if task is None else f"is a {type(task).__name__}"
         module, _, attribute = path.partition(":")

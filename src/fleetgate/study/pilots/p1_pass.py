@@ -83,7 +83,7 @@ def calibrate(
     situation: Situation, pilot: Pilot, model: Model, decided: Keys, final: RunConfig, r_scale: float
 ) -> Outcome:
     plan, start = situation.plan.pilots.p1, f"pilots/{model.sha256[:16]}.safetensors"
-    write_atomic(pilot.bench.study.folder / start, model.blob)
+    write_atomic(pilot.bench.study.folder / start, model.file())
     tried: dict[Chances, Ladder] = {}
     pools, picked = [], None
     for ladder in ladders(plan):

@@ -15,9 +15,10 @@ from fleetgate.analysis.report.spreadsheet import to_csv
 from fleetgate.analysis.table_names import is_suite
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import check_writable, read_bytes, write_atomic, writing
+from fleetgate.store.records import decode
 from fleetgate.study import journal
 from fleetgate.study.evidence import Evidence
-from fleetgate.study.folder import Document, Study, decode, encode
+from fleetgate.study.folder import Document, Study, encode
 from fleetgate.study.reporting.contents import contents
 from fleetgate.study.reporting.measures import Measured, Outcomes
 from fleetgate.study.reporting.provenance import Maker, this_code
@@ -102,7 +103,7 @@ def read_listing(folder: Path) -> Listing | None:
     if not (path := folder / LISTING).is_file():
         return None
     try:
-        return Listing.model_validate(decode(read_bytes(path, "the report's file", _MAX_LISTING_BYTES), path))
+        return Listing.model_validate(decode(read_bytes(path, "the report's file", _MAX_LISTING_BYTES), str(path)))
     except ValidationError:
         raise StorageError(f"{path} is damaged") from None
 
