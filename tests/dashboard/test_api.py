@@ -74,7 +74,7 @@ def test_runs_are_listed_paged_and_found_by_name_or_id(api, stores):
 
 def test_an_arms_name_is_not_found_in_hashes(api, stores):
     folder = stores["absolute"].folder
-    renamed = shutil.copytree(folder, folder.with_name("other-0ae6b1c2d3"))
+    renamed = shutil.copytree(folder, folder.with_name("other-T3-E6-s0-0ae6b1c2d3"))
     try:
         assert {run["arm"] for run in api.rows("/runs", q="E6")} == {"E6"}
         assert [run["name"] for run in api.rows("/runs", q="0AE6b")] == [renamed.name]

@@ -26,8 +26,9 @@ from fleetgate_dashboard.routing import Lazy, Shape, TheRun, TheShelf, table
 router = APIRouter(tags=["runs"])
 Verdict = Literal["passed", "failed", "incomplete", "outdated"]
 WithAudit = Annotated[bool, Query(description="Whether to give the audit's verdict, which reads every round once")]
-_HASH = re.compile(r"(?=[0-9]*[a-f])[0-9a-f]{10,}")
-_HASH_DIGITS = 4  # fewer are found in hashes by chance, as the arm E6 is
+# The parts of an id that hold an arm's name by chance: its hash, and its iterations, which are written as E6 too.
+_INCIDENTAL = re.compile(r"(?=[0-9]*[a-f])[0-9a-f]{10,}|(?<=[0-9])-e[0-9]+(?=-s[0-9])")
+_SHORT_WORD = 3
 
 
 class About(Shape):
@@ -199,7 +200,7 @@ def _listed(shelf: Shelf, key: str, name: str, with_audit: bool) -> Row:
 
 def _matches(run: Listed, word: str) -> bool:
     text = f"{run.name} {run.run_id}".casefold()
-    return word in (text if len(word) >= _HASH_DIGITS else _HASH.sub(" ", text))
+    return word in (_INCIDENTAL.sub(" ", text) if len(word) <= _SHORT_WORD else text)
 
 
 @router.get("/about")
