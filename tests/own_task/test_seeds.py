@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fleetgate import InputError
+from fleetgate import InputError, approval
 from fleetgate.cli.evaluating import evaluation
 from fleetgate.cli.evaluating_text import evaluation_report
 from fleetgate.federation import jobs
 from fleetgate.federation.config_file import stored_config
-from fleetgate.federation.definition import allow_task
 from fleetgate.federation.pool import WorkerPool
 from fleetgate.sim.episode import EpisodeKey
 from fleetgate.sim.model import decode_model
@@ -85,6 +84,15 @@ def test_an_env_that_draws_from_the_global_generators_follows_its_seed(define, c
     assert one == again != other
 
 
+def test_an_env_whose_seeded_draws_seldom_matter_draws_no_warning(define, caplog):
+    class RareGust(Dial):
+        def draw(self):
+            return 0.5 * (super().draw() > 1e-4)
+
+    define(task_of(RareGust))
+    assert not caplog.text
+
+
 @pytest.fixture
 def evaluated(define, monkeypatch):
     """`evaluate`, with its jobs run here, where the task is."""
@@ -138,16 +146,16 @@ def test_evaluate_says_that_its_reward_includes_penalties(evaluated):
     assert "Mean reward 1.5. It includes penalties: 0.5 for each step with a cost" in evaluation_report(card)
 
 
-def test_a_stored_run_keeps_its_config_and_the_episodes_that_it_had(tmp_path, monkeypatch, define):
+def test_a_stored_run_keeps_its_config_and_the_episodes_that_it_had(tmp_path, monkeypatch):
+    monkeypatch.setenv(approval.VARIABLE, "")
     folder = shutil.copytree(Path(__file__).parents[1] / "store/own_task_format_1", tmp_path / "run")
     shutil.copy(folder / "corridor.py.txt", tmp_path / "stored_corridor.py")
-    monkeypatch.chdir(tmp_path)
     store = EmbeddedStore(folder)
     config = stored_config(store.header)
     assert json.dumps(config.as_dict()["own_task"]) == json.dumps(store.header.config["own_task"])
 
     config = config.model_copy(update={"task": config.task.replace("corridor:", "stored_corridor:")})
-    allow_task(store.header, config)
+    approval.approve(config.task, [tmp_path])
     stored = episode_results(store, store.rounds()[0], "prev")[0]
     model = decode_model(store.get_blob(store.header.initial_model_sha256), "theta_0")
     again = jobs.evaluate(config, model, [EpisodeKey(result.scenario, result.seed) for result in stored], "")

@@ -2,7 +2,7 @@
 
 from fleetgate.sim.own.probe import Named, Played, Probe
 
-_SEEDS = 4
+_SEEDS = 8
 
 
 def copies(probe: Probe, scenario: Named) -> list[Played]:

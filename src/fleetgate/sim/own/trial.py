@@ -93,9 +93,10 @@ def _seeding(name: str, probe: Probe, refuse: bool) -> str:
                 raise InputError(cause)
             log.warning(f"warning: in the task {name}, {cause}")
             return "copies"
-    if same:
+    # One that draws from a seeded generator may just have met no rare event.
+    if unseeded := [scenario for scenario in same if not found[scenario][0].draws]:
         log.warning(
-            f"warning: in {same[0]} of the task {name}, every seed gave the same episode. Either the env is "
+            f"warning: in {unseeded[0]} of the task {name}, every seed gave the same episode. Either the env is "
             f"deterministic there, or it ignores its seed and its rates mislead; if so, {_PASS_THE_SEED}"
         )
     return "copies" if same else "follows"
