@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 
 from dashboard_support import PHONE, Dashboard, chromium, cut_off, panel, settled, visiting
 from fleetgate.errors import InputError
+from fleetgate.federation.environment import this_machine
 from fleetgate.peer.config import load_peer_config, peer_toml, stored_peer_config
 from fleetgate.peer.inprocess import play_in_process, unstored
 from fleetgate.peer.runs import playing
@@ -66,6 +67,8 @@ def test_driving_gives_the_same_records_over_grpc_and_in_process(tmp_path, pool)
     summary = fleetgate_json("peer", "run", *settings(*DRIVING), "--out=apart", cwd=tmp_path)
     assert EmbeddedStore(tmp_path / "apart").rounds() == here.rounds()
     assert (summary["status"], summary["links_mixed"], summary["flags"]) == ("completed", 4, {})
+    (machine,) = json.loads((tmp_path / "apart/machines-from-round-0.json").read_text())["machines"]
+    assert (machine["servers"], machine["cpu"]) == ([0, 1], this_machine().cpu)
     first = here.rounds()[0]
     assert [row["samples"] for row in first.clients] == [128 * row["devices"] for row in first.clients]
     assert len({row["importance"] for row in first.state["links"]} | {r["own_importance"] for r in first.clients}) == 4

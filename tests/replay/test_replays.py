@@ -154,7 +154,7 @@ def test_a_replay_that_departs_from_the_record_says_how_and_why(copy):
         lease.keep_rounds(0)
         lease.commit_round(replace(record, episodes_sha256=copy.put_blob(encode({"episodes": rows}))))
     for round_, cpu in enumerate(("Z80", "6502")):
-        MachineLog(copy).note(round_, {}, {0: Machine(cpu, None, "", ())})
+        MachineLog(copy).note(round_, evaluators={0: Machine(cpu, None, "", ())})
     candidate, prev = jobs.replay(Comparison(copy).plan(0)).sides
     assert (candidate.exact, prev.exact) == (True, False)
     assert f"reward {true_reward} (recorded {row['reward']})" in prev.note

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from prometheus_client.core import Metric
 
+from fleetgate.federation.machines import MachineLog
 from fleetgate.federation.orders import find_run
 from fleetgate.peer import runs
 from fleetgate.peer.config import MAX_SERVERS, PeerConfig, stored_peer_config
 from fleetgate.peer.coordinator import Coordinator
 from fleetgate.peer.desk import Desk
+from fleetgate.peer.ledger import Entry
 from fleetgate.rpc import counters, service
 from fleetgate.rpc.channels import serving
 from fleetgate.rpc.coordinator import CoordinatorServicer
@@ -69,10 +71,16 @@ class Node:
             self._desk = Desk(store.header.run_id, Coordinator(config, runs.last_entry(store)))
             return
         with runs.playing(store, config, self._halt) as (coordinator, record):
-            self._desk = Desk(store.header.run_id, coordinator)
+            self._desk = desk = Desk(store.header.run_id, coordinator)
             if self._closing.is_set():
                 self._desk.halt()
-            self._desk.play(record)
+            machines = MachineLog(store)
+
+            def record_with_machines(entry: Entry) -> None:
+                machines.note(entry.summary["round"], servers=desk.machines())
+                record(entry)
+
+            desk.play(record_with_machines)
 
     def _halt(self, why: Exception | None = None) -> None:
         self._closing.set()

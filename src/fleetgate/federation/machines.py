@@ -1,4 +1,4 @@
-"""The record of the machines on which a run's clients and evaluators compute. No decision reads it."""
+"""The record of the machines on which a run's clients, evaluators or peer servers compute. No decision reads it."""
 
 import logging
 import math
@@ -14,14 +14,14 @@ from fleetgate.store.records import decode, encode_checked
 
 MAY_DIFFER = "The model's bytes may differ from an unbroken run's."
 _DOCUMENT = re.compile(r"machines-from-round-([0-9]+)\.json")
-_ROLES = ("clients", "evaluators")
+_ROLES = ("clients", "evaluators", "servers")
 _MAX_NAMED = 5
 log = logging.getLogger(__name__)
 
 
 class Member(NamedTuple):
     role: str  # one of _ROLES
-    number: int  # a client's id, or an evaluator's place in the aggregator's list
+    number: int  # a client's or server's id, or an evaluator's place in the aggregator's list
 
 
 class MachineLog:
@@ -43,14 +43,14 @@ class MachineLog:
         members: dict[Member, Machine] = {}
         for entry in decode(self._store.get_document(name), name)["machines"]:
             machine = Machine.bounded(entry["cpu"], entry["gpu"], entry["platform"], entry["versions"])
-            members |= {Member(role, number): machine for role in _ROLES for number in entry[role]}
+            members |= {Member(role, number): machine for role in _ROLES for number in entry.get(role, ())}
         return members
 
-    def note(self, round_: int, clients: Mapping[int, Machine], evaluators: Mapping[int, Machine]) -> None:
+    def note(self, round_: int, **by_role: Mapping[int, Machine]) -> None:
         """Record a finished round's machines, and warn of changes that can alter the model."""
-        groups: dict[Machine, dict[str, list[int]]] = defaultdict(lambda: {role: [] for role in _ROLES})
+        groups: dict[Machine, dict[str, list[int]]] = defaultdict(lambda: {role: [] for role in by_role})
         changed: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for role, machines in zip(_ROLES, (clients, evaluators), strict=True):
+        for role, machines in by_role.items():
             for number, machine in sorted(machines.items()):
                 if self._latest.get(member := Member(role, number)) == machine:
                     continue

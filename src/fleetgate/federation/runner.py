@@ -90,7 +90,7 @@ def _play_rounds(
             progress.begin(t, "store")
             recording.commit(store, lease, played, identity, accept_engine, operation)
             clients = {each.client_id: each.machine for each in played.contributions if each.machine}
-            machines.note(t, clients, evaluator.machines())
+            machines.note(t, clients=clients, evaluators=evaluator.machines())
             model, state = played.model, played.state
             decided = {"label": played.release.label, "flags": played.flags, "model_sha256": model.sha256}
             log.info("round finished", extra={"run_id": store.header.run_id, "round": t} | decided)

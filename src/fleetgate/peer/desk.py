@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from fleetgate.errors import InputError, RunFailedError
+from fleetgate.federation.environment import Machine
 from fleetgate.federation.interfaces import HaltedError
 from fleetgate.peer.coordinator import Coordinator
 from fleetgate.peer.ledger import Entry
@@ -59,6 +60,9 @@ class Desk:
         due |= {server: when + limits.silence for server, (when, _) in latest.items()}
         stuck = {server for server, (_, call) in latest.items() if call.round <= self._overdue.get(server, -1)}
         return frozenset(stuck | {server for server, deadline in due.items() if now > deadline})
+
+    def machines(self) -> dict[int, Machine]:
+        return {server: call.machine for server, (_, call) in self._latest.copy().items() if call.machine}
 
     def _open(self) -> None:
         self._round, self.recorded = self._coordinator.round, self._coordinator.last

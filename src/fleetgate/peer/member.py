@@ -11,6 +11,7 @@ from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
 from fleetgate.errors import FleetgateError
+from fleetgate.federation.environment import this_machine
 from fleetgate.federation.messages import PeerAwayError
 from fleetgate.federation.pool import WorkerPool
 from fleetgate.peer import jobs
@@ -132,7 +133,9 @@ class Member:
         with self._calling:
             before, round_ = self._briefing, self._round
             covers = range(before.round, min(round_, before.round + _REPORTS_A_CALL))
-            call = CheckIn(self.run_id, self.server, self._address, round_, self._memory.reports(covers), covers)
+            call = CheckIn(
+                self.run_id, self.server, self._address, round_, self._memory.reports(covers), covers, this_machine()
+            )
             briefing = self._tried(_COORDINATOR, lambda: self._network.check_in(call, wait))
             if briefing and briefing.run_id == self.run_id:
                 # A coordinator that has just restarted knows no addresses yet.

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
+from fleetgate.federation.environment import Machine
 from fleetgate.peer.config import MAX_SERVERS
 from fleetgate.scenarios.streams import MAX_ROUNDS
 from fleetgate.settings import Settings
@@ -55,6 +56,7 @@ class CheckIn(NamedTuple):
     round: int  # the first that it has not finished
     reports: list[Report]
     covers: range  # a round in this without a report is one that it sat out
+    machine: Machine | None = None
 
 
 class Briefing(NamedTuple):

@@ -12,7 +12,7 @@ from fleetgate.network import split_address
 from fleetgate.peer.config import PeerConfig
 from fleetgate.peer.desk import Desk
 from fleetgate.peer.messages import Briefing, CheckIn, Receipt, Report
-from fleetgate.rpc import versions
+from fleetgate.rpc import codecs, versions
 from fleetgate.rpc.channels import Peer
 from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import coordinator_pb2 as pb
@@ -57,7 +57,8 @@ class CoordinatorServicer(stubs.CoordinatorServiceServicer):
             split_address(request.address)
             reports = [_report(report) for report in request.reports]
             covers = range(request.covers_from, request.covers_until)
-            call = CheckIn(request.run_id, request.server, request.address, request.round, reports, covers)
+            machine = codecs.decode_machine(request.machine) if request.machine else None
+            call = CheckIn(request.run_id, request.server, request.address, request.round, reports, covers, machine)
             briefing = self._desk().check_in(call, max(0.0, min(_MAX_WAIT_SECONDS, request.wait_seconds)))
         return pb.CheckInResponse(**briefing._asdict(), has_links=briefing.senders is not None)
 
@@ -89,6 +90,7 @@ class RemoteCoordinator:
             wait_seconds=wait,
             covers_from=call.covers.start,
             covers_until=call.covers.stop,
+            machine=codecs.encode_machine(call.machine) if call.machine else None,
         )
         answer = self._call(lambda stub: stub.CheckIn(request, _CALL_SECONDS))
         senders = list(answer.senders) if answer.has_links else None

@@ -71,6 +71,26 @@ Global___EnrolResponse: _TypeAlias = EnrolResponse  # noqa: Y015
 class CheckInRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class MachineEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RUN_ID_FIELD_NUMBER: _builtins.int
     SERVER_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
@@ -79,6 +99,7 @@ class CheckInRequest(_message.Message):
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
     COVERS_FROM_FIELD_NUMBER: _builtins.int
     COVERS_UNTIL_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     server: _builtins.int
     address: _builtins.str
@@ -93,6 +114,10 @@ class CheckInRequest(_message.Message):
     def reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServerReport]:
         """Of the rounds that it played, from `covers_from` up to but without `covers_until`."""
 
+    @_builtins.property
+    def machine(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Its "cpu", "gpu" and "platform", and each package's version. For the record only."""
+
     def __init__(
         self,
         *,
@@ -104,10 +129,11 @@ class CheckInRequest(_message.Message):
         wait_seconds: _builtins.float = ...,
         covers_from: _builtins.int = ...,
         covers_until: _builtins.int = ...,
+        machine: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "covers_from", b"covers_from", "covers_until", b"covers_until", "reports", b"reports", "round", b"round", "run_id", b"run_id", "server", b"server", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "covers_from", b"covers_from", "covers_until", b"covers_until", "machine", b"machine", "reports", b"reports", "round", b"round", "run_id", b"run_id", "server", b"server", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
