@@ -1,7 +1,6 @@
 """Reading users' files, and writing ours so that a crash never leaves half of one."""
 
 import fcntl
-import logging
 import os
 import tempfile
 import time
@@ -42,8 +41,11 @@ def as_text(data: bytes) -> str:
     """UTF-8, UTF-16 with a byte-order mark, or Windows-1252. Statistical detectors misread short files."""
     from bs4 import UnicodeDammit
 
-    logging.getLogger("bs4.dammit").setLevel(logging.ERROR)  # it warns of an empty file
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    padding = b"\n\n"  # the library misses a byte-order mark that nothing follows, and warns of an empty text
+    # Latin-1 takes any bytes, so the library never asks whichever detector happens to be installed.
+    read = UnicodeDammit(data + padding, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    assert read.unicode_markup and read.original_encoding
+    return read.unicode_markup.removesuffix(padding.decode(read.original_encoding))
 
 
 def read_text(path: Path, what: str, limit: int) -> str:

@@ -1,5 +1,6 @@
 """A random table, saved in a random dialect, is read back to the bit."""
 
+import codecs
 import csv
 import io
 import itertools
@@ -135,9 +136,16 @@ def test_the_shortest_files_are_read_in_each_encoding(tmp_path, encoding):
         assert read_text(tmp_path / "t", "file", 99) == text
 
 
-def test_an_empty_file_is_read_without_a_warning(tmp_path, caplog):
-    (tmp_path / "t").touch()
+@pytest.mark.parametrize("mark", [b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE])
+def test_an_empty_file_is_read_without_a_warning(tmp_path, caplog, mark):
+    (tmp_path / "t").write_bytes(mark)
     assert (read_text(tmp_path / "t", "file", 99), caplog.records) == ("", [])
+
+
+def test_no_installed_detector_decides_what_a_file_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: "cp1251")
+    (tmp_path / "t").write_bytes(b"Z\xfcrich \x81")  # Windows-1252 lacks the last byte
+    assert read_text(tmp_path / "t", "file", 99).startswith("Zürich")
 
 
 def test_floats_of_full_precision_survive_our_own_writer(tmp_path):
