@@ -93,6 +93,24 @@ def test_an_env_whose_seeded_draws_seldom_matter_draws_no_warning(define, caplog
     assert not caplog.text
 
 
+def test_a_fixed_layout_from_a_generator_of_its_own_runs_and_the_generator_is_named(define, caplog):
+    class Maze(Dial):
+        def __init__(self):
+            super().__init__()
+            self.maps = np.random.default_rng(7)
+            self.wall = self.maps.random()
+
+        def reset(self, *, seed=None, options=None):
+            self.door = self.maps.random()
+            return super().reset(seed=seed)
+
+        def draw(self):
+            return self.wall * self.door
+
+    assert define(task_of(Maze)).own_task.seeding == "copies"
+    assert "the same episode, and Maze.maps the same random numbers" in caplog.text
+
+
 @pytest.fixture
 def evaluated(define, monkeypatch):
     """`evaluate`, with its jobs run here, where the task is."""

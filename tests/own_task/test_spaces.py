@@ -60,14 +60,31 @@ def test_what_cannot_be_learnt_is_refused_with_the_cause(define, options, words)
         define(task_of(**options)).build_task().initial_model(4)
 
 
+class Lane(Dial):
+    """Steering in degrees, from almost the middle of a lane."""
+
+    def __init__(self):
+        super().__init__(does=Box(-30, 30, (1,)))
+
+    def look(self):
+        self.heading, self.offset = 0, self.draw() / 100
+        return [self.offset]
+
+    def step(self, action):
+        self.heading += np.tan(np.radians(action[0])) / 3
+        self.offset += self.heading
+        return [self.offset], -abs(self.offset), False, False, {"cost": 0, "success": False}
+
+
 @pytest.mark.parametrize(
     "make",
     [
+        Lane,
         lambda: Dial(does=WIDE, reads=lambda a: np.sign(a[0])),
         lambda: Dial(does=Box(-0.002, 0.002, (1,)), reads=lambda a: a[0] * 500),
         lambda: gymnasium.wrappers.RescaleAction(Dial(does=WIDE), np.float32(-1), np.float32(1)),
     ],
-    ids=["only the sign counts", "small units", "rescaled"],
+    ids=["steering", "only the sign counts", "small units", "rescaled"],
 )
 def test_unusual_bounds_that_are_meant_are_taken(define, make):
     model = define(task_of(make)).build_task().initial_model(4)

@@ -13,8 +13,8 @@ from fleetgate.sim.model import INITIAL_SIGMA
 from fleetgate.sim.own.layout import Part
 from fleetgate.sim.own.probe import Probe, Table, spread_over
 
-# Half ranges. One between the first two is taken on trust, and one past the third stands for no bound.
-_NARROW, _WIDE, _NO_BOUND = 0.1, 4.0, 1e12
+# Half ranges. One between the first two is taken on trust, and one past the last stands for no bound.
+_NARROW, _WIDE, _VERY_WIDE, _NO_BOUND = 0.1, 4.0, 100.0, 1e12
 _EPISODES, _STEPS = 24, 20
 _ADVICE = (
     "Declare the range that the env really uses. "
@@ -84,6 +84,9 @@ def check_not_too_wide(probe: Probe, bounds: Bounds) -> None:
     problem = f"{bounds.describe(bounds.half.argmax())}, which are too wide to learn in"
     if np.array_equal(returns(1, np.sign(noise)), returns(1 / 4, np.sign(noise))):
         raise InputError(f"{problem}: a quarter of the largest action does the same as all of it. {_ADVICE}")
+    # Any noise spoils a system that starts in balance, such as a car in its lane, and steering in degrees learns well.
+    if bounds.half.max() < _VERY_WIDE:
+        return
     tenth = at_rest - returns(0.1)
     if _above_zero(tenth) and (tenth.mean() > np.abs(at_rest).mean() > 0 or tenth.mean() > loss.mean() / 2):
         raise InputError(

@@ -18,3 +18,9 @@ def copies(probe: Probe, scenario: Named) -> list[Played]:
 def fixed_generators(played: list[Played]) -> list[str]:
     """Those that gave the same numbers for every seed, if no other followed the seed. A deterministic env has none."""
     return list(played[0].draws) if all(each.draws == played[0].draws for each in played) else []
+
+
+def only_lays_out(probe: Probe, scenario: Named, played: Played) -> bool:
+    """Whether its draws may be for a fixed layout: none after the first step, and none from Gymnasium's generator."""
+    at_first = probe.play(scenario, 0, probe.noise(0)[:1] / 2).draws
+    return at_first == played.draws and not any(name.endswith(".np_random") for name in played.draws)

@@ -16,7 +16,7 @@ from fleetgate.sim.own.layout import layout_of
 from fleetgate.sim.own.loading import load
 from fleetgate.sim.own.outline import Layout, Outline, Scenarios, checked
 from fleetgate.sim.own.probe import Probe
-from fleetgate.sim.own.seeding import copies, fixed_generators
+from fleetgate.sim.own.seeding import copies, fixed_generators, only_lays_out
 from fleetgate.user_code import located
 
 log = logging.getLogger(__name__)
@@ -81,24 +81,29 @@ def _seeding(name: str, probe: Probe, refuse: bool) -> str:
         )
         return "unrepeatable"
 
-    found = {scenario[0]: copies(probe, scenario) for scenario in (first, *probe.scenarios("accept"))}
-    same = [scenario for scenario, episodes in found.items() if episodes]
-    for scenario in same:
-        if fixed := fixed_generators(found[scenario]):
+    tried = [(scenario, copies(probe, scenario)) for scenario in (first, *probe.scenarios("accept"))]
+    same = [(scenario, episodes) for scenario, episodes in tried if episodes]
+    for scenario, episodes in same:
+        fixed = fixed_generators(episodes)
+        if fixed and not only_lays_out(probe, scenario, episodes[0]):
             cause = (
-                f"the env ignores its seed: in {scenario}, {fixed[0]} gave the same random numbers for every seed, "
+                f"the env ignores its seed: in {scenario[0]}, {fixed[0]} gave the same random numbers for every seed, "
                 f"so all episodes are copies of one; {_PASS_THE_SEED}"
             )
             if refuse:
                 raise InputError(cause)
             log.warning(f"warning: in the task {name}, {cause}")
             return "copies"
-    # One that draws from a seeded generator may just have met no rare event.
-    if unseeded := [scenario for scenario in same if not found[scenario][0].draws]:
-        log.warning(
-            f"warning: in {unseeded[0]} of the task {name}, every seed gave the same episode. Either the env is "
-            f"deterministic there, or it ignores its seed and its rates mislead; if so, {_PASS_THE_SEED}"
-        )
+    for (where, _), episodes in same:
+        fixed = fixed_generators(episodes)
+        # One that draws from a seeded generator may just have met no rare event.
+        if fixed or not episodes[0].draws:
+            generator = f", and {fixed[0]} the same random numbers" if fixed else ""
+            log.warning(
+                f"warning: in {where} of the task {name}, every seed gave the same episode{generator}. Either the env "
+                f"is deterministic there, or it ignores its seed and its rates mislead; if so, {_PASS_THE_SEED}"
+            )
+            break
     return "copies" if same else "follows"
 
 
