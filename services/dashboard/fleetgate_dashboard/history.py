@@ -87,7 +87,7 @@ class Run:
         # A folder may be emptied, and filled with another run.
         self._identity = (key, store.header.created, store.header.config_sha256)
         if store.header.kind != "federation":
-            raise InputError(f"{name} is a {store.header.kind} run; the list of runs leads to it")
+            raise InputError(f"the run {name} is a {store.header.kind} run; the list of runs leads to it")
         try:
             self.config: RunConfig = stored_config(store.header)
         except InputError as error:

@@ -140,7 +140,7 @@ def listed_peer_run(key: str, name: str, store: RunStore) -> Row:
 def _opened(shelf: TheShelf, run: RunKey) -> tuple[str, str, RunStore]:
     key, name, store = shelf.library.open(run)
     if store.header.kind != KIND:
-        raise InputError(f"{name} is no peer run; the list of runs leads to it")
+        raise InputError(f"the run {name} is no peer run; the list of runs leads to it")
     return key, name, store
 
 

@@ -32,6 +32,8 @@ export class LinkGraph extends Chart {
       edges,
       top: 28,
       bottom: 28,
+      left: 28,
+      right: 28,
       preserveAspect: true,
       symbolSize: count > 20 ? 16 : 30,
       label: { show: true, color: colour("on-solid") },
