@@ -198,6 +198,11 @@ def test_a_historian_s_path_is_no_part_of_a_client_s_name(read, path):
     assert [(each.name, each.columns) for each in problem.observed] == [("11", tags[:2]), ("12", tags[2:])]
 
 
+def test_what_one_client_s_columns_share_is_no_path(read):
+    problem, _ = read(lines(names=["time", "car1_acc.x", "car1_acc.y", "car2_speed"]))
+    assert problem.names == ["car1", "car2"]
+
+
 def test_a_missing_value_of_r_or_of_a_workbook_stays_in_its_column(read):
     cells = sheet(lambda time: [time], "time")
     cells[5][3] = None

@@ -30,11 +30,11 @@ def read_problem(path: Path, config: CouplingConfig, folders: Sequence[str], not
 
 
 def _shared_path(names: Sequence[str]) -> str:
-    """What a historian puts before its tags: a server and folders, which most of the names begin with."""
+    """What a historian puts before its tags: a server and folders. Unless it has backslashes, all names have it."""
     paths = [""]
     for separator in "\\/.:|":
         holders = [name for name in names if separator in name]
-        if len(holders) >= 2 and (2 * len(holders) > len(names) or separator == "\\"):
+        if len(holders) >= 2 and (len(holders) == len(names) or separator == "\\"):
             shared = commonprefix(holders)  # noqa: RUF071 (cut back to a separator below)
             paths.append(shared[: shared.rfind(separator) + 1])
     return max(paths, key=len)
