@@ -44,7 +44,8 @@ def as_text(data: bytes) -> str:
     padding = b"\n\n"  # the library misses a byte-order mark that nothing follows, and warns of an empty text
     # Latin-1 takes any bytes, so the library never asks whichever detector happens to be installed.
     read = UnicodeDammit(data + padding, user_encodings=["utf-8", "windows-1252", "latin-1"])
-    assert read.unicode_markup and read.original_encoding
+    assert read.unicode_markup
+    assert read.original_encoding
     return read.unicode_markup.removesuffix(padding.decode(read.original_encoding))
 
 
