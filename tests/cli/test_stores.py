@@ -11,6 +11,7 @@ import pytest
 
 from federation_support import JUMP, create, jump_config, play, without_timing
 from fleetgate.errors import InputError
+from fleetgate.federation.definition import define_run
 from fleetgate.store.copying import copy_run
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.prune import prune
@@ -124,6 +125,15 @@ def test_a_store_that_lost_only_its_bucket_is_mended_by_a_backup_or_rewound_to_a
         unbroken.rounds(),
         unbroken.get_document("seeds.json"),
     )
+
+
+def test_one_damaged_run_in_redis_hides_no_other(here, unbroken):
+    remote = catalog(here)
+    whole = copy_run(unbroken, None, remote.create).target
+    damaged, redis = remote.create(*define_run(jump_config())), remote.connections[0]
+    redis.command("HSET", f"{redis.prefix}:run:{damaged.name}", "header", "{")
+    assert [store.name for store in remote.runs()] == [whole.name]
+    assert remote.unreadable() == [f"the header of {damaged.name} is damaged"]
 
 
 def test_a_copy_refuses_another_run_and_another_history(unbroken, tmp_path):

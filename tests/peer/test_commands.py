@@ -17,6 +17,7 @@ from fleetgate.errors import InputError
 from fleetgate.federation.environment import this_machine
 from fleetgate.peer.config import load_peer_config, peer_toml, stored_peer_config
 from fleetgate.peer.inprocess import play_in_process, unstored
+from fleetgate.peer.memory import copy_memories
 from fleetgate.peer.runs import playing
 from fleetgate.peer.tables import LINK_COLUMNS, link_rows, summarise_peer_run
 from fleetgate.sim.model import read_model
@@ -106,6 +107,16 @@ def test_killed_at_any_level_it_ends_as_an_unbroken_run(tmp_path):
         lease.set_status(Status("interrupted"))
         lease.keep_rounds(5)
     assert fleetgate_json("peer", "resume", folder)["history"] == expected
+
+
+def test_a_copy_mends_a_servers_damaged_files(store, tmp_path):
+    copy = shutil.copytree(store.folder / "servers", tmp_path / "servers")
+    whole = {file: file.read_bytes() for name in ("1.json", "2.safetensors") for file in copy.rglob(f"round-{name}")}
+    for file, data in whole.items():
+        file.write_bytes(data[:-1])
+    copy_memories(store.folder / "servers", copy, store.header.run_id)
+    assert whole
+    assert {file: file.read_bytes() for file in whole} == whole
 
 
 def test_the_store_holds_hashes_and_no_model(store):

@@ -92,6 +92,54 @@ def test_a_format_1_run_is_checked_by_its_configs_hash_and_its_audit(tmp_path):
     assert "round 0 in" in refusal(state)
 
 
+@pytest.mark.parametrize("audited", [True, False])
+@pytest.mark.parametrize("field", [b'"published"', b'"label"'])
+def test_a_damaged_name_in_format_1_gives_no_traceback(tmp_path, field, audited):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "run")
+    if audited:
+        store_report(store := EmbeddedStore(folder), audit(store))
+    (folder / "run.sqlite").write_bytes((folder / "run.sqlite").read_bytes().replace(field, flipped(field, 8)))
+    others = [["export", "--onnx", tmp_path / "m.onnx"], ["copy", "--to", tmp_path / "copy"], ["prune"]]
+    errors = [CliRunner().invoke(app, [*map(str, words), str(folder)]).exception for words in (["show"], *others)]
+    assert all(error is None or isinstance(error, StorageError) for error in errors), errors
+    assert all(errors[1:]) if audited else any(errors)
+
+
+@pytest.mark.parametrize(
+    ("file", "marker"),
+    [
+        ("scenario_manifest.json", b'"d"'),
+        ("clients/*/client-1/round-2.json", b'"multiplier"'),
+        ("run.sqlite", b'"ema_c"'),
+    ],
+)
+def test_damage_never_reaches_a_backup_and_the_backup_mends_it(stopped, tmp_path, file, marker):
+    run, backup = copied(stopped, tmp_path / "run"), tmp_path / "backup"
+    command("copy", run.folder, "--to", backup)
+    flip_digit_after(path := next(run.folder.glob(file)), marker)
+    with pytest.raises(StorageError, match=path.name):
+        command("copy", run.folder, "--to", tmp_path / "new")
+    with suppress(StorageError):
+        command("copy", run.folder, "--to", backup)
+    if file == "run.sqlite":
+        with pytest.raises(StorageError, match="With --rewind"):
+            command("copy", backup, "--to", run.folder)
+        command("copy", backup, "--to", run.folder, "--rewind")
+    else:
+        command("copy", backup, "--to", run.folder)
+        assert path.read_bytes() == next(stopped.folder.glob(file)).read_bytes()
+    assert (run.rounds(), run.status().state) == (stopped.rounds(), "interrupted")
+
+
+def test_a_run_that_does_not_open_is_not_passed_over_in_silence(stopped, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run = copied(stopped, tmp_path / "runs" / stopped.header.run_id)
+    flip_digit_after(run.folder / "run.sqlite", b'"learning_rate": 0.0003, "clip')
+    assert "run.sqlite is damaged" in command("runs").stderr
+    with pytest.raises(StorageError, match="the header in"):
+        command("show", run.header.run_id)
+
+
 def test_another_clients_multiplier_is_not_taken_for_ones_own(tmp_path):
     memory = ClientMemory(tmp_path)
     memory.keep(Assignment("run", 0, 0), 2.5)

@@ -30,7 +30,7 @@ def export(
 ) -> None:
     """Write a run's records, as .jsonl, .csv, .parquet or TensorBoard logs, or its model."""
     from fleetgate.audit.counterfactuals import client_table
-    from fleetgate.cli.runs import open_run
+    from fleetgate.cli.runs import naming_damage, open_run
     from fleetgate.exporting.model_card import model_card
     from fleetgate.exporting.onnx_policy import onnx_policy
     from fleetgate.exporting.tensorboard_log import TensorBoardLog
@@ -40,6 +40,7 @@ def export(
     from fleetgate.sim.own.trial import task_layout
     from fleetgate.store import tables
     from fleetgate.store.contents import published_model
+    from fleetgate.store.verdicts import check_as_audited
 
     paths = [path.resolve() for path in (clients, rounds, episodes, model, onnx, tensorboard) if path]
     if not paths:
@@ -58,34 +59,36 @@ def export(
         raise InputError("--measure goes with --onnx; `fleetgate evaluate` measures a model without exporting it")
 
     store = open_run(run, trust_code=trust_code)
-    wanted = ((clients, client_table), (rounds, tables.round_table), (episodes, tables.episode_table))
-    # All are made before any is written, so that a mistake in one leaves no others behind.
-    files = {path: tables.encoder_for(path)(*table(store)) for path, table in wanted if path}
-    log = TensorBoardLog(store, tensorboard) if tensorboard else None
-    if round_ is None and (done := store.rounds_done()):
-        round_ = done - 1  # a run in play may publish another meanwhile
-    if model:
-        files[model] = published_model(store, round_, client).file()
-    if onnx:
-        policy = published_model(store, round_, client)
-        config = stored_config(store.header)
-        layout = config.own_task.layout if config.own_task else None
-        check_writable(onnx)
-        if measure:
-            allow_task(store.header, config)  # the card describes the task as the run had it
-            if config.own_task and not layout:
-                layout = task_layout(config.task)
-        files[onnx] = onnx_policy(policy, store.header.run_id, layout)
-        fresh = ["seed=0", "namespace=development"]
-        measured = [
-            evaluation(run, suite, fresh, EPISODES, round_=round_, client=client, workers=workers)
-            for suite in dict.fromkeys(measure or ())
-        ]
-        card = model_card(store, round_, client, policy, files[onnx], measured, layout)
-        files[onnx.with_suffix(".card.md")] = card.encode()
-    for path, data in files.items():
-        write_atomic(path, data)
-        terminal.out(f"Wrote {path}")
-    if log:
-        log.update()
-        terminal.out(f"Wrote {log.path}")
+    check_as_audited(store)
+    with naming_damage(store):
+        wanted = ((clients, client_table), (rounds, tables.round_table), (episodes, tables.episode_table))
+        # All are made before any is written, so that a mistake in one leaves no others behind.
+        files = {path: tables.encoder_for(path)(*table(store)) for path, table in wanted if path}
+        log = TensorBoardLog(store, tensorboard) if tensorboard else None
+        if round_ is None and (done := store.rounds_done()):
+            round_ = done - 1  # a run in play may publish another meanwhile
+        if model:
+            files[model] = published_model(store, round_, client).file()
+        if onnx:
+            policy = published_model(store, round_, client)
+            config = stored_config(store.header)
+            layout = config.own_task.layout if config.own_task else None
+            check_writable(onnx)
+            if measure:
+                allow_task(store.header, config)  # the card describes the task as the run had it
+                if config.own_task and not layout:
+                    layout = task_layout(config.task)
+            files[onnx] = onnx_policy(policy, store.header.run_id, layout)
+            fresh = ["seed=0", "namespace=development"]
+            measured = [
+                evaluation(run, suite, fresh, EPISODES, round_=round_, client=client, workers=workers)
+                for suite in dict.fromkeys(measure or ())
+            ]
+            card = model_card(store, round_, client, policy, files[onnx], measured, layout)
+            files[onnx.with_suffix(".card.md")] = card.encode()
+        for path, data in files.items():
+            write_atomic(path, data)
+            terminal.out(f"Wrote {path}")
+        if log:
+            log.update()
+            terminal.out(f"Wrote {log.path}")

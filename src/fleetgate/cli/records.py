@@ -12,7 +12,7 @@ from fleetgate.cli.options import Json, Run
 def show(run: Run, as_json: Json = False) -> None:
     """Show a run's status, and what each round decided."""
     from fleetgate.audit.report import stored_verdict
-    from fleetgate.cli.runs import open_any_run
+    from fleetgate.cli.runs import naming_damage, open_any_run
     from fleetgate.federation.config_file import check_federation
     from fleetgate.federation.summary import summarise_run
 
@@ -20,18 +20,22 @@ def show(run: Run, as_json: Json = False) -> None:
         peers.show(run, as_json)
         return
     check_federation(store.header)
-    summary = summarise_run(store) | {"audit": stored_verdict(store, every_round=True)}
-    terminal.result(summary, as_json, text.run_report)
+    with naming_damage(store):
+        summary = summarise_run(store) | {"audit": stored_verdict(store, every_round=True)}
+        terminal.result(summary, as_json, text.run_report)
 
 
 def prune(
     run: Run, dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False
 ) -> None:
     """Remove a run's models, except theta_0, every 20th and the latest."""
-    from fleetgate.cli.runs import open_run
+    from fleetgate.cli.runs import naming_damage, open_run
     from fleetgate.store.prune import prune as prune_models
+    from fleetgate.store.verdicts import check_as_audited
 
-    pruned = prune_models(open_run(run), dry_run=dry_run)
+    check_as_audited(store := open_run(run))
+    with naming_damage(store):
+        pruned = prune_models(store, dry_run=dry_run)
     verb = "Would remove" if dry_run else "Removed"
     terminal.out(
         f"{verb} {text.counted(pruned.models, 'model')}, {pruned.freed_bytes / 2**20:.1f} MiB. All records are kept."

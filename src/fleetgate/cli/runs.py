@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import typer
@@ -19,6 +19,7 @@ from fleetgate.store.embedded import DATABASE, EmbeddedStore
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RUN_ID
 from fleetgate.store.settings import REDIS_URL, S3_URL, store_settings
+from fleetgate.store.verdicts import has_checksums
 
 CLIENT_STATE, SERVER_STATE = "clients", "servers"
 
@@ -49,9 +50,20 @@ def open_any_run(run: str) -> RunStore:
         catalog = configured_store()
         if store := catalog.find(run) or FolderCatalog(RUNS).find(run):
             return store
+        if (RUNS / run / DATABASE).exists():
+            return EmbeddedStore(RUNS / run)  # which says why the catalog could not open it
         if not (isinstance(catalog, FolderCatalog) or Path(run).exists()):
             return find_run(catalog, run)  # which names the nearest id
     return EmbeddedStore(Path(run))
+
+
+@contextmanager
+def naming_damage(store: RunStore) -> Iterator[None]:
+    """Without checksums, a damaged name or value shows only when it is used."""
+    from fleetgate.audit.plan import reading
+
+    with nullcontext() if has_checksums(store) else reading(f"a record of {store.name}"):
+        yield
 
 
 @contextmanager

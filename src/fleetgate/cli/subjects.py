@@ -28,7 +28,7 @@ def subjects(
     source: str, round_: int | None, overrides: list[str], client: int | None = None
 ) -> tuple[list["Model"], "RunConfig"]:
     """The model, or each of R1's, and the config under which to evaluate it."""
-    from fleetgate.cli.runs import open_run
+    from fleetgate.cli.runs import naming_damage, open_run
     from fleetgate.federation.config_file import merged, with_overrides
     from fleetgate.federation.definition import check_model_fits, initial_model
     from fleetgate.sim.driving.settings import DrivingSettings
@@ -52,7 +52,8 @@ def subjects(
         config = with_overrides({"task": models[0].task}, overrides)
     else:
         store = open_run(source)
-        models = published_models(store, round_, client)
+        with naming_damage(store):
+            models = published_models(store, round_, client)
         # The full map bank whatever the run's size, so that any two models meet the same episodes.
         values = merged(store.header.config, {"driving": {"maps_per_stratum": DrivingSettings().maps_per_stratum}})
         task = str(values["task"])

@@ -55,10 +55,17 @@ class ClientMemory:
         self._write(finished._replace(round=finished.round + 1), Remembered(multiplier))
 
     def copy_to(self, other: "ClientMemory", run_id: str) -> None:
-        """Add what the other lacks of one run."""
+        """Add what the other lacks of one run, or holds damaged. A damaged file is never passed on."""
+        damaged = []
         for path in (self._folder / run_id).glob("client-*/round-*.json"):
-            if not (copy := other._folder / path.relative_to(self._folder)).exists():
-                write_atomic(copy, read_bytes(path, "multiplier", _MAX_BYTES))
+            if _if_whole(copy := other._folder / path.relative_to(self._folder)):
+                continue
+            if data := _if_whole(path):
+                write_atomic(copy, data)
+            else:
+                damaged.append(path)
+        if damaged:
+            raise StorageError(f"{damaged[0]} is damaged, and was not copied. Restore that file, or delete it")
 
     def _write(self, assignment: Assignment, remembered: Remembered) -> None:
         write_atomic(self._path(assignment), encode_checked(remembered._asdict() | {"for": assignment}))
@@ -67,3 +74,11 @@ class ClientMemory:
         if not RUN_ID.fullmatch(assignment.run_id):  # it comes from the aggregator
             raise InputError(f"{assignment.run_id!r:.80} is no run id")
         return self._folder / assignment.run_id / f"client-{assignment.client_id}" / f"round-{assignment.round}.json"
+
+
+def _if_whole(path: Path) -> bytes | None:
+    try:
+        decode(data := read_bytes(path, "multiplier", _MAX_BYTES), str(path))
+    except (InputError, StorageError):
+        return None
+    return data

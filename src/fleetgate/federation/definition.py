@@ -21,7 +21,6 @@ from fleetgate.sim.model import Model, read_model
 from fleetgate.sim.own.task import OwnTask
 from fleetgate.sim.task import Task
 from fleetgate.store.code import RULE_SOURCE, stored_folders, stored_rule
-from fleetgate.store.contents import last_round
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row, RunHeader, decode, encode_checked
 from fleetgate.store.verdicts import MANIFEST, check_as_audited
@@ -154,8 +153,7 @@ def _check_undamaged(store: RunStore) -> None:
     for name in (seeds.DOCUMENT, MANIFEST):
         decode(store.get_document(name), f"{name} of {store.name}")
     store.summaries()  # which reads each round against its checksum
-    if last := last_round(store):
-        check_as_audited(store, last)
+    check_as_audited(store, max(store.rounds_done() - 1, 0))  # the next round needs only the last
 
 
 def check_resumable(store: RunStore, config: RunConfig) -> UserRule | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 from fleetgate.errors import InputError, StorageError
@@ -19,17 +20,21 @@ _MODEL, _SENT, _REPORT = _SUFFIXES = ("safetensors", "sent.safetensors", "json")
 
 
 class ServerMemory:
-    def __init__(self, folder: Path, run_id: str, server: int) -> None:
+    def __init__(self, folder: Path, run_id: str, server: int, *, skip_damaged: bool = False) -> None:
         self.folder, self._lock = folder / run_id / f"server-{server}", threading.RLock()
         self._reports: dict[int, Report] = {}
         self._sent: dict[int, str] = {}
         for path in self.folder.glob(f"round-*.{_REPORT}"):
-            saved = decode(_read(path), str(path))
             try:
+                saved = decode(_read(path), str(path))
                 report = validated(Report, saved["report"], "report")
                 self._reports[report.round], self._sent[report.round] = report, saved["sent_sha256"]
+            except StorageError:
+                if not skip_damaged:
+                    raise
             except (InputError, KeyError):
-                raise StorageError(f"{path} is damaged") from None
+                if not skip_damaged:
+                    raise StorageError(f"{path} is damaged") from None
 
     def reports(self, among: range = range(MAX_ROUNDS)) -> list[Report]:
         with self._lock:
@@ -73,11 +78,14 @@ class ServerMemory:
 
 
 def copy_memories(source: Path, target: Path, run_id: str) -> None:
-    """Add what the target lacks of one run's servers."""
+    """Add what the target lacks of one run's servers, or holds damaged."""
     for server in range(MAX_SERVERS):
-        ours, theirs = ServerMemory(source, run_id, server), ServerMemory(target, run_id, server)
-        for round_ in {report.round for report in ours.reports()} - {report.round for report in theirs.reports()}:
-            if finished := ours.recall(round_):
+        ours, theirs = ServerMemory(source, run_id, server), ServerMemory(target, run_id, server, skip_damaged=True)
+        for report in ours.reports():
+            with suppress(InputError, StorageError):
+                if theirs.recall(report.round):
+                    continue
+            if finished := ours.recall(report.round):
                 theirs.keep(finished)
 
 

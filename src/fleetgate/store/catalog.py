@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -36,7 +35,11 @@ class Catalog(Protocol):
 
     def find(self, run_id: str) -> RunStore | None: ...
 
-    def runs(self) -> Sequence[RunStore]: ...
+    def runs(self) -> Sequence[RunStore]:
+        """Those that open: one damaged run must not hide the others."""
+
+    def unreadable(self) -> list[str]:
+        """Why the latest call of `runs` left each of the others out."""
 
     def still_failed(self, run_ids: Sequence[str]) -> list[str]:
         """Those that have that status, or are gone."""
@@ -68,6 +71,7 @@ class FolderCatalog:
     def __init__(self, folder: Path) -> None:
         self._folder, self.place = folder, f"{folder}/"
         self._opened: dict[Path, _Opened] = {}
+        self._unreadable: list[str] = []
 
     def risks(self) -> list[str]:
         return []
@@ -81,6 +85,9 @@ class FolderCatalog:
     def runs(self) -> list[EmbeddedStore]:
         return [run.store for run in self._open_changed()]
 
+    def unreadable(self) -> list[str]:
+        return self._unreadable
+
     def still_failed(self, run_ids: Sequence[str]) -> list[str]:
         if not run_ids:
             return []
@@ -89,9 +96,9 @@ class FolderCatalog:
 
     def _open_changed(self) -> list[_Opened]:
         """Every run. An aggregator asks each second, so only a database that has changed is opened again."""
-        opened = {}
+        opened, unreadable = {}, []
         for database in sorted(self._folder.glob(f"*/{DATABASE}")):
-            with suppress(FleetgateError, OSError):  # one damaged run must not hide the others
+            try:
                 stat, known = database.stat(), self._opened.get(database)
                 settled = abs(time.time() - stat.st_mtime) > _SETTLED_SECONDS
                 stamp = (stat.st_ino, stat.st_size, stat.st_mtime_ns) if settled else None
@@ -99,7 +106,9 @@ class FolderCatalog:
                     opened[database] = known
                 else:
                     opened[database] = _Opened(stamp, EmbeddedStore(database.parent))
-        self._opened = opened
+            except (FleetgateError, OSError) as error:
+                unreadable.append(str(error))
+        self._opened, self._unreadable = opened, unreadable
         return list(opened.values())
 
     def orders(self) -> list[Order]:

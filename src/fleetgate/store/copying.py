@@ -1,13 +1,26 @@
 """Copying a run between any two stores, which is also backup and restore."""
 
+import hashlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from fleetgate.errors import InputError, StorageError
+from fleetgate.store.code import RULE_SOURCE
 from fleetgate.store.contents import published_blobs, round_record
 from fleetgate.store.interface import RunStore, StoreDownError
-from fleetgate.store.records import AUDIT_RECORD, DOCUMENT_NAME, RoundRecord, Row, RunHeader, Status
+from fleetgate.store.records import (
+    AUDIT_RECORD,
+    DOCUMENT_NAME,
+    ChecksumError,
+    RoundRecord,
+    Row,
+    RunHeader,
+    Status,
+    decode,
+)
 from fleetgate.store.verdicts import (
+    check_as_audited,
     faults_before,
     fingerprint,
     fingerprints,
@@ -28,13 +41,14 @@ class Copied(NamedTuple):
 def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewind: bool = False) -> Copied:
     """Bring `target`, or a new run, up to the source's finished rounds, and mend what is damaged in it.
 
-    The source may be running. Every blob is checked against its hash, and the target loses no round
+    The source may be running. All that is copied is checked first, and the target loses no round
     unless it is to `rewind` to the source's last.
     """
     header = source.header
     # In this order, so that a copy marked as completed has every round.
     status, done = source.status(), source.rounds_done()
     documents = {name: source.get_document(name) for name in _documents(source)}
+    _check_source(source, documents)
     verdict = read_report(source)
     if target is None:
         target = create(header, documents, source.get_blob(header.initial_model_sha256))
@@ -42,12 +56,21 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
         raise InputError(f"{target.name} holds another run, {target.header.run_id}")
 
     with target.lease() as lease:
-        ours, theirs = source.summaries(), target.summaries()
+        ours, (theirs, damage) = source.summaries(), _undamaged_summaries(target)
         for row, other in zip(ours, theirs, strict=False):
             if (row["model_sha256"], row["flags"]) != (other["model_sha256"], other["flags"]):
                 raise InputError(
                     f"{target.name} has played round {row['round']} to another result; it is left as it is"
                 )
+        if damage:
+            if not rewind:
+                raise StorageError(
+                    f"{damage}. With --rewind, {target.name} drops its rounds from there on, and takes the source's"
+                )
+            for round_ in range(len(theirs), done):
+                round_record(source, round_)  # nothing is dropped unless what replaces it can be read
+            lease.set_status(Status("interrupted"))
+            lease.keep_rounds(len(theirs))
         for name, data in documents.items():
             target.put_document(name, data)
         # The source's verdict is on the source's header and records, and a copy mends neither in place.
@@ -77,6 +100,29 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
         if target.rounds_done() == done and not target.status().final:
             lease.set_status(Status("interrupted") if status.state == "running" else status)
     return Copied(target, max(done - len(theirs), 0), written)
+
+
+def _check_source(source: RunStore, documents: Mapping[str, bytes]) -> None:
+    """Or the next backup would put a damaged file in the place of the only good one."""
+    for name, data in documents.items():
+        if name.endswith(".json"):
+            decode(data, f"{name} of {source.name}")
+    if RULE_SOURCE in documents and hashlib.sha256(documents[RULE_SOURCE]).hexdigest() != source.header.rule_sha256:
+        raise StorageError(f"{RULE_SOURCE} of {source.name} is damaged: it no longer matches the run's hash of it")
+    check_as_audited(source)
+
+
+def _undamaged_summaries(store: RunStore) -> tuple[list[Row], ChecksumError | None]:
+    """Of the rounds before the first that fails its checksum, and that failure."""
+    with suppress(ChecksumError):
+        return store.summaries(), None
+    summaries = []
+    for round_ in range(store.rounds_done()):
+        try:
+            summaries.append(round_record(store, round_).summary)
+        except ChecksumError as error:
+            return summaries, error
+    return summaries, None
 
 
 def _documents(store: RunStore) -> list[str]:

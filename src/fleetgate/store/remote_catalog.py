@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
+from fleetgate.errors import FleetgateError
 from fleetgate.store.connections import Connection, RedisConnection, S3Connection
+from fleetgate.store.interface import StoreDownError
 from fleetgate.store.records import Order, RunHeader, decode, encode_checked
 from fleetgate.store.remote import RemoteStore, Servers
 from fleetgate.store.settings import StoreSettings
@@ -14,6 +16,7 @@ class RemoteCatalog:
         self._servers = Servers(RedisConnection(settings), S3Connection(settings), settings.lease_seconds)
         self._redis, self.place = self._servers.redis, str(self._servers)
         self.connections: list[Connection] = [self._servers.redis, self._servers.s3]
+        self._unreadable: list[str] = []
 
     def risks(self) -> list[str]:
         return self._redis.risks()
@@ -29,7 +32,18 @@ class RemoteCatalog:
         return sorted(run_id.decode() for run_id in self._redis.command("SMEMBERS", self._servers.key("runs")))
 
     def runs(self) -> list[RemoteStore]:
-        return [RemoteStore(self._servers, run_id) for run_id in self.run_ids()]
+        stores, self._unreadable = [], []
+        for run_id in self.run_ids():
+            try:
+                stores.append(RemoteStore(self._servers, run_id))
+            except StoreDownError:
+                raise
+            except FleetgateError as error:
+                self._unreadable.append(str(error))
+        return stores
+
+    def unreadable(self) -> list[str]:
+        return self._unreadable
 
     def still_failed(self, run_ids: Sequence[str]) -> list[str]:
         stores = {run_id: self.find(run_id) for run_id in run_ids}

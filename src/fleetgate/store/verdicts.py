@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from fleetgate.errors import StorageError
+from fleetgate.store.contents import round_record
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import AUDIT_RECORD, FORMAT_VERSION, RoundRecord, Row, decode, encode
 
@@ -70,12 +71,21 @@ def fingerprints(report: Row) -> list[str | None]:
     return [row.get("sha256") for row in report["rounds"]]
 
 
-def check_as_audited(store: RunStore, record: RoundRecord) -> None:
-    """A record of format 1 has no checksum, but the audit that passed it kept its fingerprint."""
-    report = read_report(store)
-    audited = fingerprints(report) if report and report["ok"] is not False else []
-    if record.round < len(audited) and audited[record.round] != fingerprint(record):
-        raise StorageError(f"round {record.round} in {store.name} is damaged: it has changed since it was audited")
+def has_checksums(store: RunStore) -> bool:
+    """False for a run that was begun in format 1."""
+    return b'"crc32"' in (_document(store, MANIFEST) or b"")[:100]
+
+
+def check_as_audited(store: RunStore, start: int = 0) -> None:
+    """Format 1 has no checksums, but an audit that found no fault kept fingerprints. Reads rounds from `start`."""
+    if has_checksums(store) or not (report := read_report(store)) or report["verdict"] == "failed":
+        return
+    changed = "is damaged: it has changed since it was audited"
+    if report["plan_sha256"] != plan_fingerprint(store):
+        raise StorageError(f"the header or the {MANIFEST} of {store.name} {changed}")
+    for round_, audited in list(enumerate(fingerprints(report)))[start : store.rounds_done()]:
+        if audited != fingerprint(round_record(store, round_)):
+            raise StorageError(f"round {round_} in {store.name} {changed}")
 
 
 def faults_before(report: Row, stop: int) -> bool:
