@@ -26,7 +26,7 @@ from fleetgate.errors import InputError
 from fleetgate.files import read_bytes
 
 _MAX_SOURCE_BYTES = 2**30
-_NOT_THE_USERS = ("fleetgate", "gymnasium", "contextlib")
+_NOT_THE_USERS = ("fleetgate", "gymnasium", "contextlib", "importlib")
 # Python imports a module once, and a service outlives edits to it.
 _sources_as_imported: dict[str, bytes] = {}
 

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from federation_support import JUMP
+from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.records import Status
 from process_support import fleetgate, settings
 
 # Each module leaves a file in the current folder when it runs.
@@ -68,6 +70,15 @@ def test_a_rule_runs_for_its_author_and_for_others_once_they_trust_it(ruled, tmp
     (folder / "mine.py").write_text(RULE + "# edited\n")
     edited = as_user(author, folder, "audit", "run", "--trust-code")
     assert (edited.returncode, edited.ran, "has changed since the run began" in edited.said) == (1, [], True)
+
+
+def test_ones_own_run_resumes_though_it_stopped_before_its_rule_imported_a_helper(ruled, tmp_path):
+    (ruled / "helper.py").write_text(MARK + "ONE = 1.0  # never run\n")
+    with EmbeddedStore(ruled / "run").lease() as lease:
+        lease.set_status(Status("interrupted"))
+        lease.keep_rounds(0)
+    resumed = as_user(tmp_path / "author", ruled, "resume", "run", "--workers=1", "--transport=inprocess")
+    assert (resumed.returncode, resumed.ran) == (0, ["helper", "mine"]), resumed.said
 
 
 def test_a_task_runs_for_its_author_even_when_edited_and_for_others_once_they_trust_it(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleetgate import terminal
+from fleetgate import approval, terminal
 from fleetgate.audit.report import stored_verdict
 from fleetgate.cli import text
 from fleetgate.cli.display import Display
@@ -25,6 +25,7 @@ from fleetgate.federation.summary import summarise_run
 from fleetgate.files import check_writable
 from fleetgate.processes import available_cores
 from fleetgate.store.catalog import name_for_a_child
+from fleetgate.store.code import own_folders
 from fleetgate.store.interface import RunStore, StoreDownError
 
 
@@ -58,6 +59,9 @@ class Session:
             self.store.wait_until_free()
             check_resumable(self.store, config)
             allow_task(self.store.header, config)
+            # Only after those checks. The run may have stopped before its code first imported some module.
+            if folders := own_folders(self.store.header):
+                approval.approve(approval.ANY_NAME, folders)
             memory = ClientMemory(local_folder(self.store) / CLIENT_STATE, accept_reset=self.accept_reset)
             memory.check(self.store.header.run_id, self.store.rounds_done(), config.lagrangian.lambda_start)
             with resumable(self.store):
