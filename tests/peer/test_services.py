@@ -12,6 +12,7 @@ from fleetgate.federation.messages import PeerAwayError
 from fleetgate.peer.coordinator import Coordinator
 from fleetgate.peer.desk import Desk
 from fleetgate.peer.inprocess import unstored
+from fleetgate.peer.memory import ServerMemory
 from fleetgate.peer.messages import CheckIn
 from fleetgate.peer.tables import link_rows
 from fleetgate.rpc.authority import Authority
@@ -43,9 +44,11 @@ def test_a_peer_dies_and_rejoins_and_then_the_coordinator_does(tmp_path):
             assert (row["fate"], row["energy"] > 0) == (("away", False) if 2 in link else ("mixed", True))
 
         victim.start()
-        t = up.round_with(lambda row: "REJOINED" in row["flags"])
-        back = store.rounds(t, t + 1)[0].clients[2]
-        assert (back["from_round"] < t - 1, back["model_reset"]) == (True, False)
+        rejoined = up.round_with(lambda row: "REJOINED" in row["flags"])
+        assert not store.rounds(rejoined, rejoined + 1)[0].clients[2]["model_reset"]
+        # By its own reports: the round that it first plays may be closing, and is then recorded without it.
+        first, *_ = ServerMemory(tmp_path / "state-2", store.header.run_id, 2).reports(range(t + 1, rejoined + 1))
+        assert first.from_round < t
         up.round_with(lambda row: not row["flags"])
 
         up.coordinator.kill()
