@@ -14,6 +14,7 @@ import typer
 
 from fleetgate.cli import archiving
 from fleetgate.errors import InputError, StorageError
+from fleetgate.store.records import decode, encode_checked
 from fleetgate.study import journal
 from fleetgate.study.archive import archive, verify
 from fleetgate.study.folder import Study
@@ -136,7 +137,8 @@ def cut_the_log(folder):
 
 
 def edit_the_lock(folder):
-    replace(folder / "lock/lock.json", b'"sr": 0.03', b'"sr": 0.3')
+    replace(path := folder / "lock/lock.json", b'"sr": 0.03', b'"sr": 0.3')
+    path.write_bytes(encode_checked(decode(path.read_bytes(), "", check=False)))  # as a forger would
     return "logged files", "lock/lock.json does not have the hash in the log"
 
 
@@ -167,9 +169,9 @@ def edit_a_model(folder):
 def edit_a_record(folder):
     run, _ = a_run(folder)
     with closing(sqlite3.connect(folder / "runs" / run / "run.sqlite")) as database, database:
-        record = json.loads(database.execute("SELECT record FROM rounds WHERE round = 1").fetchone()[0])
+        record = decode(database.execute("SELECT record FROM rounds WHERE round = 1").fetchone()[0], "")
         record["summary"]["label"] = "FALLBACK"
-        database.execute("UPDATE rounds SET record = ? WHERE round = 1", (json.dumps(record).encode(),))
+        database.execute("UPDATE rounds SET record = ? WHERE round = 1", (encode_checked(record),))
     return "runs", f"runs/{run}: its audit fails in round 1"
 
 
@@ -242,8 +244,8 @@ def test_a_file_that_was_changed_added_or_removed_in_the_archive_is_named(packed
 def test_an_archive_of_a_newer_format_is_refused(packed, tmp_path):
     manifest = json.loads(zipfile.ZipFile(packed).read("archive.json"))
     assert manifest["format_version"] == 1
-    newer = repacked(packed, tmp_path / "a.zip", {"archive.json": json.dumps(manifest | {"format_version": 2})})
-    with pytest.raises(StorageError, match=r"archive\.json has format 2, and this Fleetgate reads 1; upgrade"):
+    newer = repacked(packed, tmp_path / "a.zip", {"archive.json": json.dumps(manifest | {"format_version": 3})})
+    with pytest.raises(StorageError, match=r"archive\.json has format 3, and this Fleetgate reads 2; upgrade"):
         verify(newer)
 
 

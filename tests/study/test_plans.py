@@ -80,6 +80,6 @@ def test_a_later_format_or_a_second_process_is_refused(tmp_path):
     study = new_study(tmp_path)
     with study.working(), pytest.raises(InputError, match="in use by another process"), study.working():
         pass
-    (tmp_path / "study.json").write_text('{"format_version": 2}')
+    (tmp_path / "study.json").write_text('{"format_version": 3}')
     with pytest.raises(StorageError, match="upgrade"):
         Study(tmp_path)
