@@ -1,8 +1,10 @@
 """The dashboard's port, its token, and what it takes to open it beyond this machine."""
 
+import asyncio
 import errno
 import gc
 import importlib
+import logging
 import mimetypes
 import os
 import socket
@@ -60,6 +62,11 @@ def _warmed(app: FastAPI) -> FastAPI:
     return app
 
 
+def _not_a_dropped_request(record: logging.LogRecord) -> bool:
+    """Stopping drops a slow request, and uvicorn would log that as a crash."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+
 class Listener:
     """Everything that can be refused is refused before the port is opened."""
 
@@ -91,6 +98,7 @@ class Listener:
         self.url = f"{'https' if tls else 'http'}://{self.address}/"
 
     def serve(self) -> None:
+        logging.getLogger("uvicorn.error").addFilter(_not_a_dropped_request)
         self._server.run([self._socket])
 
     def is_serving(self) -> bool:
