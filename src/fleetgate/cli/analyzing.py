@@ -1,5 +1,6 @@
 """What `fleetgate study analyze` does with a user's table, and how it prints an analysis."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
 def print_analysis(result: dict[str, Any], as_json: bool) -> None:
     from fleetgate.cli.analyzing_text import analysis_report
 
-    terminal.result(result, as_json, analysis_report)
+    if as_json:
+        terminal.out(json.dumps(result, indent=2, allow_nan=False))
+    else:
+        terminal.out(analysis_report(terminal.in_single_lines(result)))
 
 
 def claims_for_a_table(folder: Path | None, plan: Path | None) -> "AnalysisPlan":

@@ -71,7 +71,7 @@ def subjects(
 
 def models_for(task: "Task", source: str) -> list["Model"]:
     """To drive beside another subject, in that one's task. No code that `source` names is imported."""
-    from fleetgate.cli.runs import open_run
+    from fleetgate.cli.runs import naming_damage, open_run
     from fleetgate.federation.config import RunConfig
     from fleetgate.federation.definition import check_model_fits
     from fleetgate.sim.model import read_model
@@ -79,7 +79,11 @@ def models_for(task: "Task", source: str) -> list["Model"]:
 
     if source == "initial":
         return [task.initial_model(RunConfig().hidden)]
-    models = published_models(open_run(source)) if is_run(source) else [read_model(Path(source))]
+    if is_run(source):
+        with naming_damage(store := open_run(source)):
+            models = published_models(store)
+    else:
+        models = [read_model(Path(source))]
     check_model_fits(models[0], task, source)
     return models
 

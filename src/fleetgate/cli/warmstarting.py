@@ -52,4 +52,4 @@ def warmstart(
     with WorkerPool(worker_count(workers), config.operation) as pool, tally:
         model = WarmStart(config, recipe, pool, on_pass).build()
     write_atomic(out, model.file())
-    terminal.out(f"Wrote {out}, SHA-256 {model.sha256}\nUse it with: fleetgate run --set initial_model={out}")
+    terminal.out(f"Wrote {out}, model {model.sha256}\nUse it with: fleetgate run --set initial_model={out}")
