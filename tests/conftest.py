@@ -19,7 +19,7 @@ from fleetgate.federation import jobs  # noqa: E402
 from fleetgate.federation.config_file import load_config  # noqa: E402
 from fleetgate.federation.messages import Assignment  # noqa: E402
 from fleetgate.federation.pool import WorkerPool  # noqa: E402
-from server_support import MISSING, ROOT  # noqa: E402
+from server_support import MISSING, ROOT, StoreServers  # noqa: E402
 
 # Folders whose files take seconds. They run last, so that no core idles while a long file ends.
 QUICK = ("rpc", "store", "learn", "sim", "scenarios", "aggregate")
@@ -60,6 +60,12 @@ def pytest_sessionstart(session):
 def pool():
     with WorkerPool(2) as workers:
         yield workers
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    with StoreServers(tmp_path_factory.mktemp("stores")) as running:
+        yield running
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -19,16 +19,10 @@ from fleetgate.store.records import Status
 from fleetgate.store.remote_catalog import RemoteCatalog
 from fleetgate.store.settings import store_settings
 from process_support import eventually, fleetgate, fleetgate_json, settings, started
-from server_support import ROOT, StoreServers
+from server_support import ROOT
 
 SIZE = ["clients=2", "ppo.rollout_steps=2048", "acceptance.n_eval=600"]
 RUN = ["run", "--preset=smoke", "--workers=1", *settings(*JUMP, *SIZE)]
-
-
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    with StoreServers(tmp_path_factory.mktemp("stores")) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

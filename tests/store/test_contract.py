@@ -19,16 +19,9 @@ from fleetgate.store.interface import InUseError, LeaseLostError
 from fleetgate.store.prune import prune
 from fleetgate.store.records import Order, RoundRecord, Status
 from fleetgate.store.settings import store_settings
-from server_support import StoreServers
 
 DEFINITION = define_run(jump_config())
 RUN_ID = DEFINITION.header.run_id
-
-
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    with StoreServers(tmp_path_factory.mktemp("stores")) as running:
-        yield running
 
 
 @pytest.fixture(params=["embedded", "redis+s3"])

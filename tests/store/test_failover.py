@@ -22,16 +22,10 @@ from fleetgate.store.records import RoundRecord, Status
 from fleetgate.store.remote_catalog import RemoteCatalog
 from fleetgate.store.settings import store_settings
 from process_support import eventually
-from server_support import ReplicatedRedis, StoreServers
+from server_support import ReplicatedRedis
 
 CONFIG = jump_config("clients=2", "operation.audit=false")
 DEFINITION = define_run(CONFIG)
-
-
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    with StoreServers(tmp_path_factory.mktemp("stores")) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

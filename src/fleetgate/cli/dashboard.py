@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import signal
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
@@ -42,7 +41,6 @@ def dashboard(
     if not (configured or is_loopback(host)):
         raise no_token(f"{host!r} is beyond loopback, where the dashboard needs a token of your own")
     token = configured or secrets.token_hex(24)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the browser's file is removed then too
     with suppress(KeyboardInterrupt), Listener(library, token, host, port, tls, allow_plaintext) as listener:
         # A configured token outlives this process, so it is never printed. A browser sends no fragment to a server.
         link = listener.url if configured else f"{listener.url}#token={token}"

@@ -26,15 +26,12 @@ class ServerMemory:
         self._sent: dict[int, str] = {}
         for path in self.folder.glob(f"round-*.{_REPORT}"):
             try:
-                saved = decode(_read(path), str(path))
-                report = validated(Report, saved["report"], "report")
-                self._reports[report.round], self._sent[report.round] = report, saved["sent_sha256"]
+                report, sent_sha256 = _read_report(path)
             except StorageError:
-                if not skip_damaged:
-                    raise
-            except (InputError, KeyError):
-                if not skip_damaged:
-                    raise StorageError(f"{path} is damaged") from None
+                if skip_damaged:
+                    continue
+                raise
+            self._reports[report.round], self._sent[report.round] = report, sent_sha256
 
     def reports(self, among: range = range(MAX_ROUNDS)) -> list[Report]:
         with self._lock:
@@ -87,6 +84,14 @@ def copy_memories(source: Path, target: Path, run_id: str) -> None:
                     continue
             if finished := ours.recall(report.round):
                 theirs.keep(finished)
+
+
+def _read_report(path: Path) -> tuple[Report, str]:
+    try:
+        saved = decode(_read(path), str(path))
+        return validated(Report, saved["report"], "report"), saved["sent_sha256"]
+    except (InputError, KeyError):
+        raise StorageError(f"{path} is damaged") from None
 
 
 def _read(path: Path) -> bytes:

@@ -1,6 +1,5 @@
 """A study's folder, and its JSON documents."""
 
-import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,9 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from fleetgate.errors import InputError, StorageError
 from fleetgate.files import exclusive, read_bytes, write_atomic
-from fleetgate.store.records import decode, encode_checked
+from fleetgate.store import records
 
-FORMAT_VERSION = 1
 MARKER = "study.json"
 PLAN = "plan.toml"
 LOCK = "lock/lock.json"
@@ -34,7 +32,7 @@ D = TypeVar("D", bound=Document)
 
 
 def encode(content: Mapping[str, Any], indent: int | None = 1) -> bytes:
-    return json.dumps({"format_version": FORMAT_VERSION, **content}, indent=indent, allow_nan=False).encode() + b"\n"
+    return records.encode(content, indent) + b"\n"
 
 
 class Study:
@@ -61,10 +59,10 @@ class Study:
         return read_bytes(self.folder / name, "the study's file", _MAX_BYTES)
 
     def read_json(self, name: str) -> dict[str, Any]:
-        return decode(self.read_bytes(name), str(self.folder / name))
+        return records.decode(self.read_bytes(name), str(self.folder / name))
 
     def write_json(self, name: str, content: Mapping[str, Any]) -> None:
-        write_atomic(self.folder / name, encode_checked(content, indent=1))
+        write_atomic(self.folder / name, records.encode_checked(content, indent=1))
 
     def read(self, name: str, kind: type[D]) -> D:
         try:
