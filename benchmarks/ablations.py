@@ -6,6 +6,7 @@ Each result is kept in FOLDER, so a second call goes on where the first one stop
 """
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -57,7 +58,8 @@ def measured(folder: Path, variant: str, seed: int) -> dict[str, float]:
         write_atomic(file, json.dumps(json.loads(card) | {"minutes": minutes}).encode())
         shutil.rmtree(run)
     result = json.loads(file.read_text())
-    return {column: result[column] or 0.0 for column in COLUMNS}
+    # A driver that never arrives has no time to the goal.
+    return {column: math.nan if result[column] is None else result[column] for column in COLUMNS}
 
 
 def main(folder: Path, seeds: int) -> None:
