@@ -6,7 +6,7 @@ DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 FEW_MAPS := --set driving.maps_per_stratum=4
 
-.PHONY: setup demo test test-all tools pytest installed chaos lint format stubs lock
+.PHONY: setup demo pretrained test test-all tools pytest installed chaos lint format stubs lock
 
 setup: $(READY)
 
@@ -27,6 +27,16 @@ demo: $(READY)
 	$(BIN)/fleetgate evaluate $(DEMO_OUT) --against theta_0 --episodes 2 $(FEW_MAPS)
 	@printf '\nOpen %s to watch it drive. To see why each client got its weight, run\n  %s\n%s\n' $(DEMO_OUT).gif \
 		'$(BIN)/fleetgate dashboard $(DEMO_OUT)' 'It opens your browser, and prints a link that signs you in.'
+
+# The shipped driver: a long run, and then a short one with small steps and a higher price on near misses.
+pretrained: $(READY)
+	$(BIN)/fleetgate run --out runs/pretrained-long --set rounds=1400 \
+		--set fleet.gamma=0.993 --set fleet.accident_cost=5 --set fleet.multiplier_max=1.5
+	$(BIN)/fleetgate export runs/pretrained-long --model runs/pretrained-long.safetensors
+	$(BIN)/fleetgate run --out runs/pretrained --set initial_model=runs/pretrained-long.safetensors --set seed=1 \
+		--set rounds=130 --set fleet.learning_rate=4e-4 --set fleet.least_sigma=1 \
+		--set fleet.gamma=0.993 --set fleet.accident_cost=2.5 --set fleet.multiplier_min=3 --set fleet.multiplier_max=3
+	$(BIN)/fleetgate export runs/pretrained --model runs/pretrained.safetensors --onnx runs/pretrained.onnx --measure train
 
 # Lint and the wheel's tests use one core, so they run beside the other tests.
 test: $(READY)
