@@ -84,7 +84,10 @@ def test_a_wrong_password_is_reported_at_once_and_an_unsafe_redis_is_noticed(var
     good = catalog(variables())
     assert (good.runs(), good.risks()) == ([], [])
     good.connections[0].command("CONFIG", "SET", "appendfsync", "everysec", "maxmemory-policy", "allkeys-lru")
-    assert [risk.partition(" has ")[2] for risk in good.risks()] == [
+    risks = good.risks()
+    # Later tests kill this Redis, and with `everysec` a kill can lose writes.
+    good.connections[0].command("CONFIG", "SET", "appendfsync", "always", "maxmemory-policy", "noeviction")
+    assert [risk.partition(" has ")[2] for risk in risks] == [
         "maxmemory-policy allkeys-lru; it needs noeviction",
         "appendfsync everysec; it needs always",
     ]
