@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from fleetgate.aggregate.release import Rollouts
-from fleetgate.aggregate.release.health import HealthSettings, health
-from fleetgate.aggregate.release.pass_test import decide, paired_condition, pass_test
-from fleetgate.aggregate.release.power import pass_chance, power
+from fleetgate.aggregate.acceptance import Rollouts
+from fleetgate.aggregate.acceptance.health import HealthSettings, health
+from fleetgate.aggregate.acceptance.pass_test import decide, paired_condition, pass_test
+from fleetgate.aggregate.acceptance.power import pass_chance, power
 from fleetgate.aggregate.settings import AcceptanceSettings
 
 SETTINGS = AcceptanceSettings()

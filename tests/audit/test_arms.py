@@ -1,4 +1,4 @@
-"""The audit holds each arm to its own weights, schedule and release."""
+"""The audit holds each arm to its own weights, schedule and server steps."""
 
 import pytest
 

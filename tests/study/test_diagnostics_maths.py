@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from fleetgate.aggregate.acceptance import Rollouts
 from fleetgate.aggregate.bounds import CHANNELS
 from fleetgate.aggregate.curves import fit_grid
-from fleetgate.aggregate.release import Rollouts
 from fleetgate.aggregate.residuals import residuals
 from fleetgate.aggregate.settings import AcceptanceSettings, CurveSettings
 from fleetgate.aggregate.weighting.sgda import softmax_weights

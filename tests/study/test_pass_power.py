@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from fleetgate.aggregate.release import Rollouts
-from fleetgate.aggregate.release.pass_test import pass_test
+from fleetgate.aggregate.acceptance import Rollouts
+from fleetgate.aggregate.acceptance.pass_test import pass_test
 from fleetgate.aggregate.settings import AcceptanceSettings
 from fleetgate.study.pilots import pass_power
 from fleetgate.study.pilots.pass_power import Chances, Pool

@@ -5,9 +5,9 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
+from fleetgate.aggregate.acceptance import Candidate, Label
+from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.aggregate.bounds import CHANNELS
-from fleetgate.aggregate.release import Candidate, Label
-from fleetgate.aggregate.release.pass_test import CONDITIONS
 from fleetgate.federation.server.scoring import grid_bounds
 from fleetgate.federation.summary import pass_power
 from fleetgate.store.columns import CANDIDATES

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Generic, TypeVar, overload
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
-from fleetgate.aggregate.release import Label
+from fleetgate.aggregate.acceptance import Label
 from fleetgate.audit.counterfactuals import COUNTERFACTUALS
 from fleetgate.store.columns import CLIENT_COLUMNS, COST_EPISODES, ROUND_COLUMNS
 from fleetgate.store.contents import finished_round

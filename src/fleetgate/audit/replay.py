@@ -13,12 +13,12 @@ from statistics import fmean
 import numpy as np
 
 from fleetgate.audit import weights
+from fleetgate.audit.acceptance import acceptance, check_distillation, checked_learners
 from fleetgate.audit.curves import Fit, pessimistic
 from fleetgate.audit.episodes import Episodes, by_purpose
 from fleetgate.audit.findings import Finding, disagreement, first_difference, number, numbers, shown
 from fleetgate.audit.own_rule import Rule, play_rule
 from fleetgate.audit.plan import Columns, Plan, reading
-from fleetgate.audit.release import check_distillation, checked_learners, release
 from fleetgate.audit.replayed import Replayed
 from fleetgate.audit.rows import RowCheck
 from fleetgate.audit.uploads import Uploads, identity, read_uploads
@@ -70,7 +70,7 @@ class Replay:
             self._weigh(played)
         if episodes is not None:
             with played.step("episodes"):
-                self._release(played, episodes)
+                self._accept(played, episodes)
         if episodes is not None and not played.findings and not played.alone:
             with played.step("record"):
                 self._conclude(played, episodes)
@@ -170,11 +170,11 @@ class Replay:
             played.flags += fit.flags(plan, uploads.d, played.record.summary)
         return columns
 
-    def _release(self, played: Replayed, episodes: dict[str, Episodes]) -> None:
+    def _accept(self, played: Replayed, episodes: dict[str, Episodes]) -> None:
         """Steps 7 and 8. Only the first fault is named, since the rest follow from it."""
         summary, models = played.record.summary, played.record.models
         collapsed = "WEIGHT_COLLAPSE" in (summary["flags"] if played.findings else played.flags)
-        due = release(self._plan, episodes, collapsed, self._state.r_scale)
+        due = acceptance(self._plan, episodes, collapsed, self._state.r_scale)
         played.flags += due.flags
         if self._plan.arm.merge == "distilled":
             check_distillation(self._plan, played, episodes)

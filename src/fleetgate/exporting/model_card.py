@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 
-from fleetgate.aggregate.release import Candidate
+from fleetgate.aggregate.acceptance import Candidate
 from fleetgate.audit.plan import read_manifest
 from fleetgate.audit.report import stored_verdict
 from fleetgate.exporting.onnx_policy import opset

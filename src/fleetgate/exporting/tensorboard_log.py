@@ -7,7 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import get_args
 
-from fleetgate.aggregate.release import Label
+from fleetgate.aggregate.acceptance import Label
 from fleetgate.core.files import write_atomic, writing
 from fleetgate.exporting.extras import require_extra
 from fleetgate.store.interface import RunStore

@@ -7,6 +7,9 @@ from typing import Any, Literal, Self
 
 from pydantic import ValidationInfo, field_validator
 
+from fleetgate.aggregate.acceptance import ServerStep
+from fleetgate.aggregate.acceptance.finetuning import FineTuning
+from fleetgate.aggregate.acceptance.pass_test import PassTest
 from fleetgate.aggregate.budget import EpisodeUse
 from fleetgate.aggregate.check import Check
 from fleetgate.aggregate.check.finite import Finite
@@ -20,9 +23,6 @@ from fleetgate.aggregate.merge.separate import Separate
 from fleetgate.aggregate.optimiser import Optimiser
 from fleetgate.aggregate.optimiser.full_step import FullStep
 from fleetgate.aggregate.optimiser.momentum import Momentum
-from fleetgate.aggregate.release import ReleaseStep
-from fleetgate.aggregate.release.finetuning import FineTuning
-from fleetgate.aggregate.release.pass_test import PassTest
 from fleetgate.aggregate.weighting import Weighting
 from fleetgate.aggregate.weighting.fedavg import FedAvg
 from fleetgate.aggregate.weighting.sgda import Sgda
@@ -49,7 +49,7 @@ class Arm:
     alias: str
     learner: Learner
     weighting: Weighting
-    release: tuple[ReleaseStep, ...] = ()  # with none, the arm's candidate is published untested
+    steps: tuple[ServerStep, ...] = ()  # with none, the arm's candidate is published untested
     merge: Merge = Mean()
     optimiser: Optimiser = FullStep()
     checks: tuple[Check, ...] = (Shape(), Finite(), PossibleRates())
@@ -63,7 +63,7 @@ class Arm:
             return replace(default, **{table: getattr(config, table) for table in tables})
 
         single = {name: part(getattr(self, name)) for name in _SINGLE_PARTS}
-        return replace(self, **single, release=tuple(map(part, self.release)), checks=tuple(map(part, self.checks)))
+        return replace(self, **single, steps=tuple(map(part, self.steps)), checks=tuple(map(part, self.checks)))
 
     @property
     def plugins(self) -> dict[str, str]:
@@ -81,20 +81,20 @@ class Arm:
 
     def server_episodes(self) -> list[EpisodeUse]:
         """Of one round, beside those of a refit."""
-        return self.merge.episodes() + [use for step in self.release for use in step.episodes()]
+        return self.merge.episodes() + [use for step in self.steps for use in step.episodes()]
 
     @property
     def server_ops(self) -> bool:
-        return bool(self.release)
+        return bool(self.steps)
 
     @property
     def tests_decide(self) -> bool:
         """Whether a round's label is earned."""
-        return any(isinstance(step, PassTest) and step.decides for step in self.release)
+        return any(isinstance(step, PassTest) and step.decides for step in self.steps)
 
     @property
     def finetunes(self) -> bool:
-        return any(isinstance(step, FineTuning) and not step.sham for step in self.release)
+        return any(isinstance(step, FineTuning) and not step.sham for step in self.steps)
 
     @property
     def proximal(self) -> bool:
@@ -161,8 +161,8 @@ class OwnArm(Settings):
         for kind, (built_in, plugin) in _CHOICES.items():
             choice = getattr(self, kind)
             parts[kind] = built_in[choice] if choice in built_in else plugin(choice)
-        release = SERVER_OPS if self.server_ops else ()
-        return Arm(name, parts["learner"], parts["rule"], release, parts["merge"], parts["optimiser"])
+        steps = SERVER_OPS if self.server_ops else ()
+        return Arm(name, parts["learner"], parts["rule"], steps, parts["merge"], parts["optimiser"])
 
 
 def is_reserved(name: str) -> bool:

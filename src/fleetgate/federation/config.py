@@ -13,8 +13,8 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
+from fleetgate.aggregate.acceptance.health import HealthSettings
 from fleetgate.aggregate.optimiser.momentum import Momentum
-from fleetgate.aggregate.release.health import HealthSettings
 from fleetgate.aggregate.settings import (
     AcceptanceSettings,
     CurveSettings,

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fleetgate.aggregate.acceptance import Candidate, Decision
 from fleetgate.aggregate.bounds import pessimistic_bounds
 from fleetgate.aggregate.merge import Cohort, Merged
 from fleetgate.aggregate.merge.mean import weighted_average
-from fleetgate.aggregate.release import Candidate, Decision
 from fleetgate.aggregate.residuals import residuals
 from fleetgate.aggregate.weighting import Scores, Weights
 from fleetgate.federation.arms import Arm
@@ -78,8 +78,8 @@ class Federation:
         else:
             # 7 and 8. Test the candidates on fresh episodes, and fine-tune the one that is chosen.
             decision = Decision.untested(self._candidates(cohort, merged, scores, state), bool(weights.collapse))
-            for step in arm.release:
-                decision = step(decision, server, state.parts["release"])
+            for step in arm.steps:
+                decision = step(decision, server, state.parts["acceptance"])
             state.model = decision.model
             if decision.label in ("FALLBACK", "REVERT"):  # or momentum would offer the refused step again, and more
                 state.parts["optimiser"].clear()

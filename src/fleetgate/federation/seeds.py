@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fleetgate.aggregate.release import Candidate
+from fleetgate.aggregate.acceptance import Candidate
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.schedule import client_scenarios, schedule
 from fleetgate.scenarios.streams import GENERATOR_VERSION, MAX_EPISODES, Role, SeedBlock, check_plan, departures

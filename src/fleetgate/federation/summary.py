@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from fleetgate.aggregate.release import Candidate
-from fleetgate.aggregate.release.health import Health, health
-from fleetgate.aggregate.release.pass_test import CONDITIONS
-from fleetgate.aggregate.release.power import is_weak, power
+from fleetgate.aggregate.acceptance import Candidate
+from fleetgate.aggregate.acceptance.health import Health, health
+from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
+from fleetgate.aggregate.acceptance.power import is_weak, power
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
 from fleetgate.store.contents import learner_hashes, round_record

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import BaseModel
 
-from fleetgate.aggregate import release
+from fleetgate.aggregate import acceptance
 from fleetgate.core.errors import InputError, StorageError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
@@ -19,7 +19,7 @@ from fleetgate.store.lifecycle import ENVIRONMENT
 from fleetgate.store.records import RoundRecord, decode
 
 Candidate = Literal["agg", "avg", "ft"]  # as the dashboard's API lists them
-_PREVIOUS = release.Candidate.PREVIOUS.value
+_PREVIOUS = acceptance.Candidate.PREVIOUS.value
 Difference = Literal["unsafe", "outcome", "reward", "none"]
 _ENDINGS = {"success": "arrived", "collision": "collided", "offroad": "left the road", "timeout": "timed out"}
 _OWN_ENDINGS = _ENDINGS | {"success": "succeeded", "failure": "failed"}

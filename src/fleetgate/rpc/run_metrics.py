@@ -8,9 +8,9 @@ from typing import Any, get_args
 
 from prometheus_client.core import Metric
 
+from fleetgate.aggregate.acceptance import Label
+from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.aggregate.bounds import CHANNELS
-from fleetgate.aggregate.release import Label
-from fleetgate.aggregate.release.pass_test import CONDITIONS
 from fleetgate.federation.progress import STAGES
 from fleetgate.federation.server.dispatch import Dispatcher
 from fleetgate.federation.server.monitor import Monitor, RunView

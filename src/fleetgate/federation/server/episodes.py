@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from fleetgate.aggregate.acceptance import Rollouts
 from fleetgate.aggregate.merge import Teacher
-from fleetgate.aggregate.release import Rollouts
 from fleetgate.core.errors import RunFailedError
 from fleetgate.core.tensors import Tensors, first_non_finite
 from fleetgate.federation.config import RunConfig
@@ -21,7 +21,7 @@ from fleetgate.sim.task import Suite
 
 @dataclass
 class ServerEpisodes:
-    """It is the release steps' `Evaluation`, and the merge's `Distill`."""
+    """It is the server steps' `Evaluation`, and the merge's `Distill`."""
 
     config: RunConfig
     evaluator: Evaluator

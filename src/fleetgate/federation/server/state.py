@@ -12,7 +12,7 @@ from fleetgate.federation.interfaces import Contribution
 from fleetgate.policy.model import Model
 from fleetgate.store.records import learner_list
 
-_PARTS = ("checks", "weighting", "merge", "optimiser", "release")
+_PARTS = ("checks", "weighting", "merge", "optimiser", "acceptance")
 
 
 class ClientModels(tuple[Model, ...]):

@@ -8,11 +8,11 @@ import numpy as np
 from flwr.app import ArrayRecord
 from numpy.typing import ArrayLike
 
+from fleetgate.aggregate.acceptance import Decision, Rollouts, ServerStep
+from fleetgate.aggregate.acceptance.finetuning import FineTuning
+from fleetgate.aggregate.acceptance.pass_test import PassTest
 from fleetgate.aggregate.check import CheckError
 from fleetgate.aggregate.check.finite import Finite
-from fleetgate.aggregate.release import Decision, ReleaseStep, Rollouts
-from fleetgate.aggregate.release.finetuning import FineTuning
-from fleetgate.aggregate.release.pass_test import PassTest
 from fleetgate.aggregate.settings import AcceptanceSettings
 from fleetgate.api.scores import require, vector
 from fleetgate.core.errors import InputError, unknown
@@ -44,7 +44,7 @@ class ServerOps:
             raise unknown("setting", strange[0], _KEYS)
         self._roll_out, self._finetune, self._r_scale = roll_out, finetune, float(r_scale)
         acceptance = validated(AcceptanceSettings, settings | {"r_scale": self._r_scale}, "setting")
-        self._steps: list[ReleaseStep] = [PassTest(acceptance)]
+        self._steps: list[ServerStep] = [PassTest(acceptance)]
         if finetune:
             self._steps.append(FineTuning(acceptance=acceptance))
 
@@ -57,7 +57,7 @@ class ServerOps:
 
 @dataclass
 class _AppEvaluation:
-    """The release steps' `Evaluation`, by the app's own functions."""
+    """The server steps' `Evaluation`, by the app's own functions."""
 
     server_round: int
     r_scale: float

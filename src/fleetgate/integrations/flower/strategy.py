@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 from numpy.typing import ArrayLike
 
-from fleetgate.aggregate.release import Candidate, Decision, Label
+from fleetgate.aggregate.acceptance import Candidate, Decision, Label
 from fleetgate.aggregate.settings import CurveSettings
 from fleetgate.aggregate.weighting import entropy
 from fleetgate.api.sgda import Sgda

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from fleetgate.aggregate.release import Candidate, Label, Rollouts
-from fleetgate.aggregate.release.pass_test import decide, pass_test
+from fleetgate.aggregate.acceptance import Candidate, Label, Rollouts
+from fleetgate.aggregate.acceptance.pass_test import decide, pass_test
 from fleetgate.aggregate.settings import AcceptanceSettings
 
 MAX_SUBSETS = 8

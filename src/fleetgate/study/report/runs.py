@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fleetgate.aggregate.acceptance.health import Health
 from fleetgate.aggregate.bounds import CHANNELS
 from fleetgate.aggregate.curves import Curve
-from fleetgate.aggregate.release.health import Health
 from fleetgate.core.arrays import Vector
 from fleetgate.federation.arms import Arm
 from fleetgate.federation.config import RunConfig

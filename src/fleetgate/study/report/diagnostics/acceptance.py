@@ -7,8 +7,8 @@ from typing import get_args
 import numpy as np
 from matplotlib.axes import Axes
 
-from fleetgate.aggregate.release import Candidate, Label, Rollouts
-from fleetgate.aggregate.release.pass_test import CONDITIONS
+from fleetgate.aggregate.acceptance import Candidate, Label, Rollouts
+from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.core.arrays import Vector
 from fleetgate.report.blocks import Block, Column
 from fleetgate.report.plotting import COLOURS, INK

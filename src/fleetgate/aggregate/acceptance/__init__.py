@@ -1,4 +1,4 @@
-"""A release step tests candidates on fresh episodes, and decides which one the round publishes.
+"""A server step tests candidates on fresh episodes, and decides which one the round publishes.
 
 An arm's steps act in turn, each on the decision of the one before. They take models of any kind, so Flower's too.
 """
@@ -95,7 +95,7 @@ class Evaluation(Protocol[M]):
         """None if it diverges."""
 
 
-class ReleaseStep(Protocol):
+class ServerStep(Protocol):
     def __call__(self, decision: Decision[M], evaluation: Evaluation[M], state: State) -> Decision[M]: ...
 
     def episodes(self) -> list[EpisodeUse]:

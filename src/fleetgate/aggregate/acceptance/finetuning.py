@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from fleetgate.aggregate.acceptance import Candidate, Decision, Evaluation, M
+from fleetgate.aggregate.acceptance.pass_test import pass_test
 from fleetgate.aggregate.budget import EpisodeUse
-from fleetgate.aggregate.release import Candidate, Decision, Evaluation, M
-from fleetgate.aggregate.release.pass_test import pass_test
 from fleetgate.aggregate.settings import AcceptanceSettings, FinetuneSettings
 from fleetgate.core.tensors import State
 

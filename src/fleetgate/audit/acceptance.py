@@ -30,7 +30,7 @@ _NAMESPACES = ("main", "pilot", "tuning", "development")
 _DISTILL_ROLE, _POSITION_BITS = 8, 47
 
 
-class Release(NamedTuple):
+class Acceptance(NamedTuple):
     """What the record should say."""
 
     evidence: Row  # each candidate's results, and PASS
@@ -74,13 +74,13 @@ def _expect(plan: Plan, episodes: dict[str, Episodes], purposes: set[str]) -> No
         raise ShapeError(f"it has episodes for {sorted(stored)}, where the arm plays {sorted(purposes)}")
 
 
-def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale: float) -> Release:
+def acceptance(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale: float) -> Acceptance:
     """Raises ShapeError if the episodes are not those of a fair test."""
     candidates = ["avg"] if plan.arm.rule == "fedavg" else ["agg", "avg"]
     own = candidates[0]
     if not plan.arm.server_ops:
         _expect(plan, episodes, set())
-        return Release(dict.fromkeys(_EVIDENCE), None, [], ["prev", *candidates], own)
+        return Acceptance(dict.fromkeys(_EVIDENCE), None, [], ["prev", *candidates], own)
 
     # A sham takes the place of FedAvg's agg, and of a fine-tuned model that is not wanted or came out non-finite.
     if plan.arm.finetunes and "sham_ft" not in episodes:
@@ -110,7 +110,7 @@ def release(plan: Plan, episodes: dict[str, Episodes], collapsed: bool, r_scale:
         flags.append(flag)
     evidence |= episodes[published].outcomes()
     evidence |= {name: None for name in _EVIDENCE if name not in evidence}
-    return Release(evidence, label, flags, ["prev", *candidates], published)
+    return Acceptance(evidence, label, flags, ["prev", *candidates], published)
 
 
 def check_distillation(plan: Plan, played: Replayed, episodes: Mapping[str, Episodes]) -> None:

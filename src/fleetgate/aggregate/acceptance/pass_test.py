@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import scipy  # which loads a subpackage at its first use; most processes need none
 
+from fleetgate.aggregate.acceptance import Candidate, Condition, Decision, Evaluation, Label, M, Rollouts, Verdict
 from fleetgate.aggregate.budget import EpisodeUse
-from fleetgate.aggregate.release import Candidate, Condition, Decision, Evaluation, Label, M, Rollouts, Verdict
 from fleetgate.aggregate.settings import AcceptanceSettings
 from fleetgate.core.arrays import Vector
 from fleetgate.core.tensors import State
