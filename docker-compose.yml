@@ -114,6 +114,7 @@ services:
       FLEETGATE_EVALUATOR: evaluator:7001
       FLEETGATE_PRESET: ${FLEETGATE_PRESET-quick}
       FLEETGATE_SET: ${FLEETGATE_SET:-}
+      FLEETGATE_WEBHOOK_URL: ${FLEETGATE_WEBHOOK_URL:-}
     networks: [default, stores]
     volumes:
       - aggregator-secrets:/run/fleetgate:ro
@@ -151,6 +152,7 @@ services:
       <<: *store-environment
       FLEETGATE_TLS: /run/fleetgate
       FLEETGATE_AGGREGATOR: aggregator:7000
+      FLEETGATE_WEBHOOK_URL: ${FLEETGATE_WEBHOOK_URL:-}
     restart: "no"
     depends_on: {} # or a shell with other variables would reissue the certificates
     healthcheck:
@@ -254,10 +256,31 @@ services:
       <<: *health
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
     ports: ["127.0.0.1:${FLEETGATE_PROMETHEUS_PORT:-9090}:9090"]
+    networks: [default, alerts]
     volumes:
       - prometheus-secrets:/run/fleetgate:ro
       - prometheus-data:/prometheus
       - ./deploy/prometheus:/etc/prometheus:ro
+
+  alertmanager:
+    <<: *confined
+    image: ${FLEETGATE_ALERTMANAGER_IMAGE:-prom/alertmanager:v0.34.1@sha256:e9733bafb1bdef9b00e25a21f8f99dc26a22224bf16641ad754d1649f4c3357a}
+    user: nobody
+    entrypoint: [setpriv, --no-new-privs, alertmanager]
+    command:
+      - --config.file=/etc/alertmanager/alertmanager.yml
+      - --storage.path=/alertmanager
+      - --web.listen-address=0.0.0.0:9093
+      - --cluster.listen-address= # it runs alone, so it opens no port for peers
+    deploy: { resources: { reservations: { memory: 64M } } }
+    healthcheck:
+      <<: *health
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9093/-/ready"]
+    ports: ["127.0.0.1:${FLEETGATE_ALERTMANAGER_PORT:-9093}:9093"]
+    networks: [alerts]
+    volumes:
+      - alertmanager-data:/alertmanager
+      - ./deploy/alertmanager:/etc/alertmanager:ro
 
   grafana:
     <<: *confined
@@ -363,6 +386,7 @@ services:
       - peer-4-data:/data
 
 networks:
+  alerts: # Alertmanager has no password, so no site may reach it
   dashboard: # since no port is published from an internal network
   stores:
     internal: true
@@ -387,6 +411,7 @@ volumes:
   minio-reader-secrets:
   prometheus-secrets:
   prometheus-data:
+  alertmanager-data:
   grafana-secrets:
   grafana-data:
   coordinator-secrets:

@@ -50,6 +50,7 @@ def measured(folder: Path, variant: str, seed: int) -> dict[str, float]:
     if not file.exists():
         run = tempfile.mkdtemp(dir=folder)
         started, keys = time.monotonic(), [f"--set={key}" for key in (*VARIANTS[variant], f"seed={seed}")]
+        keys.append("--set=release.enabled=false")  # so that a poor variant's own model is measured
         fleetgate("run", "--preset=quick", "--transport=inprocess", f"--out={run}", *keys)
         minutes = (time.monotonic() - started) / 60
         card = fleetgate(

@@ -128,3 +128,33 @@ groups:
         annotations:
           summary: The {{ $labels.job }} at {{ $labels.instance }} keeps restarting
           runbook: docs/monitoring.md#servicerestarting
+
+      - alert: SafetyFalling
+        expr: max by (run_id) (fleetgate_safety_falling) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The working model of run {{ $labels.run_id }} was less safe than a release
+          runbook: docs/monitoring.md#safetyfalling
+
+      # Not increase(), which misses an event that came before the run's first scrape.
+      - alert: RolledBack
+        expr: >-
+          max by (run_id) (fleetgate_release_events_total{event="rollback"}) > 0
+          unless max by (run_id) (fleetgate_release_events_total{event="rollback"})
+          == max by (run_id) (fleetgate_release_events_total{event="rollback"} offset 15m)
+        labels: {severity: warning}
+        annotations:
+          summary: Run {{ $labels.run_id }} went back to an earlier model
+          runbook: docs/monitoring.md#rolledback
+
+  - name: fleetgate-news
+    rules:
+      - alert: ModelReleased
+        expr: >-
+          max by (run_id) (fleetgate_release_events_total{event="release"}) > 0
+          unless max by (run_id) (fleetgate_release_events_total{event="release"})
+          == max by (run_id) (fleetgate_release_events_total{event="release"} offset 15m)
+        labels: {severity: info}
+        annotations:
+          summary: Run {{ $labels.run_id }} has a new release
+          runbook: docs/monitoring.md#modelreleased

@@ -255,3 +255,39 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: client, instance: c}
             exp_annotations: {summary: The client at c keeps restarting, runbook: docs/monitoring.md#servicerestarting}
+
+  - name: each release is news for 15 minutes, even one from before the first scrape
+    interval: 1m
+    input_series:
+      - {series: 'fleetgate_release_events_total{run_id="r",event="release"}', values: 1x29 2x30}
+      - {series: 'fleetgate_release_events_total{run_id="r",event="rollback"}', values: 0x60}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: ModelReleased
+        exp_alerts: &released
+          - exp_labels: {severity: info, run_id: r}
+            exp_annotations: {summary: Run r has a new release, runbook: docs/monitoring.md#modelreleased}
+      - {eval_time: 1m, alertname: RolledBack, exp_alerts: []}
+      - {eval_time: 20m, alertname: ModelReleased, exp_alerts: []}
+      - {eval_time: 31m, alertname: ModelReleased, exp_alerts: *released}
+      - {eval_time: 50m, alertname: ModelReleased, exp_alerts: []}
+
+  - name: a rollback is told for 15 minutes, and falling safety until a test finds otherwise
+    interval: 1m
+    input_series:
+      - {series: 'fleetgate_release_events_total{run_id="r",event="rollback"}', values: 0x19 1x40}
+      - {series: 'fleetgate_safety_falling{run_id="r"}', values: 0x19 1x29 0x10}
+    alert_rule_test:
+      - {eval_time: 19m, alertname: SafetyFalling, exp_alerts: []}
+      - eval_time: 21m
+        alertname: RolledBack
+        exp_alerts:
+          - exp_labels: {severity: warning, run_id: r}
+            exp_annotations: {summary: Run r went back to an earlier model, runbook: docs/monitoring.md#rolledback}
+      - {eval_time: 40m, alertname: RolledBack, exp_alerts: []}
+      - eval_time: 40m
+        alertname: SafetyFalling
+        exp_alerts:
+          - exp_labels: {severity: warning, run_id: r}
+            exp_annotations: {summary: The working model of run r was less safe than a release, runbook: docs/monitoring.md#safetyfalling}
+      - {eval_time: 52m, alertname: SafetyFalling, exp_alerts: []}

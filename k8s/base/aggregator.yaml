@@ -27,6 +27,7 @@ spec:
             - {name: FLEETGATE_S3_ACCESS_KEY_FILE, value: /run/fleetgate/s3-access-key}
             - {name: FLEETGATE_S3_SECRET_KEY_FILE, value: /run/fleetgate/s3-secret-key}
             - {name: FLEETGATE_STORE_CA, value: /run/fleetgate/ca.crt}
+            - {name: FLEETGATE_WEBHOOK_URL, valueFrom: {secretKeyRef: {name: webhook, key: url, optional: true}}}
           ports:
             - {name: grpc, containerPort: 7000}
             - {name: metrics, containerPort: 9100}

@@ -12,8 +12,10 @@ resources:
   - redis.yaml
   - minio.yaml
   - prometheus.yaml
+  - alertmanager.yaml
   - grafana.yaml
   - ../../deploy/prometheus
+  - ../../deploy/alertmanager
   - ../../deploy/grafana
 configMapGenerator:
   - name: first-run # a restart does not submit it again; a change does

@@ -13,7 +13,7 @@ metadata:
   name: dns
 spec:
   podSelector:
-    matchExpressions: [{key: app, operator: In, values: [aggregator, client, dashboard, prometheus, grafana]}]
+    matchExpressions: [{key: app, operator: In, values: [aggregator, client, dashboard, prometheus, alertmanager, grafana]}]
   policyTypes: [Egress]
   egress:
     - to:
@@ -120,6 +120,8 @@ spec:
       ports: [{port: 9100}]
     - to: [{podSelector: {matchLabels: {app: client}}}]
       ports: [{port: 9100}]
+    - to: [{podSelector: {matchLabels: {app: alertmanager}}}]
+      ports: [{port: 9093}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -131,3 +133,14 @@ spec:
   egress:
     - to: [{podSelector: {matchLabels: {app: prometheus}}}]
       ports: [{port: 9090}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: alertmanager
+spec:
+  podSelector: {matchLabels: {app: alertmanager}}
+  policyTypes: [Ingress]
+  ingress:
+    - from: [{podSelector: {matchLabels: {app: prometheus}}}]
+      ports: [{port: 9093}]

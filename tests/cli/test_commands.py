@@ -87,7 +87,7 @@ def test_the_three_formats_hold_the_same_unrounded_records(run, tmp_path):
     for suffix in ("jsonl", "csv", "parquet"):
         flags = [f"--{table}={tmp_path / table}.{suffix}" for table in ("clients", "rounds", "episodes")]
         assert fleetgate("export", run, *flags).returncode == 0
-    for table, column, size in (("clients", "weight", 12), ("rounds", "entropy", 3), ("episodes", "reward", 640)):
+    for table, column, size in (("clients", "weight", 12), ("rounds", "entropy", 3), ("episodes", "reward", 652)):
         rows = [json.loads(line) for line in (tmp_path / f"{table}.jsonl").read_text().splitlines()]
         assert (len(rows), rows[0]["round"], rows[0]["engine"]) == (size, 0, "builtin")
         assert pyarrow.parquet.read_table(tmp_path / f"{table}.parquet").to_pylist() == rows
@@ -103,10 +103,10 @@ def test_a_users_text_stays_text_in_a_spreadsheet(tmp_path):
 
 def test_an_exported_model_evaluates_as_its_run_does(run, tmp_path):
     path = tmp_path / "model.safetensors"
-    assert fleetgate("export", run, "--model", path).returncode == 0
+    assert fleetgate("export", run, "--round=2", "--model", path).returncode == 0
     assert read_model(path).sha256 == fleetgate_json("show", run)["model_sha256"]
-    from_run, from_file = (fleetgate_json("evaluate", source, "--suite", "fit") for source in (run, path))
-    assert from_run == from_file
+    from_run, from_file = (fleetgate_json("evaluate", *x, "--suite", "fit") for x in ([run, "--round=2"], [path]))
+    assert from_run == from_file | {"round": 2}
     assert fleetgate_json("evaluate", path, "--suite", "fit", "--seed", 1)["reward"] != from_file["reward"]
     assert (from_run["episodes"], from_run["sr"] + from_run["c_ind"]) == (170, pytest.approx(1))
 

@@ -34,7 +34,7 @@ BLUE_AT_CENTRE = """canvas => canvas.getContext("2d")
 def store(tmp_path_factory, pool):
     """Beside it are a copy that has lost agg and prev, and one whose record of two episodes is wrong."""
     config, runs = (
-        load_config(None, "quick", ["arm=E6", *SMALL, "acceptance.n_eval=54"]),
+        load_config(None, "quick", ["arm=E6", *SMALL, "acceptance.n_eval=54", "release.max_episodes=6"]),
         tmp_path_factory.mktemp("runs"),
     )
     store = play(create(runs / "twin", config), config, pool)

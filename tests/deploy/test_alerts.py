@@ -30,7 +30,7 @@ def test_each_alert_links_to_a_runbook_entry_under_its_severity():
     sections = dict(section.split("\n", 1) for section in MANUAL.split("\n## ")[1:])
     entries = {
         name: severity
-        for severity, title in [("page", "Runbook: pages"), ("warning", "Runbook: warnings")]
+        for severity, title in [("page", "Runbook: pages"), ("warning", "Runbook: warnings"), ("info", "Runbook: news")]
         for name in re.findall(r"^### (\w+)\n\n\w", sections[title], re.MULTILINE)
     }
     assert entries == {name: rule["labels"]["severity"] for name, rule in ALERTS.items()}

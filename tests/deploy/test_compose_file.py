@@ -45,7 +45,7 @@ def test_every_public_image_is_pinned_by_digest(services):
     for file in ROOT.glob("deploy/*Dockerfile"):
         assert re.findall(r"(?m)^FROM (?!\$)", file.read_text()) == []
         images |= set(re.findall(r"(?m)^ARG \w+_IMAGE=(.*)", file.read_text()))
-    assert len(images) == 6
+    assert len(images) == 7
     assert [image for image in images if not re.fullmatch(r"[\w/]+:[\w.-]+@sha256:[0-9a-f]{64}", image)] == []
 
 
@@ -58,7 +58,7 @@ def test_every_build_in_the_manual_names_its_platform():
 
 def test_only_the_pages_are_published_and_only_to_this_machine(services):
     published = {(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", [])}
-    assert published == {(name, "127.0.0.1") for name in ("dashboard", "prometheus", "grafana")}
+    assert published == {(name, "127.0.0.1") for name in ("dashboard", "prometheus", "alertmanager", "grafana")}
 
 
 def test_the_dashboard_shares_no_network_with_a_site_and_has_one_to_publish_from():
@@ -73,7 +73,8 @@ def test_a_service_sees_its_own_secrets_only_and_from_files(services):
     written = {mount["source"]: mount["target"] for mount in services["secrets"]["volumes"]}
     for name in services.keys() - {"secrets"}:
         mounts = [mount for mount in services[name]["volumes"] if mount["source"] in written]
-        assert [(written[mount["source"]], mount["read_only"]) for mount in mounts] == [(f"/secrets/{name}", True)]
+        own = [] if name == "alertmanager" else [(f"/secrets/{name}", True)]
+        assert [(written[mount["source"]], mount["read_only"]) for mount in mounts] == own
         secret = [key for key in services[name].get("environment", {}) if re.search("PASSWORD|KEY|TOKEN", key)]
         assert all(key.endswith("_FILE") for key in secret)
 

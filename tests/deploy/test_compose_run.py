@@ -17,6 +17,7 @@ ALERTS = [
     for group in yaml.safe_load((ROOT / "deploy/prometheus/alerts.yml").read_text())["groups"]
     for rule in group["rules"]
 ]
+RELEASE_RATES = "max by (model, rate) (fleetgate_release_rate)"
 
 
 def board_queries(part):
@@ -78,8 +79,8 @@ def test_certificates_name_what_is_dialled(cluster):
 def test_every_query_of_the_board_returns_data(cluster):
     queries = board_queries(PANELS)
     assert len(queries) > 20
-    # All but the table of firing alerts.
-    assert {query for query in queries if not ever(cluster, query)} <= {'ALERTS{alertstate="firing"}'}
+    # All but the table of firing alerts, and the rates of a release, since this run is too small to make one.
+    assert {query for query in queries if not ever(cluster, query)} <= {'ALERTS{alertstate="firing"}', RELEASE_RATES}
 
 
 def test_the_panels_that_show_a_name_show_the_run_and_its_phase(cluster):
@@ -112,6 +113,22 @@ def test_the_operator_can_back_a_run_up(cluster):
     assert operator.json("fleetgate", "show", "/data/backup")["model_sha256"] == cluster.shown["model_sha256"]
 
 
+@pytest.mark.long
+def test_a_release_reaches_alertmanager_and_goes_to_the_teams_receiver(cluster):
+    last = f"--promote={cluster.shown['rounds'] - 1}"
+    done = cluster["operator"].run("fleetgate", "releases", cluster.shown["run_id"], last, "--reason=a test")
+    assert done.returncode == 0, done.stderr
+
+    def alerts():
+        listed = cluster["alertmanager"].run("wget", "-q", "-O", "-", "http://127.0.0.1:9093/api/v2/alerts")
+        return {alert["labels"]["alertname"]: alert for alert in json.loads(listed.stdout)}
+
+    cluster.wait_for(lambda: "ModelReleased" in alerts(), pause=0.5)
+    released = alerts()["ModelReleased"]
+    assert (released["labels"]["run_id"], released["receivers"]) == (cluster.shown["run_id"], [{"name": "team"}])
+    assert len(cluster.query(RELEASE_RATES)) == 6
+
+
 def test_the_dashboard_shows_the_run_to_whoever_has_its_token_and_can_only_read(cluster):
     cluster.check_dashboard(cluster.shown)
 
@@ -132,4 +149,4 @@ def test_the_stores_need_their_passwords_and_no_log_shows_one(cluster):
 
 def test_every_service_stops_cleanly(cluster):
     """Last, since it ends the cluster."""
-    assert cluster.stop() == [0] * 8
+    assert cluster.stop() == [0] * 9

@@ -70,7 +70,7 @@ def test_the_servers_files_train_to_the_model_of_an_embedded_run(tmp_path, finis
             needed = {("in", str(port), by.host, to.name) for by, to, port in crossing if to.host == host}
             needed |= {("out", str(port), to.host, to.name) for by, to, port in crossing if by.host == host}
             assert port_list(tmp_path, host) == needed
-        assert cluster.stop() == [0] * 8
+        assert cluster.stop() == [0] * 9
 
 
 def test_a_server_gets_only_its_own_secrets_and_opens_only_the_listed_ports(tmp_path):
@@ -79,7 +79,8 @@ def test_a_server_gets_only_its_own_secrets_and_opens_only_the_listed_ports(tmp_
     expected[STORE] = "redis minio minio-reader dashboard prometheus grafana"
     for host, names in expected.items():
         here = services(tmp_path, host)
-        assert here.keys() == secrets_of(tmp_path, host) == set(names.split())
+        assert here.keys() - {"alertmanager"} == secrets_of(tmp_path, host) == set(names.split())
+        assert ("alertmanager" in here) == (host == STORE)
         assert (tmp_path / "out" / host / "secrets").stat().st_mode & 0o777 == 0o700
         assert not list((tmp_path / "out" / host).rglob("ca.key"))
         ports = [port for service in here.values() for port in service.get("ports", [])]
@@ -197,7 +198,11 @@ def theirs(tmp_path):
 
 def test_existing_stores_replace_ours(tmp_path, theirs):
     write(tmp_path, WITH_EXISTING_STORES.replace('"fleetgate"', '"fleet$gate"'))
-    assert services(tmp_path, STORE).keys() == secrets_of(tmp_path, STORE) == {"dashboard", "prometheus", "grafana"}
+    assert (
+        services(tmp_path, STORE).keys() - {"alertmanager"}
+        == secrets_of(tmp_path, STORE)
+        == {"dashboard", "prometheus", "grafana"}
+    )
     for host, name in [(TRAIN, "aggregator"), (TRAIN, "operator"), (STORE, "dashboard")]:
         environment, folder = services(tmp_path, host)[name]["environment"], tmp_path / "out" / host / "secrets" / name
         chosen = [environment[f"FLEETGATE_{key}"] for key in ("REDIS_URL", "REDIS_USERNAME", "S3_URL", "S3_REGION")]
@@ -225,7 +230,11 @@ def test_an_existing_store_without_a_reader_gets_no_dashboard(tmp_path, store):
     table = re.search(rf"\[{store}\]\n(.+\n)+", WITH_EXISTING_STORES)[0]
     assert f"Add [{store}.reader]" in write(tmp_path, EXAMPLE + table)[-1]
     ours = "minio" if store == "redis" else "redis"
-    assert services(tmp_path, STORE).keys() == secrets_of(tmp_path, STORE) == {ours, "prometheus", "grafana"}
+    assert (
+        services(tmp_path, STORE).keys() - {"alertmanager"}
+        == secrets_of(tmp_path, STORE)
+        == {ours, "prometheus", "grafana"}
+    )
 
 
 @pytest.mark.parametrize(

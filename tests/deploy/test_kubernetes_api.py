@@ -73,7 +73,7 @@ def test_the_overlay_is_accepted_and_its_pods_are_admitted(kubectl, overlay):
     pods = [pod_from(workload) for workload in workloads(built(overlay)).values()]
     admitted = kubectl("create", "--dry-run=server", "-f-", objects=pods)
     assert (admitted.returncode, admitted.stderr) == (0, "")
-    assert admitted.stdout.count("created") == 8
+    assert admitted.stdout.count("created") == 9
 
 
 def test_the_secrets_are_accepted_and_can_be_updated(kubectl, tmp_path):

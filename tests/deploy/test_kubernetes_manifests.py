@@ -24,6 +24,7 @@ FLOWS = {
     ("prometheus", "aggregator", 9100),
     ("prometheus", "evaluator", 9100),
     ("prometheus", "client", 9100),
+    ("prometheus", "alertmanager", 9093),
     ("grafana", "prometheus", 9090),
 }
 GKE_DRIVER = "/usr/local/nvidia/lib64"  # which its device plugin mounts
@@ -77,7 +78,9 @@ def test_every_path_that_a_pod_names_is_mounted(pods):
 def test_what_a_pod_dials_listens_there_under_a_certified_name(objects, pods):
     services, dialled = named(objects, "Service"), []
     for pod in pods.values():
-        for host, port in re.findall(r"\b([a-z-]+):(\d+)", " ".join(pod.env.values())):
+        for host, port in re.findall(
+            r"\b([a-z-]+):(\d+)", " ".join([*pod.env.values(), pod.files.get(SCRAPE_CONFIG, "")])
+        ):
             dialled += [(pod, host, *target) for target in behind(services[host], int(port), pods)]
     for job in yaml.safe_load(pods["prometheus-0"].files[SCRAPE_CONFIG])["scrape_configs"]:
         port, host = re.fullmatch(r"_(\w+)\._tcp\.([\w-]+)", job["dns_sd_configs"][0]["names"][0]).groups()
@@ -89,7 +92,7 @@ def test_what_a_pod_dials_listens_there_under_a_certified_name(objects, pods):
     assert {(pod.app, peer.app, port) for pod, _, peer, port in dialled} == FLOWS
     for _, name, peer, port in dialled:
         assert re.search(rf"(0\.0\.0\.0:|--tls-port ){port}\b", " ".join([*peer.command, *peer.env.values()]))
-        assert peer.app == "prometheus" or name in hosts_of(certificate(peer))
+        assert peer.app in ("prometheus", "alertmanager") or name in hosts_of(certificate(peer))
 
 
 def test_the_dashboards_service_leads_to_where_it_listens(objects, pods):
@@ -131,13 +134,15 @@ def test_the_network_policies_allow_the_needed_flows_and_no_other(objects, pods)
         and lets(source, "Egress", "to", target, port)
         and lets(target, "Ingress", "from", source, port)
     }
-    assert allowed == FLOWS | {(source, "dns", 53) for source, _, _ in FLOWS}
+    assert allowed == FLOWS | {(source, "dns", 53) for source in ["alertmanager", *(flow[0] for flow in FLOWS)]}
 
 
 def test_a_pod_holds_its_own_key_and_no_other(pods):
     keys = {name: {text for text in pod.files.values() if "PRIVATE KEY" in text} for name, pod in pods.items()}
-    assert {name: len(held) for name, held in keys.items() if len(held) != 1} == {"dashboard-0": 0, "grafana-0": 0}
-    assert len(set().union(*keys.values())) == len(pods) - 2
+    assert {name: len(held) for name, held in keys.items() if len(held) != 1} == dict.fromkeys(
+        ("dashboard-0", "alertmanager-0", "grafana-0"), 0
+    )
+    assert len(set().union(*keys.values())) == len(pods) - 3
     sites = [identity_of(certificate(pod)).client_ids for pod in pods.values() if pod.app == "client"]
     assert sorted(id_ for ids in sites for id_ in ids) == list(range(16))
 
@@ -166,7 +171,11 @@ def test_the_pods_run_the_images_rules_and_board_that_compose_does(secrets):
     pods = pods_of(built("cpu"), secrets)
     images = set(re.findall(r"IMAGE:-([^}]+)}", (ROOT / "docker-compose.yml").read_text()))
     assert {pod.container["image"] for pod in pods.values()} == images
-    for name, path in [("prometheus", "alerts.yml"), ("grafana", "dashboards/fleetgate.json")]:
+    for name, path in [
+        ("prometheus", "alerts.yml"),
+        ("alertmanager", "alertmanager.yml"),
+        ("grafana", "dashboards/fleetgate.json"),
+    ]:
         assert pods[f"{name}-0"].files[f"/etc/{name}/{path}"] == (ROOT / "deploy" / name / path).read_text()
 
 

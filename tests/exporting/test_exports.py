@@ -130,7 +130,7 @@ def test_a_mistake_is_named_and_nothing_is_written(run, tmp_path, arguments, wor
 
 def test_a_policy_loads_from_a_run_a_round_or_a_file(run):
     hashes = [row["model_sha256"] for row in run.summaries()]
-    policy = load_policy(str(run.folder))
+    policy = load_policy(str(run.folder), round=2)
     assert (policy.sha256, load_policy(run.folder, round=0).sha256) == (hashes[-1], hashes[0])
     assert load_policy(run.folder / "blobs" / hashes[0]).sha256 == hashes[0]
     assert (policy([0.1, 0]).shape, policy(np.zeros((3, 4, 2))).shape, policy(np.zeros((0, 2))).shape) == (

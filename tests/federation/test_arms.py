@@ -150,8 +150,10 @@ def test_names():
 
 
 def test_another_arms_keys_stay_out_of_a_run_id():
-    assert define_run(jump_config()).header.run_id == "E6-K4-T3-E1-s0-v1-4f721649cb"
-    twin = load_config(None, "smoke", ["engine=twin", "iterations=3", "scoring.episodes=3", "arm=E1p", *SMALL[1:3]])
+    as_in_0_1_0 = "release.enabled=false"
+    assert define_run(jump_config(as_in_0_1_0)).header.run_id == "E6-K4-T3-E1-s0-v1-4f721649cb"
+    keys = ["engine=twin", "iterations=3", "scoring.episodes=3", "arm=E1p", as_in_0_1_0, *SMALL[1:3]]
+    twin = load_config(None, "smoke", keys)
     assert define_run(twin).header.run_id == "E1p-K4-T2-E3-s0-v1-80409c7bc3"
     assert len({define_run(jump_config("arm=E3", f"fedprox.mu={mu}")).header.run_id for mu in (0.01, 0.1)}) == 2
 
@@ -333,6 +335,7 @@ def test_each_of_r1s_learners_is_what_it_would_be_alone(run):
 def test_the_commands_keep_r1s_learners_apart(tmp_path, run):
     folder, learners = copied(run("R1"), tmp_path / "run").folder, [m.sha256 for m in published_models(run("R1"))]
     assert json.loads(said("show", folder, "--json"))["learners"] == learners
+    command("releases", folder, "--promote=3", "--reason=to hand them out")
     command("export", folder, "--model", tmp_path / "one.safetensors", "--client", 3)
     assert read_model(tmp_path / "one.safetensors").sha256 == learners[3]
 

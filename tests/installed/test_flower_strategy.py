@@ -10,7 +10,7 @@ from fleetgate import InputError, Sgda
 from fleetgate.federation import jobs
 from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.interfaces import Assignment
-from fleetgate.integrations.flower import ServerOps, SgdaStrategy
+from fleetgate.integrations.flower import Releases, ServerOps, SgdaStrategy
 from fleetgate.policy.model import decode_tensors
 from fleetgate.sim.episode import by_scenario, count
 from support.federation import create, jump_config, play
@@ -207,3 +207,24 @@ def test_collapsed_weights_bar_the_aggregate():
 def test_a_mistake_in_the_app_is_named(options, metrics, words):
     with pytest.raises(InputError, match=words):
         one_round([({"w": [1.0, 0]}, FAIR | own) for own in metrics], **options)
+
+
+def test_releases_keep_the_best_model_and_send_a_worse_one_back():
+    def drive(server_round, arrays, episodes):
+        luck = np.random.default_rng([server_round, episodes.start]).random(len(episodes))
+        unsafe = luck < arrays_of(arrays)["w"][0]
+        return {"success": ~unsafe, "collision": unsafe, "unsafe": unsafe, "reward": 1.0 - unsafe}
+
+    hazards, sent = iter([0.2, 0.2, 0.45, 0.45, 0.2, 0.2]), []
+
+    def answer(node, message):
+        sent.append(arrays_of(message.content["arrays"])["w"][0])
+        return {"w": [next(hazards)]}, FAIR
+
+    releases = Releases(drive)
+    strategy = SgdaStrategy(lambda *_: GRID, releases=releases, fraction_evaluate=0.0)
+    metrics = strategy.start(Fleet(2, answer), record({"w": [0.4]}), num_rounds=3).train_metrics_clientapp
+    assert [(each["released"], each["rolled_back"]) for each in metrics.values()] == [(1, 0), (0, 1), (0, 0)]
+    assert (releases.round, arrays_of(releases.arrays)["w"][0], sent[-1]) == (1, pytest.approx(0.2), pytest.approx(0.2))
+    with pytest.raises(InputError, match="serves one run"):
+        strategy.start(Fleet(2, answer), releases.arrays, num_rounds=1)

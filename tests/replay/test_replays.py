@@ -28,6 +28,7 @@ from support.federation import create, jump_config, play
 from support.processes import fleetgate
 
 SMALL = ["clients=2", "rounds=1", "iterations=1", "scoring.episodes=2", "driving.maps_per_stratum=1"]
+SMALL += ["release.max_episodes=6"]
 # So that the round publishes a new model.
 LENIENT = ["acceptance.reward_margin=100", "acceptance.eps_c=1", "acceptance.hard_factor=10"]
 
@@ -226,7 +227,7 @@ def test_runs_with_nothing_to_replay_say_why(tmp_path, pool):
     with pytest.raises(InputError, match="finished no round"):
         Comparison(create(tmp_path / "new", jump_config()))
     with pytest.raises(InputError, match="E2 has no ServerOps"):
-        Comparison(played(tmp_path / "untested", jump_config("arm=E2", "rounds=1"), pool))
+        Comparison(played(tmp_path / "untested", jump_config("arm=E2", "rounds=1", "release.enabled=false"), pool))
     fedavg = played(tmp_path / "jump", jump_config("arm=E2p", "rounds=1"), pool)
     with pytest.raises(InputError, match="no candidate 'agg'; it has avg, ft"):
         Comparison(fedavg, 0, "agg")
@@ -245,7 +246,7 @@ def test_evaluate_draws_the_two_models_that_it_compares(tmp_path):
     with Image.open(tmp_path / "a.gif") as gif:
         assert gif.n_frames > 10
     for wrong, words in (
-        (["--gif=b.gif"], "that of --against"),
+        (["--gif=b.gif"], "needs an episode to draw"),
         (["--against=theta_0", "--gif=b"], "must end in .gif"),
     ):
         assert words in fleetgate("evaluate", "pretrained", *wrong, *keys, cwd=tmp_path).stderr

@@ -86,7 +86,8 @@ def test_metrics_agree_with_the_records_before_and_after_a_restart(up, unbroken)
     assert [phase for phase, seconds in before["phase_seconds_total"].items() if not seconds] == ["distill"]
     assert set(before["certificate_expiry_timestamp_seconds"]) >= {"aggregator", "authority", "client 0-1", "monitor"}
     served = up.evaluator.metrics()
-    assert served["evaluator_episodes_total"][""] == sum(r["fit_episodes"] + r["serverops_episodes"] for r in rounds)
+    spent = (r.get(f"{name}_episodes", 0) for r in rounds for name in ("fit", "serverops", "release"))
+    assert served["evaluator_episodes_total"][""] == sum(spent)
     at_sites = [site.metrics() for site in up.sites]
     assert [found["site_uploads_total"][""] for found in at_sites] == [6, 6]
     sent = sum(found["transfer_bytes_total"]["sent"] for found in (served, *at_sites))
@@ -95,6 +96,26 @@ def test_metrics_agree_with_the_records_before_and_after_a_restart(up, unbroken)
     up.aggregator.start()
     assert eventually(lambda: up.aggregator.probe("/readyz") == 200)
     check()
+
+
+def test_a_submitted_run_goes_on_from_a_release_with_the_state_that_the_sites_kept(up, unbroken):
+    env, parent = os.environ | up.store, unbroken.header.run_id
+    trained = next(row for row in unbroken.summaries() if row["model_sha256"] != unbroken.header.initial_model_sha256)
+    fleetgate_json("releases", parent, f"--promote={trained['round']}", "--reason=to go on from", env=env)
+    assert eventually(lambda: up.aggregator.metrics()["release_events_total"]["release"] == 1)
+    # With a step of 0, a multiplier stays where it was taken over.
+    keys = settings("rounds=1", "lagrangian.eta=0")
+    child = up.catalog.find(
+        fleetgate_json("submit", f"--from={parent}", *keys, "--wait", *up.operator_flags, env=env)["run_id"]
+    )
+    assert eventually(lambda: up.aggregator.metrics(child.header.run_id).get("release_events_total"))
+    assert up.aggregator.metrics(parent)["release_events_total"] == {"release": 1, "rollback": 0}
+    assert child.header.initial_model_sha256 == trained["model_sha256"]
+    multipliers = (
+        [row["lambda_local"] for row in record.clients]
+        for record in (child.rounds()[0], unbroken.rounds()[trained["round"]])
+    )
+    assert next(multipliers) == next(multipliers) != [1.0] * 4
 
 
 def test_an_operator_queues_stops_and_resumes_runs(up):

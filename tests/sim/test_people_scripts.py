@@ -10,7 +10,7 @@ from support.geometry import footprint_of
 
 X = np.arange(400.0)
 # Along x, between y = 0 on the right and 10.5 on the left, with a junction from 200 to 250.
-ROUTE = Route(400.0, np.c_[X, 0 * X + 10.5], np.c_[X, 0 * X], 0 * X, (X < 200) | (X >= 250))
+ROUTE = Route(400.0, np.c_[X, 0 * X + 10.5], np.c_[X, 0 * X], 0 * X, (X < 200) | (X >= 250), 0 * X, 0 * X)
 ROAD = Road(ROUTE, np.zeros(1, SLOT), np.zeros(0, SLOT), np.zeros(0, BLOCK))
 
 

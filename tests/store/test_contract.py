@@ -19,6 +19,7 @@ from fleetgate.store import embedded
 from fleetgate.store.catalog import open_catalog
 from fleetgate.store.contents import last_round, published_model
 from fleetgate.store.copying import copy_run
+from fleetgate.store.deleting import delete_run
 from fleetgate.store.interface import InUseError, LeaseLostError
 from fleetgate.store.prune import prune
 from fleetgate.store.records import Order, RoundRecord, Status
@@ -219,3 +220,19 @@ def test_later_rounds_and_documents_can_be_dropped(store):
         lease.commit_round(record(0))
     store.delete_document("seeds.json")
     assert set(store.documents()) == set(DEFINITION.documents) - {"seeds.json"}
+
+
+def test_a_run_is_deleted_whole_and_can_be_made_again(catalog, store, tmp_path):
+    other = catalog.create(*define_run(jump_config("seed=1")))
+    with store.lease() as lease:
+        lease.commit_round(record(0, published=store.put_blob(b"a model")))
+    catalog.put_order(order := Order("now", "ticket", RUN_ID, [], "me"))
+    with pytest.raises(InputError, match="is queued on an aggregator"):
+        delete_run(store, catalog, tmp_path / "local")
+    catalog.put_order(replace(order, outcome="failed"))
+    delete_run(store, catalog, tmp_path / "local")
+    assert [each.header for each in catalog.runs()] == [other.header]
+    assert [each.outcome for each in catalog.orders()] == ["stopped"]
+    assert store.blob_size(DEFINITION.header.initial_model_sha256) is None
+    assert other.get_blob(other.header.initial_model_sha256)
+    assert catalog.create(*DEFINITION).rounds_done() == 0

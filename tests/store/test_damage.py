@@ -183,7 +183,7 @@ def test_the_audit_says_which_value_was_edited_or_else_which_record(tmp_path, co
 
 def test_no_flip_of_an_exported_model_is_read_as_another_model(stopped, tmp_path):
     command("export", stopped.folder, "--model", path := tmp_path / "model.safetensors")
-    data, sha256 = path.read_bytes(), published_model(stopped).sha256
+    data, sha256 = path.read_bytes(), stopped.header.initial_model_sha256
     assert read_model(path).sha256 == sha256
     for bit in random.Random(0).sample(range(8 * len(data)), 250):
         path.write_bytes(flipped(data, bit))

@@ -116,7 +116,7 @@ class Cluster(ServerGroup):
 
     def __init__(self, folder, configs):
         super().__init__(folder)
-        for program in ("redis-server", "redis-cli", "minio", "prometheus", "curl", "wget", "setpriv"):
+        for program in ("redis-server", "redis-cli", "minio", "prometheus", "alertmanager", "curl", "wget", "setpriv"):
             tool(program)
         self.dialled = set()
         self.containers = [

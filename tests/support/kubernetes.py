@@ -60,6 +60,8 @@ class Pod:
             self.env |= config_maps[source["configMapRef"]["name"]]
         for variable in self.container.get("env", []):
             match variable.get("valueFrom"):
+                case {"secretKeyRef": {"name": name, "optional": True}} if name not in secrets:
+                    pass
                 case {"secretKeyRef": {"name": name, "key": key}}:
                     self.env[variable["name"]] = secrets[name][key]
                 case {"fieldRef": {"fieldPath": "metadata.name"}}:
@@ -100,6 +102,8 @@ class Pod:
 
 def pods_of(objects, secrets):
     config_maps = {name: item["data"] for name, item in named(objects, "ConfigMap").items()}
+    for name, item in named(objects, "Secret").items():  # which Kustomize generates
+        secrets = secrets | {name: {key: base64.b64decode(value).decode() for key, value in item["data"].items()}}
     pods = (
         Pod(workload, ordinal, config_maps, secrets)
         for workload in workloads(objects).values()
@@ -150,6 +154,10 @@ class PodProcesses(ServerGroup):
     def _scrape_config(self, pod, text):
         config = json.loads(json.dumps(yaml.safe_load(text)))  # which parts what anchors share
         config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+        (alerting,) = config["alerting"]["alertmanagers"][0]["static_configs"]
+        alerting["targets"] = [
+            self.local(pod, target) for target in alerting["targets"] if "alertmanager-0" in self.pods
+        ]
         for job in config["scrape_configs"]:
             del job["dns_sd_configs"]
             scraped = (other for other in self.pods.values() if other.app == job["job_name"])

@@ -62,7 +62,7 @@ class Service(Server):
     def said(self, words):
         return eventually(lambda: any(words in event.get("message", "") for event in self.events()), seconds=60)
 
-    def metrics(self):
+    def metrics(self, of_run=None):
         """By name, then by the values of the labels other than run_id."""
         context = self.pki.context("monitor")
         connection = _NamedConnection("127.0.0.1", self.metrics_port, context=context)
@@ -71,7 +71,8 @@ class Service(Server):
         for family in text_string_to_metric_families(connection.getresponse().read().decode()):
             for name, labels, value, *_ in family.samples:
                 key = ",".join(labels[label] for label in sorted(labels) if label != "run_id")
-                found.setdefault(name.removeprefix("fleetgate_"), {})[key] = value
+                if of_run in (None, labels.get("run_id")):
+                    found.setdefault(name.removeprefix("fleetgate_"), {})[key] = value
         connection.close()
         return found
 

@@ -17,6 +17,7 @@ from fleetgate.federation.server.dispatch import Dispatcher
 from fleetgate.federation.server.host import Host
 from fleetgate.federation.server.monitor import Monitor
 from fleetgate.federation.server.orders import find_run, submit_once
+from fleetgate.federation.server.webhook import Webhook
 from fleetgate.rpc import counters, service
 from fleetgate.rpc.aggregator import AggregatorServicer
 from fleetgate.rpc.channels import peers, serving
@@ -49,6 +50,7 @@ def first_run(file: Path | None, preset: str | None, overrides: Sequence[str], r
 
 class Aggregator:
     def __init__(self, evaluators: str, runs: Path, security: Security) -> None:
+        Webhook()  # a bad address would otherwise fail each run as it is taken up
         replicas = peers(evaluators, security)
         self._runs, self._security, self._guard = runs, security, Guard(security)
         self._catalog = open_catalog(store_settings(os.environ, security.allow_plaintext), runs)

@@ -1,7 +1,7 @@
 """Routes for a round's acceptance episodes, and for replaying one in a simulator process."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Annotated, Any, TypeVar, get_args
@@ -74,7 +74,7 @@ class Queued(Shape):
     ahead: int = Field(description="Replays before this one; 0 while it runs")
 
 
-_QUEUE: dict[int | str, dict[str, Any]] = {
+QUEUE: dict[int | str, dict[str, Any]] = {
     202: {"model": Queued, "description": "It is not ready; ask again. One that nobody asks for is dropped"},
     409: {"model": Problem, "description": "The run cannot be read, or the replay failed. Asking again tries again"},
     429: {"model": Problem, "description": "The queue is full"},
@@ -94,7 +94,7 @@ TheComparison = Annotated[Comparison, Depends(_comparison)]
 
 @router.get(f"{_ROUND}/acceptance")
 def get_acceptance(comparison: TheComparison) -> Acceptance:
-    """How a candidate's episodes compare with the previous model's. 404 in an arm without ServerOps."""
+    """How a candidate's episodes compare with the previous model's, or the release's. 404 in a round without a test."""
     pairs = comparison.pairs()
     differing = Counter(pair.differs for pair in pairs)
     worse = sum(pair.candidate.unsafe and not pair.prev.unsafe for pair in pairs)
@@ -125,15 +125,11 @@ def get_episode(comparison: TheComparison, episode: Index) -> EpisodeDetail:
     return EpisodeDetail(**pair_row(pairs[rank]), rank=rank, before=order[rank], after=order[rank + 2])
 
 
-def _when_ready(
-    request: Request, comparison: Comparison, episode: int, job: Callable[..., T], *options: str
-) -> T | Response:
-    def prepare() -> Callable[[], T]:
-        return partial(job, comparison.plan(episode), *options)
-
+def when_ready(request: Request, key: Hashable, prepare: Callable[[], Callable[[], T]]) -> T | Response:
+    """What the simulator process makes of the job that `prepare` returns, or else its place in the queue."""
     replayer: Replayer = request.app.state.replayer
     try:
-        answer = replayer.ask((comparison.identity(), episode, options), prepare, _WAIT_SECONDS)
+        answer = replayer.ask(key, prepare, _WAIT_SECONDS)
     except QueueFullError as error:
         return problem(429, "queue-full", str(error), _AGAIN)
     except RunFailedError as error:
@@ -141,17 +137,24 @@ def _when_ready(
     return JSONResponse(answer._asdict(), 202, _AGAIN) if isinstance(answer, Waiting) else answer
 
 
-@router.get(f"{_ROUND}/episodes/{{episode}}/replay", response_model=Replay, responses=_QUEUE)
+def _replayed(
+    request: Request, comparison: Comparison, episode: int, job: Callable[..., T], *options: str
+) -> T | Response:
+    key = (comparison.identity(), episode, options)
+    return when_ready(request, key, lambda: partial(job, comparison.plan(episode), *options))
+
+
+@router.get(f"{_ROUND}/episodes/{{episode}}/replay", response_model=Replay, responses=QUEUE)
 def get_replay(request: Request, comparison: TheComparison, episode: Index) -> Replay | Response:
     """The episode played again by both models, seen from above. 404 if both were pruned, or the task has no road."""
-    return _when_ready(request, comparison, episode, jobs.replay)
+    return _replayed(request, comparison, episode, jobs.replay)
 
 
 @router.get(
     f"{_ROUND}/episodes/{{episode}}/replay.gif",
-    responses=_QUEUE | {200: {"content": {"image/gif": {}}}},
+    responses=QUEUE | {200: {"content": {"image/gif": {}}}},
 )
 def get_replay_gif(request: Request, comparison: TheComparison, episode: Index, view: View = "follow") -> Response:
     """The same, as `fleetgate replay` writes it."""
-    gif = _when_ready(request, comparison, episode, jobs.replay_as_gif, view)
+    gif = _replayed(request, comparison, episode, jobs.replay_as_gif, view)
     return gif if isinstance(gif, Response) else Response(gif, media_type="image/gif", headers=attachment(request))

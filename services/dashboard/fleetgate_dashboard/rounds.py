@@ -8,6 +8,8 @@ from pydantic import Field
 from fleetgate.aggregate.acceptance import Candidate, Label
 from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.aggregate.bounds import CHANNELS
+from fleetgate.aggregate.release import Outcome
+from fleetgate.federation.release_text import verdict_words
 from fleetgate.federation.server.scoring import grid_bounds
 from fleetgate.federation.summary import pass_power
 from fleetgate.store.columns import CANDIDATES
@@ -37,6 +39,8 @@ class RoundDetail(Shape):
     chosen: Literal["agg", "avg", "prev"] | None = Field(description="The model that the label takes")
     published: Literal["agg", "avg", "prev", "ft"] | None = Field(description="Null where each client keeps its own")
     model_sha256: str
+    release_outcome: Outcome | None = Field(None, description="Of the release test, if the round had one")
+    release_words: str | None = Field(description="What that test found of the round's model")
     k_eff: float
     c_max: float
     beta_work: float | None
@@ -106,6 +110,7 @@ def get_round(run: TheRun, record: TheRecord) -> RoundDetail:
     power = pass_power(so_far, run.config)
     return RoundDetail(
         **decided,
+        release_words=verdict_words(record.release) if record.release else None,
         confidence=run.config.acceptance.confidence,
         pass_power=Power(**power) if power else None,
         fit_round=_fit_round(so_far),
@@ -133,7 +138,7 @@ def list_candidates(record: TheRecord) -> list[Row]:
     """Each of the round's models, and its outcomes on the acceptance episodes."""
     summary = record.summary
     return [
-        {"candidate": name, "published": name == _published(summary)}
+        {"candidate": name, "published": name == _published(summary) and summary.get("release_outcome") != "ROLLBACK"}
         | {what: summary.get(f"{name}_{what}") for what in ("passed", "sr", "cr", "c_ind", "reward", "sha256")}
         for name in Candidate
         if f"{name}_sha256" in summary

@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from fleetgate.aggregate.acceptance import Label
+from fleetgate.aggregate.release import Outcome
 from fleetgate.audit.counterfactuals import COUNTERFACTUALS
 from fleetgate.store.columns import CLIENT_COLUMNS, COST_EPISODES, ROUND_COLUMNS
 from fleetgate.store.contents import finished_round
@@ -27,6 +28,7 @@ CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema":
 _ALWAYS = dict.fromkeys(("run_id", "arm"), str) | dict.fromkeys(("seed", "round", "client_id"), int)
 _NULLABLE: dict[tuple[str, ...], Any] = {
     ("label",): Label,
+    ("release_outcome",): Outcome,
     ("engine", "sha256"): str,
     ("refit", "passed", "multiplier_reset", "own_scenario"): bool,
     ("scenario",): str,  # after own_scenario, since the first match decides
@@ -37,6 +39,8 @@ _NULLABLE: dict[tuple[str, ...], Any] = {
         "fit_steps",
         "serverops_steps",
         "distill_steps",
+        "release_steps",
+        "release_round",
         "attempts",
         "successes",
         "collisions",

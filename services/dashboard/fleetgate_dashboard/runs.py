@@ -20,6 +20,7 @@ from fleetgate.federation.server.status import run_status
 from fleetgate.federation.summary import pass_power, training_health
 from fleetgate.store.interface import StoreDownError
 from fleetgate.store.records import Row, State
+from fleetgate.store.releases import decisions_by_hand
 from fleetgate_dashboard.history import ListedRun, Run, RunCache, listed_row
 from fleetgate_dashboard.peers import listed_peer_run
 from fleetgate_dashboard.problems import UNREADABLE, describe
@@ -61,10 +62,13 @@ class RunRow(Shape):
     reverts: int | None = None
     health: Literal["healthy", "unhealthy", "too early", "untested"] | None = None
     health_breached: list[str] = Field(default_factory=list)
-    sr: float | None = Field(None, description="Of the latest published model, on the acceptance episodes")
+    sr: float | None = Field(None, description="Of the latest working model, on the acceptance episodes")
     cr: float | None = None
     c_ind: float | None = None
     model_sha256: str | None = None
+    tests_releases: bool | None = Field(None, description="If not, its latest model is its release")
+    releases: int | None = Field(None, description="Models that passed the release test")
+    decisions_by_hand: int | None = Field(None, description="Promotions and rollbacks")
     kind: str = Field("federation", description="A run of the kind `peer` is under /peer-runs")
     audit_verdict: Verdict | Literal["none"] | None = Field(None, description="Null unless it was asked for and read")
     audit_round: int | None = Field(None, description="Of the audit's first finding")
@@ -158,6 +162,8 @@ def _row(run: Run) -> Row:
         | {f"{label.lower()}s": labels[label] if tested else None for label in ("ACCEPT", "FALLBACK", "REVERT")}
         | {"health": verdict, "health_breached": health.breached if health else []}
         | {name: last.get(name) for name in ("sr", "cr", "c_ind")}
+        | {"tests_releases": config.release.enabled, "decisions_by_hand": len(decisions_by_hand(run.store))}
+        | {"releases": sum(row.get("release_outcome") == "RELEASE" for row in rounds)}
         | {"model_sha256": last.get("model_sha256", header.initial_model_sha256)}
     )
 

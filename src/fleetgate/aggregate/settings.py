@@ -70,10 +70,13 @@ class MomentumSettings(Settings):
     mu: float = key(0.8, "Share of its velocity that it keeps from round to round", ge=0, lt=1)
 
 
+MAX_N_EVAL = 600_000
+
+
 class AcceptanceSettings(Settings):
     """The PASS test of a candidate against the previous model."""
 
-    n_eval: int = key(48, "Episodes for each candidate; a multiple of 6", ge=6, le=600_000, multiple_of=6)
+    n_eval: int = key(48, "Episodes for each candidate; a multiple of 6", ge=6, le=MAX_N_EVAL, multiple_of=6)
     confidence: float = key(0.9, "One-sided confidence of the paired t bounds", ge=0.5, lt=1)
     reward_margin: float = key(0.05, "eps_r, as a share of R_scale", ge=0, le=1e6)
     eps_c: float = chosen(0.05, "Margin on C_ind", ge=0, le=1)
@@ -81,6 +84,22 @@ class AcceptanceSettings(Settings):
     r_scale: Annotated[float, Field(gt=0, le=1e12)] | Literal["auto"] = chosen(
         "auto", 'R_scale; "auto" is theta_0\'s mean absolute return in the first fit'
     )
+
+
+class ReleaseSettings(Settings):
+    """The test that a working model must pass before users are handed it."""
+
+    enabled: bool = key(False, "Whether there is such a test; without it, the latest model is handed out")
+    candidates: int = key(10, "Working models that are tested, evenly spread, the last at the run's end", ge=1, le=1000)
+    confidence: float = key(0.95, "Chance that no release of the run breaks a margin", ge=0.5, le=1 - 1e-9)
+    margin_sr: float = key(0.03, "How much lower SR may be than in the start or any earlier release", ge=1e-4, le=0.5)
+    margin_cr: float = key(0.02, "How much higher CR may be", ge=1e-4, le=0.5)
+    margin_c_ind: float = key(0.03, "How much higher C_ind may be", ge=1e-4, le=0.5)
+    max_episodes: int = key(6000, "Most episodes that one model drives in one test", ge=1, le=400_000)
+
+    @property
+    def margins(self) -> dict[str, float]:
+        return {"sr": self.margin_sr, "cr": self.margin_cr, "c_ind": self.margin_c_ind}
 
 
 class DistillSettings(Settings):

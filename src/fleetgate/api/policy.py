@@ -1,6 +1,7 @@
 """A trained policy, for use from Python."""
 
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from fleetgate.core.errors import InputError
 from fleetgate.policy.model import Model, read_model
 from fleetgate.sim.driving.shipped import SHIPPED_MODELS
-from fleetgate.store.contents import published_models
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.releases import chosen_round, models_of
 
 
 class Policy:
@@ -19,12 +20,13 @@ class Policy:
     `load_policy` makes one. It serves one thread at a time.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, round_: int | None = None) -> None:
         from fleetgate.policy import actor  # which loads Numba
 
         self._compiled = actor.Policy.of(model)
         self.task: str = model.task
         self.sha256: str = model.sha256
+        self.round: int | None = round_  # that made it; None for a model file, or a run's starting model
         self.observation_size: int = model.network.observation_size
         self.action_size: int = model.network.action_size
 
@@ -44,21 +46,28 @@ class Policy:
         return np.array(actions, np.float32).clip(-1, 1).reshape(*observations.shape[:-1], self.action_size)
 
     def __repr__(self) -> str:
-        return f"<Policy {self.sha256[:12]} for {self.task}: {self.observation_size} -> {self.action_size}>"
+        made = "" if self.round is None else f" of round {self.round}"
+        return f"<Policy {self.sha256[:12]}{made} for {self.task}: {self.observation_size} -> {self.action_size}>"
 
 
 def load_policy(source: str | os.PathLike[str], *, round: int | None = None, client: int | None = None) -> Policy:
     """From a run's folder, a .safetensors model, or the name of a shipped one: "pretrained" or "theta_0".
 
-    Of a run it takes the latest published model, or that of `round`. In arm R1, `client` picks the learner.
+    Of a run it takes the release, or the working model of `round`. In arm R1, `client` picks the learner.
     """
     # Only a string is a name, since Path("./pretrained") drops its dot.
     path = SHIPPED_MODELS[source] if isinstance(source, str) and source in SHIPPED_MODELS else Path(source).expanduser()
     if not (path.is_file() or path.suffix == ".safetensors"):
-        model, *others = published_models(EmbeddedStore(path), round, client)
+        store = EmbeddedStore(path)
+        chosen = chosen_round(store, round)
+        model, *others = models_of(store, chosen, client)
+        if chosen is None and store.rounds_done():
+            warnings.warn(
+                f"{path} released nothing, so this is its starting model; `round` picks a working model", stacklevel=2
+            )
         if others:
             raise InputError(f"{path} has a model for each of its {1 + len(others)} clients; pick one with `client`")
-        return Policy(model)
+        return Policy(model, chosen)
     if (round, client) != (None, None):
         raise InputError(f"`round` and `client` go with a run's folder, and {source} is a model")
     return Policy(read_model(path))

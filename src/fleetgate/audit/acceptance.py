@@ -13,7 +13,7 @@ from fleetgate.audit.findings import Finding, first_difference, number
 from fleetgate.audit.plan import Plan, ShapeError
 from fleetgate.audit.replayed import Replayed
 from fleetgate.core.arrays import Vector
-from fleetgate.store.records import Row, learner_list, learner_name
+from fleetgate.store.records import Row, in_release_test, learner_list, learner_name
 
 _HARD_ABOVE = 2 / 3
 _OUTCOMES = ("sr", "cr", "c_ind", "reward")
@@ -70,7 +70,7 @@ def _pass_test(plan: Plan, name: str, own: Episodes, previous: Episodes, hard: V
 
 def _expect(plan: Plan, episodes: dict[str, Episodes], purposes: set[str]) -> None:
     purposes = purposes | ({"distill"} if plan.arm.merge == "distilled" else set())
-    if (stored := set(episodes) - {"fit"}) != purposes:
+    if (stored := {name for name in episodes if not in_release_test(name)} - {"fit"}) != purposes:
         raise ShapeError(f"it has episodes for {sorted(stored)}, where the arm plays {sorted(purposes)}")
 
 
@@ -130,10 +130,11 @@ def check_distillation(plan: Plan, played: Replayed, episodes: Mapping[str, Epis
 def checked_learners(plan: Plan, played: Replayed, earlier: list[str] | None) -> list[str] | None:
     """The round keeps a model for each client and no other, and publishes their list. None after a finding."""
     record, names = played.record, [learner_name(client) for client in range(len(plan.clients.names))]
-    if not played.expect("model", {"models": sorted(record.models)}, {"models": sorted([*names, "published"])}):
+    kept = sorted(name for name in record.models if not in_release_test(name))
+    if not played.expect("model", {"models": kept}, {"models": sorted([*names, "published"])}):
         return None
     learners = [record.models[name] for name in names]
-    for client in record.summary["absent"]:
+    for client in () if record.summary.get("release_outcome") == "ROLLBACK" else record.summary["absent"]:
         if difference := first_difference(
             learners[client], (earlier or learners)[client], "it was absent, and had", "its model"
         ):

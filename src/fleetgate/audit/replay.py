@@ -19,12 +19,13 @@ from fleetgate.audit.episodes import Episodes, by_purpose
 from fleetgate.audit.findings import Finding, disagreement, first_difference, number, numbers, shown
 from fleetgate.audit.own_rule import Rule, play_rule
 from fleetgate.audit.plan import Columns, Plan, reading
+from fleetgate.audit.release import Releases
 from fleetgate.audit.replayed import Replayed
 from fleetgate.audit.rows import RowCheck
 from fleetgate.audit.uploads import Uploads, identity, read_uploads
 from fleetgate.core.approval import NotApprovedError
 from fleetgate.core.errors import StorageError
-from fleetgate.store.records import RoundRecord, Row
+from fleetgate.store.records import CANDIDATE, RoundRecord, Row, in_release_test
 
 
 @dataclass
@@ -44,7 +45,7 @@ class Replay:
         self.rule_refusal: NotApprovedError | None = None
         self._model: str | None = plan.header.initial_model_sha256
         self._learners: list[str] | None = [plan.header.initial_model_sha256] * len(plan.clients.names)
-        self._lost = False
+        self._releases, self._lost = Releases(plan), False
 
     def skip(self) -> None:
         """Pass over a round that cannot be read. The next has nothing to go on from, and is checked alone."""
@@ -55,6 +56,7 @@ class Replay:
         played, episodes = Replayed(round_, record, alone=self._lost), None
         if played.alone:
             self._take_recorded(record, curves=True)
+            self._take_release(record, before=True)
             if self._lost:
                 played.findings.append(Finding(round_, None, "state", "the round's state is damaged"))
                 return played
@@ -76,7 +78,13 @@ class Replay:
                 self._conclude(played, episodes)
         else:
             self._take_recorded(record, curves=False)
+        if played.findings or episodes is None:
+            self._take_release(record, before=False)
         return played
+
+    def _take_release(self, record: RoundRecord, *, before: bool) -> None:
+        with suppress(StorageError), reading("the release"):
+            self._releases.take_recorded(record, before=before)
 
     def _take_recorded(self, record: RoundRecord, *, curves: bool) -> None:
         state, recorded = self._state, record.state
@@ -176,23 +184,36 @@ class Replay:
         collapsed = "WEIGHT_COLLAPSE" in (summary["flags"] if played.findings else played.flags)
         due = acceptance(self._plan, episodes, collapsed, self._state.r_scale)
         played.flags += due.flags
+        rolled_back = summary.get("release_outcome") == "ROLLBACK"
         if self._plan.arm.merge == "distilled":
             check_distillation(self._plan, played, episodes)
         if self._plan.arm.merge == "none":
             if played.expect("label", summary, due.evidence | {"label": None}, "an arm that tests nothing has"):
                 self._learners = checked_learners(self._plan, played, self._learners)
+                working = self._releases.replay(played, episodes, models[CANDIDATE if rolled_back else "published"])
+                played.expect("model", models, {"published": working}, "the release test leaves")
             return
-        model, previous = models[due.published], {"prev": self._model or models["prev"]}
+        if rolled_back and due.label and self._releases.current in episodes:  # the round's rates are the release's
+            due.evidence.update(episodes[self._releases.current].outcomes())
+        previous = {"prev": self._model or models["prev"]}
         names = ("prev", "agg", "avg", "ft")
         hashes = {f"{name}_sha256": models[name] if name in due.candidates else None for name in names}
         checks = (
             ("pass", summary, due.evidence, "the stored episodes give"),
             ("label", summary, {"label": due.label}, "the stored episodes give"),
             ("model", models, previous, "the round began with"),
-            ("model", models, {"published": model}, f"the round should publish {due.published},"),
-            ("model", summary, hashes | {"model_sha256": model}, "the round's list of models has"),
         )
-        self._model = model if all(played.expect(*check) for check in checks) else None
+        self._model, found = None, len(played.findings)
+        if not all(played.expect(*check) for check in checks):
+            return
+        model = self._releases.replay(played, episodes, models[due.published])
+        which = due.published if model == models[due.published] else "the release"
+        if (
+            len(played.findings) == found
+            and played.expect("model", models, {"published": model}, f"the round should publish {which},")
+            and played.expect("model", summary, hashes | {"model_sha256": model}, "the round's list of models has")
+        ):
+            self._model = model
 
     def _conclude(self, played: Replayed, episodes: Mapping[str, Episodes]) -> None:
         """All else in the record repeats or sums up what has been replayed by now."""
@@ -239,9 +260,8 @@ class Replay:
                 f"{name}_entropy": weights.entropy(weights.softmax(columns["log_p"] + x)) for name, x in alone.items()
             }
         apart = ["fit", "distill"] if plan.distill else ["fit"]
-        for name in (*apart, "serverops"):
-            own = [
-                driven for purpose, driven in episodes.items() if (purpose if purpose in apart else "serverops") == name
-            ]
+        budgets = {x: "release" if in_release_test(x) else x if x in apart else "serverops" for x in episodes}
+        for name in dict.fromkeys((*apart, "serverops", *budgets.values())):
+            own = [driven for purpose, driven in episodes.items() if budgets[purpose] == name]
             summary |= {f"{name}_episodes": sum(len(x.keys) for x in own), f"{name}_steps": sum(x.steps for x in own)}
         return summary

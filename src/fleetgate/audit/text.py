@@ -38,7 +38,7 @@ def verdict_line(summary: Data) -> str:
 def _verdict(report: Data) -> list[str]:
     rounds, found = counted(report["rounds_audited"], "round"), len(report["findings"]) + report["findings_omitted"]
     if report["verdict"] == "passed":
-        lines = [f"PASSED: in {rounds}, every weight, label and published model follows from the raw records."]
+        lines = [f"PASSED: in {rounds}, every weight, label, working model and release follows from the raw records."]
     elif report["verdict"] == "incomplete":
         lines = [f"INCOMPLETE: all but the weights follows from the raw records, in {rounds}."]
     else:

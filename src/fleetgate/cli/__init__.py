@@ -14,11 +14,13 @@ from fleetgate.cli import (
     certs,
     coupling,
     deploy,
+    evaluating,
     lab,
     models,
     operations,
     peer,
     records,
+    releases,
     study,
     training,
     viewers,
@@ -29,8 +31,9 @@ from fleetgate.core.errors import FleetgateError
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 # Help lists the commands in this order.
 for _command in (
-    *(training.run, training.resume, records.show, viewers.dashboard, models.export, models.evaluate, audit.audit),
-    *(audit.explain, viewers.replay, training.config, records.prune, models.warmstart, lab.bench),
+    *(training.run, training.resume, records.show, releases.releases, viewers.dashboard, models.export),
+    *(evaluating.evaluate, evaluating.failures, audit.audit, audit.explain, viewers.replay, training.config),
+    *(records.prune, records.delete, models.warmstart, lab.bench),
 ):
     app.command()(_command)
 app.add_typer(study.study, name="study")

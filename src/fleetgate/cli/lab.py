@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fleetgate.cli.models import complete_models
+from fleetgate.cli.evaluating import complete_models
 from fleetgate.cli.options import REPORTS, Json, Overrides, Workers, worker_count
 from fleetgate.core import terminal
 from fleetgate.core.errors import FleetgateError, InputError

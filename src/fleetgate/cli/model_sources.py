@@ -7,8 +7,10 @@ from fleetgate.core import approval, terminal
 from fleetgate.core.errors import InputError
 from fleetgate.core.settings import merged
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.config_file import with_overrides
+from fleetgate.federation.config_file import stored_config, with_overrides
 from fleetgate.federation.definition import check_model_fits, initial_model
+from fleetgate.federation.release_report import current_release
+from fleetgate.federation.release_text import handed_out, model_name
 from fleetgate.policy.model import Model, decode_model, read_model
 from fleetgate.sim.driving.settings import DrivingSettings
 from fleetgate.sim.driving.shipped import SHIPPED_MODELS
@@ -16,7 +18,9 @@ from fleetgate.sim.own.loading import installed
 from fleetgate.sim.own.outline import BUILTIN_TASKS
 from fleetgate.sim.task import Suite, Task
 from fleetgate.store.code import own_folders, stored_folders
-from fleetgate.store.contents import published_models
+from fleetgate.store.contents import finished_round
+from fleetgate.store.records import Row
+from fleetgate.store.releases import chosen_round, models_of
 from fleetgate.study.plan import guards
 
 # A file or folder with one of these names is reached as ./NAME.
@@ -27,11 +31,30 @@ def is_run(source: str) -> bool:
     return not (source in NAMES or Path(source).is_file() or source.endswith(".safetensors"))
 
 
-def _read(source: str) -> Model:
+def named_model(source: str) -> Model:
+    if source == "initial":
+        raise InputError("`initial` is where a run starts anyway; a folder or file of that name is ./initial")
     return read_model(SHIPPED_MODELS.get(source, Path(source)))
 
 
+def release_of(source: str, round_: int | None = None) -> Row | None:
+    """The release that `source` stands for. The user is told which it is. None for a model, or a chosen round."""
+    if not is_run(source):
+        return None
+    store = open_run(source)
+    with naming_damage(store):
+        if round_ is not None:
+            if (row := finished_round(store, round_).summary).get("release_outcome") == "ROLLBACK":
+                back = model_name({"round": row["release_round"]})
+                terminal.err(f"{source}: round {round_} was rolled back, so its working model is {back}.")
+            return None
+        release = current_release(store, store.summaries(), stored_config(store.header))
+    terminal.err(f"{source}: {handed_out(release)}")
+    return release
+
+
 def single_model(source: str) -> Model:
+    release_of(source)
     (model, *others), _ = models_and_config(source, None, [])
     if others:
         raise InputError(f"{source} has a model for each client; `export --model FILE --client N` writes one")
@@ -48,7 +71,7 @@ def models_and_config(
         config = with_overrides({}, overrides)
         return [initial_model(config, config.build_task())], config
     if not is_run(source):
-        models = [_read(source)]
+        models = [named_model(source)]
         # Only the user, never a model file, may name a module to import.
         named = any(override.partition("=")[0].strip() == "task" for override in overrides)
         if not named and models[0].task not in (*BUILTIN_TASKS, *installed()):
@@ -57,7 +80,7 @@ def models_and_config(
     else:
         store = open_run(source)
         with naming_damage(store):
-            models = published_models(store, round_, client)
+            models = models_of(store, chosen_round(store, round_), client)
         # The full map bank whatever the run's size, so that any two models meet the same episodes.
         values = merged(store.header.config, {"driving": {"maps_per_stratum": DrivingSettings().maps_per_stratum}})
         task = str(values["task"])
@@ -83,9 +106,9 @@ def models_against(first: str, task: Task, source: str) -> list[Model]:
     if is_run(source):
         store = open_run(source)
         with naming_damage(store):
-            models = published_models(store)
+            models = models_of(store, chosen_round(store, None))
     else:
-        models = [_read(source)]
+        models = [named_model(source)]
     check_model_fits(models[0], task, source)
     return models
 

@@ -1,16 +1,14 @@
-"""`evaluate`, `export` and `warmstart`: the commands that measure, write and build models."""
+"""`export` and `warmstart`: the commands that write and build models."""
 
-import glob
 import sys
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fleetgate.cli.evaluating import Request, evaluation, names_and_paths
 from fleetgate.cli.options import (
     ConfigFile,
-    Json,
     Learner,
     Overrides,
     Round,
@@ -21,141 +19,15 @@ from fleetgate.cli.options import (
 )
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError
-from fleetgate.lab.text import evaluation_blocks
-from fleetgate.report.terminal import print_result
 
 if TYPE_CHECKING:
     from fleetgate.sim.episode import EpisodeResult
 
 
-EPISODES = 10
-
-
-def complete_models(incomplete: str) -> list[str]:
-    from fleetgate.cli.model_sources import NAMES
-
-    return _names_and_paths(NAMES, incomplete)
-
-
 def _complete_shipped(incomplete: str) -> list[str]:
     from fleetgate.sim.driving.shipped import SHIPPED_MODELS
 
-    return _names_and_paths(SHIPPED_MODELS, incomplete)
-
-
-def _names_and_paths(names: Iterable[str], incomplete: str) -> list[str]:
-    """A shell offers paths by itself only when it is offered nothing."""
-    offered = [name for name in names if name.startswith(incomplete)]
-    return offered and offered + sorted(glob.glob(f"{incomplete}*"))  # noqa: PTH207 (Path.glob would add hidden files)
-
-
-def evaluate(
-    source: Annotated[
-        str,
-        typer.Argument(
-            metavar="RUN_OR_MODEL",
-            help="A run, a model file, `pretrained` (the shipped driver), `theta_0` (the method's starting model), "
-            "or `initial` (theta_0, or the starting model of the arm or task that you set).",
-            autocompletion=complete_models,
-        ),
-    ],
-    suite: Annotated[str, typer.Option(help="train, clients, validation, id, mild, moderate, severe, ...")] = "train",
-    engine: Annotated[
-        str | None, typer.Option(help="metadrive or twin.", show_default="the run's test_engine, else metadrive")
-    ] = None,
-    episodes: Annotated[int, typer.Option(min=1, max=100_000, help="Episodes of each scenario.")] = EPISODES,
-    seed: Annotated[int, typer.Option(min=0, help="Picks the episodes.")] = 0,
-    namespace: Annotated[str, typer.Option(help="Whose seeds and maps; `main` has the final tests'.")] = "development",
-    against: Annotated[
-        str | None,
-        typer.Option(
-            metavar="RUN_OR_MODEL",
-            help="Drive this one too, and show the two side by side. `initial` is the model that the run began with.",
-            autocompletion=complete_models,
-        ),
-    ] = None,
-    gif: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="With --against, draw the episode with the widest gap in reward."),
-    ] = None,
-    round_: Round = None,
-    client: Learner = None,
-    overrides: Overrides = None,
-    workers: Workers = None,
-    trust_code: TrustCode = False,
-    as_json: Json = False,
-) -> None:
-    """Measure a model on a suite of scenarios, with mean actions. Each of R1's learners drives it all."""
-    from fleetgate.cli.model_sources import is_run
-    from fleetgate.cli.runs import open_run
-
-    if any(override.partition("=")[0].strip() in ("engine", "accept_engine") for override in overrides or []):
-        raise InputError("that key sets where a run trains; choose where to evaluate with --engine")
-    if trust_code and is_run(source):
-        open_run(source, trust_code=True)
-    keys = [f"seed={seed}", f"namespace={namespace}", *(overrides or [])]
-    card = evaluation(
-        source,
-        suite,
-        keys,
-        episodes,
-        engine=engine,
-        against=against,
-        gif=gif,
-        round_=round_,
-        client=client,
-        workers=workers,
-    )
-    print_result(card, as_json, evaluation_blocks)
-
-
-def evaluation(
-    source: str,
-    suite: str,
-    overrides: list[str],
-    episodes: int,
-    *,
-    engine: str | None = None,
-    against: str | None = None,
-    gif: Path | None = None,
-    round_: int | None = None,
-    client: int | None = None,
-    workers: int | None = None,
-) -> dict[str, Any]:
-    """What `evaluate --json` prints."""
-    from fleetgate.cli.display import Tally
-    from fleetgate.cli.model_sources import check_unsealed, is_run, models_against, models_and_config
-    from fleetgate.cli.runs import open_run
-    from fleetgate.core.files import check_writable, write_atomic
-    from fleetgate.core.pool import WorkerPool
-    from fleetgate.lab.evaluation import Evaluation
-    from fleetgate.store.contents import own_scenario_clients
-
-    models, config = models_and_config(source, round_, overrides, client)
-    private = own_scenario_clients(open_run(source)) if suite == "clients" and is_run(source) else []
-    plan = Evaluation(config, engine, suite, episodes, private)
-    sides = [models, models_against(source, plan.task, against)] if against else [models]
-    for named in filter(None, (source, against)):
-        check_unsealed(named, suite, plan.suite)
-    if gif:
-        if config.task != "driving" or [len(side) for side in sides] != [1, 1]:
-            raise InputError("--gif draws two single models of the driving task: this one, and that of --against")
-        if gif.suffix.lower() != ".gif":
-            raise InputError(f"the name of the file {gif} must end in .gif")
-        check_writable(gif)
-    if config.own_task and config.own_task.seeding == "unrepeatable":
-        workers = 1  # a generator that the task's module seeds as it loads would give each worker the same episodes
-    with (
-        WorkerPool(worker_count(workers), config.operation) as pool,
-        Tally(sys.stderr, "episode", sum(map(len, sides)) * len(plan.episodes)) as tally,
-    ):
-        results = plan.play(pool, sides, lambda result: tally.add(result.steps))
-        if gif:
-            from fleetgate.replay.jobs import evaluation_as_gif
-
-            names, pair = [Path(named).name for named in (source, against or "")], [side[0] for side in sides]
-            write_atomic(gif, pool.submit(evaluation_as_gif, config, plan.task.engine, names, pair, results).result())
-    return plan.card(sides, results, against)
+    return names_and_paths(SHIPPED_MODELS, incomplete)
 
 
 def export(
@@ -170,7 +42,7 @@ def export(
     clients: Annotated[Path | None, typer.Option(help="One row for each round and client.")] = None,
     rounds: Annotated[Path | None, typer.Option(help="One row for each round.")] = None,
     episodes: Annotated[Path | None, typer.Option(help="One row for each server episode.")] = None,
-    model: Annotated[Path | None, typer.Option(help="A published model, as .safetensors.")] = None,
+    model: Annotated[Path | None, typer.Option(help="The release, as .safetensors.")] = None,
     onnx: Annotated[Path | None, typer.Option(help="Its policy, as .onnx, with a model card beside it.")] = None,
     measure: Annotated[
         list[str] | None,
@@ -184,6 +56,7 @@ def export(
 ) -> None:
     """Write a run's records, as .jsonl, .csv, .parquet or TensorBoard logs, or its model."""
     from fleetgate.audit.counterfactuals import client_table
+    from fleetgate.cli.model_sources import release_of
     from fleetgate.cli.runs import naming_damage, open_run
     from fleetgate.core.files import check_writable
     from fleetgate.exporting.model_card import model_card
@@ -225,13 +98,12 @@ def export(
         # All are made before any is written, so that a mistake in one leaves no others behind.
         files = {path: tables.encoder_for(path)(*table(store)) for path, table in wanted if path}
         log = TensorBoardLog(store, tensorboard) if tensorboard else None
-        done = store.rounds_done()
-        if round_ is None and done:
-            round_ = done - 1  # a run in play may publish another meanwhile
+        if release := release_of(run, round_) if model or onnx else None:
+            round_ = release["round"]  # a run in play may release another meanwhile
         if model:
-            files[model] = published_model(store, round_, client).file()
+            files[model] = published_model(store, round_, client, start=round_ is None).file()
         if onnx:
-            policy = published_model(store, round_, client)
+            policy = published_model(store, round_, client, start=round_ is None)
             config = stored_config(store.header)
             layout = config.own_task.layout if config.own_task else None
             check_writable(onnx)
@@ -240,11 +112,11 @@ def export(
                 if config.own_task and not layout:
                     layout = task_layout(config.task)
             files[onnx] = onnx_policy(policy, store.header.run_id, layout)
-            fresh = ["seed=0", "namespace=development"]
-            measured = [
-                evaluation(run, suite, fresh, EPISODES, round_=round_, client=client, workers=workers)
+            requests = (
+                Request(run, suite, round=round_, client=client, workers=workers)
                 for suite in dict.fromkeys(measure or ())
-            ]
+            )
+            measured = list(map(evaluation, requests))
             card = model_card(store, round_, client, policy, files[onnx], measured, layout)
             files[onnx.with_suffix(".card.md")] = card.encode()
         _write(files)

@@ -8,9 +8,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fleetgate.cli.options import RUNS, AggregatorAddress, AllowPlaintext, ConfigFile, Json, Overrides, Preset, Tls
+from fleetgate.cli.options import (
+    RUNS,
+    AggregatorAddress,
+    AllowPlaintext,
+    ConfigFile,
+    Json,
+    Overrides,
+    Preset,
+    Tls,
+    TrustCode,
+)
+from fleetgate.cli.releases import From, starting
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError, RunFailedError
+from fleetgate.federation.release_text import reach_warning
 from fleetgate.federation.text import status_blocks
 from fleetgate.report.terminal import print_result
 
@@ -59,6 +71,8 @@ def submit(
     file: ConfigFile = None,
     preset: Preset = None,
     overrides: Overrides = None,
+    source: From = None,
+    trust_code: TrustCode = False,
     wait: Wait = False,
     aggregator: AggregatorAddress = None,
     tls: Tls = None,
@@ -66,11 +80,14 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Queue a run on a running aggregator."""
-    from fleetgate.federation.config_file import load_config
     from fleetgate.federation.definition import initial_model
+    from fleetgate.federation.release_report import reach
 
-    config, operator = load_config(file, preset, overrides or []), connect(aggregator, tls, allow_plaintext)
-    follow(operator, operator.submit(config, initial_model(config, config.build_task())), wait, as_json)
+    config, model, _ = starting(source, file, preset, overrides or [], trust_code, here=False)[0]
+    operator = connect(aggregator, tls, allow_plaintext)
+    if out_of_reach := reach(config):
+        terminal.err(f"warning: {reach_warning(out_of_reach)}")
+    follow(operator, operator.submit(config, initial_model(config, config.build_task(), model)), wait, as_json)
 
 
 def stop(
@@ -103,10 +120,8 @@ def status(
     if aggregator and not (run and Path(run).is_dir()):
         print_result(connect(aggregator, tls, allow_plaintext).status(run), as_json, status_blocks)
         return
-    from fleetgate.cli.runs import configured_store, open_run
+    from fleetgate.cli.runs import catalog_of, configured_store, open_run
     from fleetgate.federation.server.status import run_status
-    from fleetgate.store.catalog import FolderCatalog
-    from fleetgate.store.embedded import EmbeddedStore
 
     if run:
         store = open_run(run)
@@ -116,8 +131,7 @@ def status(
         if not stores:
             raise InputError(f"there is no run in {catalog.place}; name one, or an --aggregator")
         store = max(stores, key=lambda found: (found.status().state == "running", found.header.created))
-    home = FolderCatalog(store.folder.parent) if isinstance(store, EmbeddedStore) else configured_store()
-    print_result(run_status(store, home.orders()), as_json, status_blocks)
+    print_result(run_status(store, catalog_of(store).orders()), as_json, status_blocks)
 
 
 def doctor(

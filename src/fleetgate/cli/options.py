@@ -75,7 +75,7 @@ TrustCode = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 Round = Annotated[
-    int | None, typer.Option("--round", help="The model that this round published.", show_default="the latest")
+    int | None, typer.Option("--round", help="Take this round's working model.", show_default="the release")
 ]
 Learner = Annotated[int | None, typer.Option("--client", help="In arm R1, this client's own model.")]
 TensorBoard = Annotated[

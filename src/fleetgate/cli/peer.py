@@ -95,12 +95,13 @@ def export(
     server: Annotated[int | None, typer.Option(min=0, help="Whose model.")] = None,
 ) -> None:
     """Write a peer run's records as tables, or one server's model."""
-    from fleetgate.cli.runs import SERVER_STATE, local_folder, open_any_run
+    from fleetgate.cli.runs import local_folder, open_any_run
     from fleetgate.core.files import write_atomic
     from fleetgate.peer import tables
     from fleetgate.peer.config import stored_peer_config
     from fleetgate.peer.runs import recorded_model
     from fleetgate.policy.model import decode_model
+    from fleetgate.store.deleting import SERVER_STATE
     from fleetgate.store.tables import encoder_for, table
 
     if not (rounds or servers or links or model):

@@ -1,5 +1,6 @@
-"""`show`, `prune`, `runs` and `copy`: the commands for stored runs."""
+"""`show`, `prune`, `delete`, `runs` and `copy`: the commands for stored runs."""
 
+import sys
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,7 +41,7 @@ def show(run: Run, as_json: Json = False) -> None:
 def prune(
     run: Run, dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False
 ) -> None:
-    """Remove a run's models, except the starting one, every 20th and the latest."""
+    """Remove a run's models, except the starting one, every release, every 20th and the latest."""
     from fleetgate.cli.runs import naming_damage, open_run
     from fleetgate.store.migration import check_as_audited
     from fleetgate.store.prune import prune as prune_models
@@ -53,6 +54,26 @@ def prune(
     terminal.out(
         f"{verb} {counted(pruned.models, 'model')}, {pruned.freed_bytes / 2**20:.1f} MiB. All records are kept."
     )
+
+
+def delete(
+    run: Run, yes: Annotated[bool, typer.Option("--yes", help="Do not ask. There is no way back.")] = False
+) -> None:
+    """Delete a run from its store, with its releases. Files of your own in its folder stay."""
+    from fleetgate.cli.runs import catalog_of, local_folder, open_any_run
+    from fleetgate.store.deleting import delete_run
+    from fleetgate.study.folder import Study
+
+    store = open_any_run(run)
+    if found := Study.containing(local_folder(store)):
+        raise InputError(f"{run} belongs to the study in {found[0].folder}, which needs all of its runs")
+    what = f"{store.header.run_id} from {store.place}"
+    if not yes and not sys.stdin.isatty():
+        raise InputError(f"pass --yes to delete {what}")
+    if not (yes or typer.confirm(terminal.one_line(f"Delete {what}?"))):
+        raise typer.Exit(1)
+    left = delete_run(store, catalog_of(store), local_folder(store))
+    terminal.out(f"Deleted {what}." + (f" {left} stays, since it holds other files." if left else ""))
 
 
 def _row(store: "RunStore") -> dict[str, Any]:
@@ -90,10 +111,11 @@ def copy(
     ] = False,
 ) -> None:
     """Copy a run's finished rounds between stores. A later copy adds what is new, and mends what is damaged."""
-    from fleetgate.cli.runs import CLIENT_STATE, SERVER_STATE, local_folder, naming_damage, open_any_run, remote_store
+    from fleetgate.cli.runs import local_folder, naming_damage, open_any_run, remote_store
     from fleetgate.federation.client.memory import ClientMemory
     from fleetgate.peer.checkpoints import copy_checkpoints
     from fleetgate.store.copying import copy_run
+    from fleetgate.store.deleting import CLIENT_STATE, SERVER_STATE
     from fleetgate.store.embedded import DATABASE, EmbeddedStore
 
     if bool(to) == to_store:
@@ -107,7 +129,9 @@ def copy(
             catalog = remote_store()
             copied = copy_run(source, catalog.find(source.header.run_id), catalog.create, rewind=rewind)
     run_id, target = source.header.run_id, copied.target
-    ClientMemory(local_folder(source) / CLIENT_STATE).copy_to(ClientMemory(local_folder(target) / CLIENT_STATE), run_id)
+    memory = ClientMemory(local_folder(source) / CLIENT_STATE)
+    for owner in filter(None, (run_id, source.header.config.get("parent", {}).get("run_id"))):
+        memory.copy_to(ClientMemory(local_folder(target) / CLIENT_STATE), owner)
     copy_checkpoints(local_folder(source) / SERVER_STATE, local_folder(target) / SERVER_STATE, run_id)
     terminal.out(
         f"Copied {run_id} to {target.place}: {counted(copied.rounds_added, 'new round')}, "

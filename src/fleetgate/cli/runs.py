@@ -21,14 +21,16 @@ from fleetgate.store.migration import has_checksums
 from fleetgate.store.records import RUN_ID
 from fleetgate.store.settings import REDIS_URL, S3_URL, store_settings
 
-CLIENT_STATE, SERVER_STATE = "clients", "servers"
-
 
 def configured_store() -> Catalog:
     """Redis and S3 if the environment names them, or else runs/. One that is away is reported at once."""
     catalog = open_catalog(store_settings(os.environ), RUNS)
     check_reachable(catalog)
     return catalog
+
+
+def catalog_of(store: RunStore) -> Catalog:
+    return FolderCatalog(store.folder.parent) if isinstance(store, EmbeddedStore) else configured_store()
 
 
 def remote_store() -> Catalog:

@@ -9,9 +9,9 @@ from pathlib import Path
 from fleetgate.audit.report import stored_verdict
 from fleetgate.audit.text import verdict_line
 from fleetgate.cli.display import RunDisplay
-from fleetgate.cli.runs import CLIENT_STATE, SERVER_STATE, local_folder, resumable
+from fleetgate.cli.runs import local_folder, resumable
 from fleetgate.core import approval, terminal
-from fleetgate.core.errors import StorageError
+from fleetgate.core.errors import RunFailedError, StorageError
 from fleetgate.core.pool import WorkerPool
 from fleetgate.core.processes import available_cores
 from fleetgate.exporting.tensorboard_log import TensorBoardLog
@@ -22,7 +22,10 @@ from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.definition import allow_task, check_resumable, note_environment
 from fleetgate.federation.inprocess import run_in_process
 from fleetgate.federation.progress import work_from
+from fleetgate.federation.release_report import reach
+from fleetgate.federation.release_text import parent_words, reach_warning
 from fleetgate.federation.server.audit_process import auditing
+from fleetgate.federation.server.webhook import Webhook
 from fleetgate.federation.summary import summarise_run
 from fleetgate.peer import text as peer_text
 from fleetgate.peer.config import stored_peer_config
@@ -35,6 +38,7 @@ from fleetgate.report.wording import Data, counted, duration
 from fleetgate.rpc.identity import Identity
 from fleetgate.rpc.local import LocalServices
 from fleetgate.store.code import own_folders
+from fleetgate.store.deleting import CLIENT_STATE, LOGS, SERVER_STATE
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Row
 
@@ -115,7 +119,9 @@ class Session:
         sites, folder = min(sites, self.workers, clients), local_folder(self.store).resolve()
         hosted = {f"site-{site}": Identity("client", frozenset(range(site, clients, sites))) for site in range(sites)}
         identities = {"evaluator": Identity("evaluator"), "aggregator": Identity("aggregator"), **hosted}
-        with LocalServices(self.store, folder / "logs", identities) as services:
+        # The aggregator reports its own failures, but cannot report that a process died.
+        reporting = Webhook().telling_of(RunFailedError, self.store.header.run_id)
+        with reporting, LocalServices(self.store, folder / LOGS, identities) as services:
             evaluator = services.start_server("evaluator", f"--workers={self.workers}")
             aggregator = services.start_leader("aggregator", self.overrides, f"--evaluator={evaluator}")
             flags = [f"--aggregator={aggregator}", f"--state={folder / CLIENT_STATE}"]
@@ -128,7 +134,7 @@ class Session:
     def _peers_as_services(self, servers: int, state: Path) -> None:
         peers = {f"server-{server}": Identity("peer", frozenset([server])) for server in range(servers)}
         identities = {"coordinator": Identity("coordinator"), **peers}
-        with LocalServices(self.store, local_folder(self.store) / "logs", identities) as services:
+        with LocalServices(self.store, local_folder(self.store) / LOGS, identities) as services:
             coordinator = services.start_leader("coordinator", self.overrides)
             for name in peers:
                 services.start(name, f"--coordinator={coordinator}", f"--state={state.resolve()}")
@@ -168,4 +174,8 @@ class Session:
                 f"Estimate: {duration(seconds)} on typical cores. A machine's first run stays at 0% for about a "
                 "minute, while it compiles the simulator and builds maps."
             )
+        if parent := self.store.header.config.get("parent"):
+            yield parent_words(parent)
+        if out_of_reach := reach(config):
+            yield f"Warning: {reach_warning(out_of_reach)}"
         yield "Ctrl-C stops it, and finished rounds are kept."

@@ -24,6 +24,7 @@ from fleetgate.cli.options import (
     Workers,
     worker_count,
 )
+from fleetgate.cli.releases import From, starting
 from fleetgate.core.errors import InputError
 from fleetgate.core.files import check_writable
 from fleetgate.exporting.extras import require_extra
@@ -41,30 +42,40 @@ def run(
     file: ConfigFile = None,
     preset: Preset = None,
     overrides: Overrides = None,
+    source: From = None,
     out: Out = None,
     transport: TransportOption = Transport.GRPC,
     workers: Workers = None,
     sites: Sites = 1,
     tensorboard: TensorBoard = None,
+    trust_code: TrustCode = False,
     as_json: Json = False,
 ) -> None:
     """Train a whole federation on this machine."""
-    from fleetgate.cli.runs import configured_store
+    from fleetgate.cli.runs import configured_store, local_folder
     from fleetgate.cli.session import Session
-    from fleetgate.federation.config_file import code_folders, load_config
+    from fleetgate.federation.client.memory import ClientMemory
+    from fleetgate.federation.config_file import code_folders
+    from fleetgate.federation.continuation import carried_from
     from fleetgate.federation.definition import define_run
+    from fleetgate.federation.server.webhook import Webhook
     from fleetgate.store.code import remember_as_own
+    from fleetgate.store.deleting import CLIENT_STATE
     from fleetgate.store.embedded import EmbeddedStore
 
-    resolved = load_config(file, preset, overrides or [])
-    if resolved.uses_cuda:
+    start, folders, memory = starting(source, file, preset, overrides or [], trust_code, here=True)
+    if start.config.uses_cuda:
         from fleetgate.learn.torch_networks import check_device
 
         check_device("cuda")
-    definition = define_run(resolved, code_folders(file))
+    definition = define_run(start.config, [*code_folders(file), *folders], start.model, start.earlier)
     _check_tensorboard(tensorboard)
+    Webhook()  # which checks its address
     store = EmbeddedStore.create(out, *definition) if out else configured_store().create(*definition)
     remember_as_own(store.header)
+    if memory and start.config.parent:
+        for state in carried_from(start.config.parent).values():
+            ClientMemory(local_folder(store) / CLIENT_STATE).take(state, memory)
     Session(store, [], transport == Transport.GRPC, worker_count(workers), as_json).play_federation(sites, tensorboard)
 
 

@@ -58,7 +58,11 @@ def replay(
         int | None, typer.Option("--round", help="The round that tested it.", show_default="the latest")
     ] = None,
     candidate: Annotated[
-        str | None, typer.Option(help="agg, avg or ft.", show_default="the one that was published, else the first")
+        str | None,
+        typer.Option(
+            help="agg, avg or ft; or `candidate`, of a release test.",
+            show_default="the one that was published, else the first",
+        ),
     ] = None,
     episode: Annotated[
         int | None, typer.Option(help="Its number, as --list shows.", show_default="the one on which they differ most")
@@ -70,7 +74,7 @@ def replay(
     listing: Annotated[bool, typer.Option("--list", help="List the episodes, those that differ first.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Replay an acceptance episode from above as a GIF, a candidate beside the previous model."""
+    """Replay an acceptance episode from above as a GIF, a candidate beside the previous model or the release."""
     from fleetgate.cli.runs import open_run
     from fleetgate.core.files import check_writable, write_atomic
     from fleetgate.core.pool import WorkerPool

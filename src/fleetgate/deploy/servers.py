@@ -57,6 +57,7 @@ def _on_storage(inventory: Inventory) -> list[str]:
         "minio-reader": not inventory.s3 and not inventory.missing_readers,
         "dashboard": not inventory.missing_readers,
         "prometheus": True,
+        "alertmanager": True,
         "grafana": True,
     }
     return [name for name, is_wanted in wanted.items() if is_wanted]
@@ -208,7 +209,8 @@ def write_servers(inventory: Inventory, beside: Path, checkout: Path, out: Path)
     write_atomic(out / ".gitignore", b"*\n")
     for host in topology.hosts:
         secrets.make_folder(out / host / "secrets", 0o700)
-    folders = {out / at.host / "secrets" / at.service: _needs(inventory, at) for at in topology.services}
+    with_secrets = (at for at in topology.services if at.service != "alertmanager")
+    folders = {out / at.host / "secrets" / at.service: _needs(inventory, at) for at in with_secrets}
     report = secrets.provide(out / _VAULT, folders, given)
     for folder, needs in folders.items():
         if given and needs.service in ("aggregator", "operator", "dashboard"):
@@ -276,7 +278,7 @@ def _of_existing_stores(inventory: Inventory, beside: Path) -> tuple[dict[str, s
 
 
 def _write_monitoring(topology: Topology, checkout: Path, server: Path) -> None:
-    for part in ("deploy/prometheus", "deploy/grafana"):
+    for part in ("deploy/prometheus", "deploy/alertmanager", "deploy/grafana"):
         for path in [checkout / part, *sorted((checkout / part).rglob("*"))]:
             if path.is_dir():
                 secrets.make_folder(server / path.relative_to(checkout), 0o755)

@@ -10,6 +10,8 @@ from fleetgate.audit.report import stored_verdict
 from fleetgate.exporting.onnx_policy import opset
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.release_report import current_release
+from fleetgate.federation.release_text import bound_words, parent_words, release_words
 from fleetgate.federation.report_card import alike, report_card
 from fleetgate.policy.model import Model
 from fleetgate.policy.network import Network
@@ -20,11 +22,11 @@ from fleetgate.sim.own.outline import Layout
 from fleetgate.store.contents import episode_results, own_scenario_clients, round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.lifecycle import ENVIRONMENT
-from fleetgate.store.records import RoundRecord, Row, decode
+from fleetgate.store.records import CANDIDATE, RoundRecord, Row, decode
 
 _LIMITS = (
     "It was trained and measured in simulation only, on the scenarios above. It is not fit to control a real machine.",
-    "There is no formal guarantee of safety. PASS is a statistical test against the previous model, not a standard.",
+    "There is no formal guarantee of safety. The server's tests compare it with earlier models, not with a standard.",
     "The clients were assumed honest. There is no formal privacy: parameters can reveal a client's scenario.",
     "The intervals cover the choice of episodes. They say nothing of how another training seed would have done.",
     "A runtime rounds differently from Fleetgate, so single episodes may end differently under it.",
@@ -55,17 +57,17 @@ def _rates(card: Row, config: RunConfig) -> list[Block]:
 
 
 def _acceptance(store: RunStore, record: RoundRecord | None, model: Model, config: RunConfig) -> list[Section]:
-    if not (record and record.summary["label"]):
+    names = [CANDIDATE] if record and record.release else []
+    if record and record.summary["label"]:
+        names += [Candidate.FINETUNED, Candidate.AGGREGATE, Candidate.AVERAGE, Candidate.PREVIOUS]
+    name = next((name for name in names if record and record.models.get(name) == model.sha256), None)
+    if not (record and name):
         return []
-    name = next(
-        name
-        for name in (Candidate.FINETUNED, Candidate.AGGREGATE, Candidate.AVERAGE, Candidate.PREVIOUS)
-        if record.models.get(name) == model.sha256
-    )
     results = episode_results(store, record, name)[0]
     copies = sorted(alike(results)) if config.own_task and config.own_task.seeding in ("copies", None) else []
     card = report_card(results, config.build_task().suites()["accept"], copies=copies) | {"copies": copies}
-    title = f"The acceptance test of round {record.round}, engine {record.summary['accept_engine']}"
+    kind = "release" if name == CANDIDATE else "acceptance"
+    title = f"The {kind} test of round {record.round}, engine {record.summary['accept_engine']}"
     caveat = Paragraph("The round chose among its candidates on these episodes, so they may flatter it.")
     return [section(title, caveat, *_rates(card, config))]
 
@@ -89,8 +91,9 @@ def _origin(store: RunStore, record: RoundRecord | None, client: int | None, con
     made = decode(store.get_document(ENVIRONMENT), ENVIRONMENT)
     audit, which = stored_verdict(store), "The starting model, before any round"
     if record:
-        decided = " ".join(filter(None, [record.summary["label"] or "untested", *record.summary["flags"]]))
-        which = f"Published by round {record.round}, counted from 0, of {config.rounds}: {decided}"
+        marks = [record.summary["label"], *record.summary["flags"], record.summary.get("release_outcome")]
+        decided = " ".join(filter(None, marks)) or "untested"
+        which = f"Of round {record.round}, counted from 0, of {config.rounds}: {decided}"
     changed = {name: len(x) if isinstance(x, list) else x for name, x in departures(config).items() if name != "task"}
     rows = [
         ("Run", f"{store.header.run_id}, created {store.header.created}, {store.status().state}"),
@@ -103,6 +106,20 @@ def _origin(store: RunStore, record: RoundRecord | None, client: int | None, con
         ("Fleetgate", made["versions"]["fleetgate"] + (f", commit {made['commit']}" if made["commit"] else "")),
     ]
     return simple_table(["", ""], rows, left=2)
+
+
+def _release(store: RunStore, round_: int | None, client: int | None, config: RunConfig) -> list[Block]:
+    release = current_release(store, store.summaries(), config)
+    sentences = release_words(release, config.generic_cost)
+    if release["round"] != round_:
+        sentences = [f"This is the working model of round {round_}, and not the run's release.", sentences[0]]
+    elif release["how"] == "test":
+        sentences.append(bound_words(release["bound"]))
+        if client is not None:
+            sentences.append("That holds for the mean over the clients' models, and not for each one.")
+    if config.parent:
+        sentences.append(parent_words(store.header.config["parent"]))
+    return [Paragraph(" ".join(sentences))]
 
 
 def _scenarios(store: RunStore) -> Table:
@@ -188,6 +205,7 @@ def model_card(
     acceptance = _acceptance(store, record, model, config)
     blocks: list[Block] = [
         _origin(store, record, client, config),
+        section("Release", *_release(store, round_, client, config)),
         section("Use", *_use(model, onnx, config, layout)),
         section("Network", _network(model.network)),
         section("Measured rates", *_measured(acceptance, evaluations, config)),

@@ -7,7 +7,7 @@ So a new key may have any default, if the `protocol` preset gives it the value t
 import pickle
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Annotated, Any, Literal, Self, cast
 
@@ -16,12 +16,14 @@ from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 from fleetgate.aggregate.acceptance.health import HealthSettings
 from fleetgate.aggregate.optimiser.momentum import Momentum
 from fleetgate.aggregate.settings import (
+    MAX_N_EVAL,
     AcceptanceSettings,
     CurveSettings,
     DistillSettings,
     FinetuneSettings,
     MomentumSettings,
     ParticipationSettings,
+    ReleaseSettings,
     ScoringSettings,
     SgdaSettings,
 )
@@ -29,6 +31,7 @@ from fleetgate.core.operation import OperationSettings
 from fleetgate.core.settings import Settings, chosen, key, merged
 from fleetgate.federation import arms
 from fleetgate.federation.arms import Arm, OwnArm
+from fleetgate.federation.lineage import Parent
 from fleetgate.federation.presets import PRESETS
 from fleetgate.learn.fleet.learner import FleetPpo
 from fleetgate.learn.settings import (
@@ -54,6 +57,7 @@ PROTOCOL_VERSION = 1
 BUILTIN_MODEL = "builtin"
 MODEL_NAMES = (BUILTIN_MODEL, *SHIPPED_MODELS)  # any other `initial_model` is a path
 TWIN_N_EVAL = 768
+NO_KEYS = ("own_task", "learner_sha256", "parent")
 
 Clients = Annotated[
     Annotated[int, Field(ge=1, le=MAX_SLOTS), Tag("count")]
@@ -90,6 +94,7 @@ class RunConfig(Settings):
     initial_model: str = key(BUILTIN_MODEL, 'theta_0: a model file, or "builtin"', pattern=r"^[^\x00]+$")
     hidden: int = chosen(64, "Units in each hidden layer; theta_0 must match", ge=1, le=1024)
     device: Device = key("cpu", 'Where the evaluator takes gradients: "cpu" or "cuda"')
+    release: ReleaseSettings = ReleaseSettings()
     fleet: FleetSettings = FleetSettings()
     momentum: MomentumSettings = MomentumSettings()
     ppo: PpoSettings = PpoSettings()
@@ -110,6 +115,7 @@ class RunConfig(Settings):
     # These two are no keys. They are worked out from the user's code, and sites check theirs against them.
     own_task: Outline | None = None
     learner_sha256: str | None = None
+    parent: Parent | None = None  # nor is this, which `--from` sets
 
     @field_validator("arms")
     @classmethod
@@ -174,14 +180,20 @@ class RunConfig(Settings):
 
     @property
     def streams(self) -> Streams:
-        return Streams(self.namespace, self.seed)
+        parent = f"{self.parent.run_id or ''}/{self.parent.model_sha256}" if self.parent else ""
+        return Streams(self.namespace, self.seed, parent)
+
+    def release_seeds(self, round_: int, slot: int) -> range:
+        """They lie past any that PASS can use, since PASS had a say in which model is the candidate."""
+        return self.streams.seeds("accept", round_, slot)[MAX_N_EVAL:]
 
     def find_arm(self) -> Arm:
         """Its parts have this config's settings. Those that are the user's are not loaded."""
         cached = self._cached()
         if cached.arm is None:
             arm = self.arms[self.arm].arm(self.arm) if self.arm in self.arms else arms.ARMS[self.arm]
-            cached.arm = arm.configured(self)
+            arm = arm.configured(self)
+            cached.arm = replace(arm, learner=arm.learner.going_on()) if self.parent and self.parent.trained else arm
         return cached.arm
 
     def refits(self, round_: int) -> bool:
@@ -232,7 +244,7 @@ class RunConfig(Settings):
         return _unpickled, (cached.pickled,)
 
     def every_key(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_none=True, exclude={"own_task", "learner_sha256"})
+        return self.model_dump(mode="json", exclude_none=True, exclude=set(NO_KEYS))
 
     @property
     def uses_cuda(self) -> bool:
@@ -254,6 +266,12 @@ class RunConfig(Settings):
             values["own_task"] = self.own_task.model_dump(mode="json", exclude_defaults=True)
         if self.learner_sha256:
             values["learner_sha256"] = self.learner_sha256
+        if self.release.enabled:  # whole, since the audit knows no defaults
+            values["release"] = self.release.model_dump()
+        else:  # its other keys then do nothing, and must not change the run's id
+            values.pop("release", None)
+        if self.parent:
+            values["parent"] = self.parent.model_dump(exclude_none=True)
         return values
 
 

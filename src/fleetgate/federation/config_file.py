@@ -15,8 +15,23 @@ from fleetgate.core import approval
 from fleetgate.core.errors import InputError, unknown
 from fleetgate.core.files import read_toml, user_path
 from fleetgate.core.settings import Settings, merged, validated
-from fleetgate.federation.config import MODEL_NAMES, RunConfig, flattened, protocol_keys, unread_keys
-from fleetgate.federation.presets import DEFAULT, FLEET_ON_OWN_TASKS, FLEET_PRESETS, PRESETS, fleet_schedule
+from fleetgate.federation.config import (
+    BUILTIN_MODEL,
+    MODEL_NAMES,
+    NO_KEYS,
+    RunConfig,
+    flattened,
+    protocol_keys,
+    unread_keys,
+)
+from fleetgate.federation.presets import (
+    DEFAULT,
+    FLEET_ON_OWN_TASKS,
+    FLEET_PRESETS,
+    PRESETS,
+    SAFEGUARDS,
+    fleet_schedule,
+)
 from fleetgate.learn.fleet.learner import FleetPpo
 from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.sim.driving.task import DrivingTask
@@ -31,6 +46,7 @@ _UNDER_A_GENERIC_COST = {
     "sgda.lambda": "Weight of the cost rate in the score [chosen]",
     "sgda.mu": "Unused: this task has no V",
 }
+_OF_NO_LEARNER = ("arm", "engine", "namespace", "driving", "release")
 log = logging.getLogger(__name__)
 
 
@@ -39,8 +55,9 @@ def load_config(
     preset: str | None = None,
     overrides: Sequence[str] = (),
     base: Mapping[str, Any] | None = None,
+    parent: RunConfig | None = None,
 ) -> RunConfig:
-    """An override beats the file, which beats the preset, which beats the base."""
+    """An override beats the file, which beats the preset, which beats the base or the run that this goes on from."""
     if preset is not None and preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     stated = _read(file) if file else {}
@@ -48,7 +65,8 @@ def load_config(
     other_arm = "format_version" in stated and stated.get("arm") != given.get("arm")
     if other_arm and _has_fleet_learner(stated) != _has_fleet_learner(given):
         given = overridden(_for_other_learner(stated, given), overrides)
-    config = _resolved(merged(base or {}, _preset_keys(preset, given)), given, code_folders(file))
+    defaults = _inherited(parent, preset, given) if parent else merged(base or {}, _preset_keys(preset, given))
+    config = _resolved(defaults, given, code_folders(file))
     # A file that states its format was printed with every key, so those say nothing of what its user meant.
     if unread := unread_keys(config, overridden({}, overrides) if "format_version" in given else given):
         log.warning(
@@ -73,7 +91,7 @@ def _preset_keys(preset: str | None, given: Mapping[str, Any]) -> dict[str, Any]
     preset = preset or ("protocol" if "format_version" in given else DEFAULT)
     task, keys = given.get("task", "driving"), PRESETS[preset]
     if preset == DEFAULT and task != "driving":
-        keys = {}  # it has no twin
+        keys = SAFEGUARDS  # it has no twin
     if not (FLEET_PRESETS[preset] and _has_fleet_learner(given)):
         return keys
     keys = merged(keys, FLEET_PRESETS[preset])
@@ -81,6 +99,35 @@ def _preset_keys(preset: str | None, given: Mapping[str, Any]) -> dict[str, Any]
         keys = merged(keys, FLEET_ON_OWN_TASKS.get(preset, {}))
     rounds = given.get("rounds", keys["rounds"])
     return merged(keys, fleet_schedule(rounds)) if isinstance(rounds, int) else keys
+
+
+def _inherited(parent: RunConfig, preset: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The parent's keys. Those that a preset would set for a run's length or learner stay only while both do."""
+    keys: dict[str, Any] = parent.every_key() | {"initial_model": BUILTIN_MODEL}
+    keys["arms"] = {name: arm for name, arm in keys["arms"].items() if name == parent.arm}
+    if not parent.release.enabled:
+        keys = merged(keys, SAFEGUARDS)
+    chosen = {name: keys[name] for name in ("task", "arm", "arms")} | dict(given)
+    if preset is None and "format_version" not in given and _has_fleet_learner(chosen) == _has_fleet_learner(keys):
+        rounds = given.get("rounds")
+        return merged(keys, fleet_schedule(rounds)) if _has_fleet_learner(keys) and isinstance(rounds, int) else keys
+    # Without a preset, only the learner changes.
+    kept = {"arm": keys["arm"]} if preset else {name: keys[name] for name in _OF_NO_LEARNER if name in keys}
+    return merged(_without(keys, _set_by_presets()), _preset_keys(preset, chosen)) | kept
+
+
+def _set_by_presets() -> dict[str, Any]:
+    """Every key that some preset sets, but for the parent's clients. The values mean nothing."""
+    forms = (*PRESETS.values(), *FLEET_PRESETS.values(), *FLEET_ON_OWN_TASKS.values(), fleet_schedule(1))
+    return {name: value for name, value in reduce(merged, forms).items() if name != "clients"}
+
+
+def _without(keys: Mapping[str, Any], dropped: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: _without(value, dropped[name]) if name in dropped else value
+        for name, value in keys.items()
+        if name not in dropped or isinstance(dropped[name], Mapping)
+    }
 
 
 def _for_other_learner(printed: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,9 +160,9 @@ def with_overrides(values: Mapping[str, Any], overrides: Sequence[str]) -> RunCo
 
 def _resolved(defaults: Mapping[str, Any], given: Mapping[str, Any], folders: Sequence[Path]) -> RunConfig:
     """A user's task is imported and tried out, to learn its scenarios and sizes."""
-    values = merged(defaults, given)
-    values.pop("own_task", None)
-    values.pop("learner_sha256", None)
+    defaults = {name: value for name, value in defaults.items() if name != "parent"}
+    given = {name: value for name, value in given.items() if name not in NO_KEYS}
+    values = {name: value for name, value in merged(defaults, given).items() if name not in NO_KEYS}
     task = values.get("task")
     if isinstance(task, str) and task not in BUILTIN_TASKS:
         if "driving" in given:

@@ -24,7 +24,7 @@ from fleetgate.store.code import RULE_SOURCE, joined_source, stored_folders, sto
 from fleetgate.store.interface import RunStore
 from fleetgate.store.lifecycle import ENVIRONMENT, RunDefinition
 from fleetgate.store.migration import check_as_audited
-from fleetgate.store.records import Row, RunHeader, decode, encode_checked
+from fleetgate.store.records import Row, RunHeader, decode, encode_checked, inherited_name
 from fleetgate.store.verdicts import MANIFEST
 
 MAX_CLIENT_ROUNDS = 500_000
@@ -63,16 +63,26 @@ def _config_sha256(config: Row, model_sha256: str, rule_sha256: str | None) -> s
 
 
 def define_run(
-    config: RunConfig, rule_folders: Sequence[Path] = (), model: Model | None = None, *, approve: bool = True
+    config: RunConfig,
+    rule_folders: Sequence[Path] = (),
+    model: Model | None = None,
+    earlier: Sequence[Model] = (),
+    *,
+    approve: bool = True,
 ) -> RunDefinition:
     """Check everything that can be checked before a run starts. No part of the run is written.
 
+    `earlier` are the releases that it inherits.
     `approve` says that the user chose this config, and so the code that it names.
     """
     if config.client_count * config.rounds > MAX_CLIENT_ROUNDS:
         raise InputError(f"clients x rounds may be at most {MAX_CLIENT_ROUNDS:,}")
     task = config.build_task()
     model = initial_model(config, task, model)
+    if config.parent:
+        named = [each.model_sha256 for each in (config.parent, *config.parent.earlier)]
+        if [each.sha256 for each in (model, *earlier)] != named:
+            raise InputError("the models are not those of the run that this one goes on from")
     folders = list(dict.fromkeys(str(folder.resolve()) for folder in rule_folders))
     arm, imported = config.find_arm(), {}
     for kind, path in arm.plugins.items():
@@ -93,6 +103,7 @@ def define_run(
         MANIFEST: encode_checked({"task": task.name, **task.manifest()}, indent=1),
         seeds.DOCUMENT: encode_checked(seeds.seed_plan(config, task)),
     }
+    documents |= {inherited_name(each.sha256): each.blob for each in earlier}
     if imported:
         documents[RULE_SOURCE] = source
     name = f"{config.arm}-{size}-s{config.seed}-v{PROTOCOL_VERSION}"

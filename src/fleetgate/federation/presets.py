@@ -7,13 +7,15 @@ from typing import Any
 
 Keys = dict[str, Any]
 DEFAULT = "default"
+# Every preset but the protocol has these.
+SAFEGUARDS: Keys = {"release": {"enabled": True}}
 _DEVELOPMENT: Keys = {"namespace": "development", "driving": {"maps_per_stratum": 8}}
 
 PRESETS: dict[str, Keys] = {
-    DEFAULT: {"engine": "twin"},
+    DEFAULT: SAFEGUARDS | {"engine": "twin"},
     "protocol": {},
     # The twin, for a few minutes: enough to see a federation learn.
-    "quick": _DEVELOPMENT | {"engine": "twin", "rounds": 12},
+    "quick": _DEVELOPMENT | {"engine": "twin", "rounds": 12, "release": {"enabled": True, "candidates": 4}},
     # Every step of the round on MetaDrive, far too small to learn anything.
     "smoke": _DEVELOPMENT
     | {
@@ -24,6 +26,7 @@ PRESETS: dict[str, Keys] = {
         "scoring": {"episodes": 1},
         "acceptance": {"n_eval": 6},
         "finetune": {"episodes": 1},
+        "release": {"enabled": True, "candidates": 1, "max_episodes": 6},
     },
 }
 
@@ -45,6 +48,7 @@ FLEET_PRESETS: dict[str, Keys] = {
 _THOROUGH: Keys = {
     "iterations": 4,
     "scoring": {"episodes": 25},
+    "release": {"candidates": 4, "max_episodes": 3000},
     "fleet": {"rollout_steps": 2048, "epochs": 8, "keep": 1.0, "minibatch": 128},
 }
 FLEET_ON_OWN_TASKS: dict[str, Keys] = {DEFAULT: _THOROUGH | {"rounds": 100}, "quick": _THOROUGH | {"rounds": 12}}

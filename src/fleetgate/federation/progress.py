@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from fleetgate.aggregate.release import tested_rounds
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Liveness
 from fleetgate.federation.schedule import schedule
@@ -21,10 +22,12 @@ STAGES = {
     "distill": "distilling",
     "accept": "testing {candidate}",
     "finetune": "fine-tuning",
+    "release": "testing for release",
     "store": "storing",
 }
 _PUBLISH_SECONDS = 0.25
 _SHARE_FOR_A_FORECAST = 0.1  # of a round; any less says nothing about the pace
+_TYPICAL_TEST = 5000  # episodes of all the models in a release test, which stops when it can
 log = logging.getLogger(__name__)
 
 
@@ -49,7 +52,7 @@ class Workload(NamedTuple):
 
 
 def workload(first_round: int, config: RunConfig) -> Workload:
-    """Of all rounds from this one on, exactly."""
+    """Of all rounds from this one on, exactly, but without the release tests."""
     arm, suites, rounds = config.find_arm(), config.build_task().suites(), range(first_round, config.rounds)
     turns, refits = sum(map(len, schedule(config).called[first_round:])), sum(map(config.refits, rounds))
     episodes = Counter[str]()
@@ -64,7 +67,11 @@ def workload(first_round: int, config: RunConfig) -> Workload:
 def work_from(first_round: int, config: RunConfig) -> float:
     steps, episodes = workload(first_round, config)
     driving = sum(count * _episode_work(config, engine) for engine, count in episodes.items())
-    return steps * _training_step_work(config) + driving
+    tests = sum(round_ >= first_round for round_ in tested_rounds(config.rounds, config.release))
+    testing = (
+        tests * min(_TYPICAL_TEST, 2 * config.release.max_episodes) * _episode_work(config, config.acceptance_engine)
+    )
+    return steps * _training_step_work(config) + driving + testing
 
 
 class Progress:
@@ -112,7 +119,7 @@ class Progress:
                 "clients_awaited": [client_id for client_id, client in enumerate(clients) if client.awaited],
             }
             # With nobody away, a stage that the evaluator plays waits for its rollouts.
-            if not waiting_for and self._stage in ("fit", "distill", "accept", "finetune"):
+            if not waiting_for and self._stage in ("fit", "distill", "accept", "finetune", "release"):
                 waiting_for = ["the evaluator's rollouts"]
             self._waiting_for = waiting_for
             self._add(0, 0, now=True)

@@ -9,6 +9,7 @@ from fleetgate.aggregate.acceptance import Candidate, Decision
 from fleetgate.aggregate.bounds import pessimistic_bounds
 from fleetgate.aggregate.merge import Cohort, Merged
 from fleetgate.aggregate.merge.mean import weighted_average
+from fleetgate.aggregate.release import tested_rounds
 from fleetgate.aggregate.residuals import residuals
 from fleetgate.aggregate.weighting import Scores, Weights
 from fleetgate.federation.arms import Arm
@@ -16,21 +17,23 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Contribution, Evaluator, Fleet
 from fleetgate.federation.progress import Progress
 from fleetgate.federation.server.episodes import ServerEpisodes
+from fleetgate.federation.server.releasing import ReleaseTest, judge
 from fleetgate.federation.server.scoring import client_rows, refit, reward_scale
-from fleetgate.federation.server.state import ClientModels, ServerState
+from fleetgate.federation.server.state import Anchor, ClientModels, ServerState
 from fleetgate.policy.model import Model
 from fleetgate.sim.episode import EpisodeResult
 
 
 class PlayedRound(NamedTuple):
     before: ServerState
-    state: ServerState  # with the model that the round publishes
+    state: ServerState  # with the working model that the round publishes
     contributions: list[Contribution]
     scores: Scores
     weights: Weights
     merged: Merged
     decision: Decision[Model] | None  # None where each client keeps a model of its own
     episodes: dict[str, list[EpisodeResult]]  # the server's, by purpose
+    release_test: ReleaseTest | None
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,21 @@ class Federation:
             state.model = decision.model
             if decision.label in ("FALLBACK", "REVERT"):  # or momentum would offer the refused step again, and more
                 state.parts["optimiser"].clear()
-        return PlayedRound(before, state, contributions, scores, weights, merged, decision, server.results)
+
+        # Beyond the method: now and then, test the working model for release.
+        test = self._release(t, state, server) if t in tested_rounds(config.rounds, config.release) else None
+        return PlayedRound(before, state, contributions, scores, weights, merged, decision, server.results, test)
+
+    def _release(self, t: int, state: ServerState, server: ServerEpisodes) -> ReleaseTest:
+        test = judge(server, state.model, state.anchors)
+        if test.outcome == "RELEASE":
+            state.anchors += (Anchor(state.model, t),)
+        elif test.outcome == "ROLLBACK":
+            state.model = state.anchors[-1].model
+            if self.arm.merge.per_client and isinstance(state.model, Model):  # the start, which they all shared
+                state.model = ClientModels([state.model] * self.config.client_count)
+            state.parts["optimiser"].clear()
+        return test
 
     def _reviewed(self, contributions: list[Contribution], state: ServerState) -> list[Contribution]:
         updates = {each.client_id: each.update for each in contributions}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from fleetgate.aggregate import release
 from fleetgate.aggregate.acceptance import Candidate
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.schedule import client_scenarios, schedule
@@ -11,7 +12,7 @@ from fleetgate.scenarios.streams import GENERATOR_VERSION, MAX_EPISODES, Role, S
 from fleetgate.sim.task import Task
 from fleetgate.store.contents import round_record, server_episodes
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import Row, decode
+from fleetgate.store.records import Row, decode, in_release_test
 
 DOCUMENT = "seeds.json"
 _CLIENT_TELEMETRY: dict[Role, str] = {"train": "train", "local-score": "score"}
@@ -41,16 +42,25 @@ def _blocks(config: RunConfig, task: Task) -> Iterator[SeedBlock]:
                 yield SeedBlock(role, round_, slot if local else None, scenario.name, scenario.sha256, first, episodes)
 
 
+def _release_blocks(config: RunConfig, task: Task) -> Iterator[SeedBlock]:
+    scenarios = task.suites()["accept"].scenarios
+    most = release.most_of_each(len(scenarios), config.release)
+    for round_ in release.tested_rounds(config.rounds, config.release):
+        for slot, scenario in enumerate(scenarios):
+            first = config.release_seeds(round_, slot)[0]
+            yield SeedBlock("accept", round_, None, scenario.name, scenario.sha256, first, most)
+
+
 def seed_plan(config: RunConfig, task: Task) -> dict[str, Any]:
-    blocks = list(_blocks(config, task))
-    check_plan(blocks, config.namespace)
+    blocks, for_release = list(_blocks(config, task)), list(_release_blocks(config, task))
+    check_plan(blocks + for_release, config.namespace)
     return {
         "generator_version": GENERATOR_VERSION,
         "namespace": config.namespace,
         "arm": config.arm,
         "run_seed": config.seed,
         "blocks": [block._asdict() for block in blocks],
-    }
+    } | ({"release_blocks": [block._asdict() for block in for_release]} if for_release else {})
 
 
 def _client_departures(block: SeedBlock, client: Row) -> list[str]:
@@ -73,9 +83,12 @@ class SeedCheck(NamedTuple):
 
 
 def check_seeds_used(store: RunStore) -> SeedCheck:
-    planned = defaultdict(list)
-    for fields in decode(store.get_document(DOCUMENT), DOCUMENT)["blocks"]:
+    plan, planned = decode(store.get_document(DOCUMENT), DOCUMENT), defaultdict(list)
+    for fields in plan["blocks"]:
         planned[fields["round"]].append(SeedBlock(**fields))
+    for_release = {
+        (fields["round"], fields["scenario"]): SeedBlock(**fields) for fields in plan.get("release_blocks", ())
+    }
     check = SeedCheck([], [])
     for round_ in range(store.rounds_done()):
         record = round_record(store, round_)
@@ -91,6 +104,10 @@ def check_seeds_used(store: RunStore) -> SeedCheck:
                 continue
             for purpose in _SERVER_PURPOSES[block.role]:
                 check.server.extend(departures(block, used.pop((purpose, block.scenario), [])))
+        for purpose, name in list(used):
+            if in_release_test(purpose) and (most := for_release.get((record.round, name))):
+                seeds = used.pop((purpose, name))  # the test may have stopped early
+                check.server.extend(departures(most._replace(episodes=min(len(seeds), most.episodes)), seeds))
         check.server.extend(
             f"round {record.round} ran unplanned {purpose} episodes on {name}" for purpose, name in used
         )

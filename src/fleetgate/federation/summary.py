@@ -10,6 +10,7 @@ from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.aggregate.acceptance.power import is_weak, power
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.release_report import current_release, first_and_last
 from fleetgate.store.contents import learner_hashes, round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row
@@ -17,7 +18,7 @@ from fleetgate.store.records import Row
 _POWER_ROUNDS = 10
 _ROUND_FIELDS = (
     *("round", "label", "flags", "k_eff", "model_sha256", "sr", "cr", "c_ind", "clients_sr", "clients_cr"),
-    *("agg_failed", "avg_failed", "ft_failed", "absent", "unscheduled"),
+    *("agg_failed", "avg_failed", "ft_failed", "absent", "unscheduled", "release_outcome", "release_round"),
 )
 
 
@@ -59,6 +60,10 @@ def summarise_run(store: RunStore) -> dict[str, Any]:
         "rounds_done": len(rounds),
         "rounds": config.rounds,
         "model_sha256": rounds[-1]["model_sha256"] if rounds else header.initial_model_sha256,
+        "release": current_release(store, rounds, config),
+        "first_and_last": first_and_last(store, rounds, config),
+        "parent": header.config.get("parent"),
+        "generic_cost": config.generic_cost,
         "learners": learner_hashes(last) if last else None,
         "initial_model_sha256": header.initial_model_sha256,
         "config_sha256": header.config_sha256,

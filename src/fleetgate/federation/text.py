@@ -2,6 +2,7 @@
 
 import json
 
+from fleetgate.federation.release_text import first_and_last_words, model_name, parent_words, release_words
 from fleetgate.report.blocks import Block, Lines
 from fleetgate.report.wording import Data, counted, duration
 from fleetgate.store.columns import CANDIDATES
@@ -13,12 +14,25 @@ def engines(training: str, acceptance: str) -> str:
     return f"engine {training}" if acceptance == training else f"engine {training} (acceptance in {acceptance})"
 
 
+def _tested(row: Data) -> str:
+    if not (outcome := row.get("release_outcome")):
+        return ""
+    release = model_name({"round": row["release_round"]})
+    return {
+        "RELEASE": "RELEASE: this model passed the release test",
+        "ROLLBACK": f"ROLLBACK: the round's model was worse than {release}, so this is that one again",
+        "WORSE": "not released: it is worse than the start or a release in some rate",
+        "NO_GAIN": f"not released: it is no better than {release}",
+        "UNDECIDED": "not released: the test's episodes could not tell",
+    }[outcome]
+
+
 def round_lines(row: Data) -> Lines:
     """A round's decision and rates; then, indented, what failed, its flags and who was missing."""
     if row["label"]:
         decided, rates = row["label"], f"SR {row['sr']:.2f}  CR {row['cr']:.2f}  C_ind {row['c_ind']:.2f}"
     else:
-        decided, rates = "untested", f"clients' SR {row['clients_sr']:.2f}  CR {row['clients_cr']:.2f}"
+        decided, rates = "merged", f"clients' SR {row['clients_sr']:.2f}  CR {row['clients_cr']:.2f}"
     first = (
         f"Round {row['round']:<3} {decided:<8}  {rates}  exp(H) {row['k_eff']:.1f}  model {row['model_sha256'][:12]}"
     )
@@ -29,7 +43,11 @@ def round_lines(row: Data) -> Lines:
     ]
     missed = sorted(set(row.get("absent") or ()) - set(row.get("unscheduled") or ()))
     absent = f"without client {', '.join(map(str, missed))}" if missed else ""
-    details = filter(None, ["; ".join(failures), " ".join(row["flags"]), absent])
+    tuned = row["label"] == "REVERT" and "FT_APPLIED" in row["flags"]
+    changed = (
+        "the clients' models were refused; the hash is new because the previous model was fine-tuned" if tuned else ""
+    )
+    details = filter(None, ["; ".join(failures), changed, " ".join(row["flags"]), absent, _tested(row)])
     return Lines([first, *(" " * 10 + detail for detail in details)], wrap=True)
 
 
@@ -61,6 +79,15 @@ def _weak_power(power: Data) -> Lines:
     return Lines(lines)
 
 
+def _release(summary: Data) -> Lines:
+    lines = [" ".join(release_words(summary["release"], summary["generic_cost"]))]
+    if summary["first_and_last"]:
+        lines.append(first_and_last_words(summary["first_and_last"]))
+    if summary["release"]["how"] == "latest" and not summary["history"][-1]["label"]:
+        lines.append("The server has not driven the last model: `fleetgate evaluate RUN --against initial` does.")
+    return Lines(lines, wrap=True)
+
+
 def outcome(summary: Data, audit: str = "") -> list[Block]:
     """Where a run has got to. `audit` is the audit's own line, since this package may not import the audit."""
     labels = ", ".join(f"{number} {label}" for label, number in sorted(summary["labels"].items()))
@@ -76,7 +103,8 @@ def outcome(summary: Data, audit: str = "") -> list[Block]:
         lines.append(f"  {model}")
     else:
         lines.append(
-            f"Model: {model}" + (" (still the starting model)" if model == summary["initial_model_sha256"] else "")
+            f"Working model: {model}"
+            + (" (still the starting model)" if model == summary["initial_model_sha256"] else "")
         )
     if "SELECTION_TIED" in summary["flags"]:
         lines.append(
@@ -86,7 +114,7 @@ def outcome(summary: Data, audit: str = "") -> list[Block]:
         lines.append(audit)
     if summary["health"]:
         lines.append(_health(summary["health"]))
-    blocks: list[Block] = [Lines(lines, wrap=True)]
+    blocks: list[Block] = [_release(summary), Lines(lines, wrap=True)]
     if summary["pass_power"] and summary["pass_power"]["weak"]:
         blocks.append(_weak_power(summary["pass_power"]))
     return blocks
@@ -104,8 +132,11 @@ def run_blocks(summary: Data, audit: str) -> list[Block]:
         f"{engines(summary['engine'], summary['accept_engine'])}",
         f"Departures from the protocol: {', '.join(departures) or 'none'}",
     ]
+    if summary["parent"]:
+        about.append(parent_words(summary["parent"]))
     history = [line for row in summary["history"] for line in round_lines(row).items]
-    return [Lines(about, wrap=True), Lines(history, wrap=True), *outcome(summary, audit)]
+    release, *rest = outcome(summary, audit)
+    return [release, Lines(about, wrap=True), Lines(history, wrap=True), *rest]
 
 
 def status_blocks(report: Data) -> list[Block]:

@@ -42,6 +42,29 @@ class Evaluation:
         spare_round = MAX_ROUNDS - 1 if self.suite.role in ("fit", "accept", "ft", "distill") else 0
         self.episodes = self.suite.episodes(config.streams, spare_round, episodes)
 
+    def keep_only(self, number: int) -> None:
+        if not 0 <= number < len(self.episodes):
+            raise InputError(f"there is no episode {number}: these options give {len(self.episodes)}, counted from 0")
+        self.episodes = [self.episodes[number]]
+
+    def _knobs(self, scenario: str) -> dict[str, Any]:
+        return {"knobs": self.task.scenario(scenario).definition()} if isinstance(self.task, DrivingTask) else {}
+
+    def rows(self, sides: list[list[Model]], results: list[list[EpisodeResult]]) -> list[dict[str, Any]]:
+        """One for each episode and model. Those that drove the same episode have the same number."""
+        each, rows = len(self.episodes), []
+        for models, own in zip(sides, results, strict=True):
+            for place, result in enumerate(own):
+                about = {
+                    "episode": place % each,
+                    "model_sha256": models[place // each].sha256,
+                    "engine": self.task.engine,
+                }
+                outcome = {name: value for name, value in vars(result).items() if name != "measures"}
+                knobs = self._knobs(result.scenario).get("knobs", {})
+                rows.append(about | outcome | {"unsafe": result.unsafe} | knobs | result.measures)
+        return rows
+
     def play(
         self, pool: WorkerPool, sides: list[list[Model]], on_episode: Callable[[EpisodeResult], None]
     ) -> list[list[EpisodeResult]]:
@@ -80,6 +103,7 @@ class Evaluation:
     def _side(self, models: list[Model], results: list[EpisodeResult], copies: list[str]) -> dict[str, Any]:
         """Of several learners it has the mean of their results, and each one's."""
         card, each = report_card(results, self.suite, len(models), copies), len(results) // len(models)
+        card["scenarios"] = [row | self._knobs(row["scenario"]) for row in card["scenarios"]]
         if isinstance(self.task, DrivingTask):
             times = [result.measures["time_to_goal"] for result in results if result.outcome == "success"]
             card["seconds_to_goal"] = fmean(times) if times else None

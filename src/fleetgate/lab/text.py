@@ -1,7 +1,7 @@
 """Speed, the twin's fidelity and a model's evaluation in words, for people. Programs should read --json."""
 
-from fleetgate.report.blocks import Block, Lines, Paragraph, Section, Table, section, simple_table
-from fleetgate.report.wording import RATES, Data, counted
+from fleetgate.report.blocks import Block, Column, Lines, Paragraph, Section, Table, section, simple_table
+from fleetgate.report.wording import RATES, Data, cell, counted
 
 _BENCH_TITLES = {
     "fleet_train": "The fleet learner's iterations, twin",
@@ -112,6 +112,15 @@ def _reward(card: Data) -> Lines:
     return Lines([f"Mean reward {before}{card['reward']:.4g}. It includes penalties: {taken}"])
 
 
+def _knobs(scenarios: list[Data]) -> list[Block]:
+    """With whatever else an out-of-distribution scenario changes."""
+    names = list(dict.fromkeys(name for row in scenarios for name in row.get("knobs", ())))
+    cells = [
+        [row["scenario"], *(cell(row["knobs"].get(name), Column(name, "any")) for name in names)] for row in scenarios
+    ]
+    return [simple_table(["scenario", *names], cells, "Knobs, each from 0 to 1 in training")] if names else []
+
+
 def evaluation_blocks(card: Data) -> list[Block]:
     shown = [rate for rate in RATES if rate in card]
     titles, other = [RATES[rate] for rate in shown], card.get("against")
@@ -128,7 +137,12 @@ def evaluation_blocks(card: Data) -> list[Block]:
         rows += [["all", "", *cells(card, other)], *_with_interval("change", card["change"], shown, "+")]
     else:
         rows += _with_interval("all", card, shown)
-    blocks: list[Block] = [_evaluation_heading(card), simple_table(["scenario", "D", *titles], rows), _reward(card)]
+    blocks: list[Block] = [
+        _evaluation_heading(card),
+        *_knobs(card["scenarios"]),
+        simple_table(["scenario", "D", *titles], rows),
+        _reward(card),
+    ]
     if card.get("seconds_to_goal"):
         before = f"{other['seconds_to_goal']:.1f} s -> " if other and other["seconds_to_goal"] else ""
         blocks.append(Lines([f"Mean time to the goal, where it was reached: {before}{card['seconds_to_goal']:.1f} s"]))

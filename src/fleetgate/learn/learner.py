@@ -6,7 +6,7 @@ The aggregator builds learners too, and loads no Numba. So each imports its comp
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from fleetgate.core.arrays import Vector
 from fleetgate.core.tensors import State
@@ -70,6 +70,14 @@ class Learner(ABC):
     def initial_state(self) -> State:
         """Empty if it remembers nothing between rounds."""
         return {}
+
+    def going_on(self) -> Self:
+        """As it trains in a run that goes on from a trained model."""
+        return self
+
+    def joining_state(self) -> State:
+        """Of a client that has none to carry on, and starts from a trained model. It has the same keys."""
+        return self.initial_state()
 
     def telemetry(self, state: State) -> dict[str, float]:
         return {}

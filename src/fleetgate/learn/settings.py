@@ -60,6 +60,7 @@ class FleetSettings(Settings):
     keep: float = key(0.35, "Share of its steps that a pass draws", ge=0.01, le=1)
     minibatch: int = key(256, "Drawn steps in a minibatch", ge=1)
     learning_rate: float = key(1.5e-3, "Adam's first step size, which falls over the run", gt=0)
+    further_rate: float = key(0.25, "Share of that for a run that goes on from a trained model", gt=0, le=1)
     least_rate: float = key(0.03, "Floor of the step size, as a share of its first", gt=0, le=1)
     adam_memory: bool = key(True, "Whether a client keeps Adam's second moments from round to round")
     clip: float = key(0.2, "Clip range of the probability ratio", gt=0, le=1)

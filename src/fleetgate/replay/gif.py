@@ -12,6 +12,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from fleetgate.replay import painting
 from fleetgate.replay.painting import INK, PAPER, SUPERSAMPLING, UNSAFE, Brush, Camera, Painter
 from fleetgate.replay.trace import Drive, Replay, Side, Track, View
+from fleetgate.store.records import CANDIDATE
 
 _PANEL, _MARGIN, _TOP = (420, 340), 12, 82
 _BOTTOM = _TOP + _PANEL[1]
@@ -66,12 +67,15 @@ def _symbol(name: str) -> Image.Image:
 class Captions(NamedTuple):
     heading: str
     corner: str
-    sides: tuple[str, str]
+    sides: tuple[str, ...]
 
     @classmethod
     def of_a_test(cls, replay: Replay) -> Self:
         heading = f"Round {replay.round}, episode {replay.episode}: {replay.scenario}, engine {replay.engine}"
-        return cls(heading, replay.run_id[:48], (f"Candidate {replay.sides[0].model}", "Previous model"))
+        names = (f"Candidate {replay.sides[0].model}", "Previous model")
+        return cls(
+            heading, replay.run_id[:48], ("Candidate", "Release") if replay.sides[0].model == CANDIDATE else names
+        )
 
 
 def _background(replay: Replay, captions: Captions) -> Image.Image:
@@ -165,12 +169,14 @@ def animate(replay: Replay, view: View = "follow", captions: Captions | None = N
     background = _background(replay, captions or Captions.of_a_test(replay))
     painter, palette = Painter(replay.road, _PANEL), _palette()
     times, images = schedule(replay), []
+    alone = replay.sides[0] is replay.sides[1]  # one drive, from near and from afar
+    views: tuple[View, View] = (view, "route" if alone else view)
     for frame in times:
         image = background.copy()
         for number, side in enumerate(replay.sides):
             if drive := side.drive:
-                camera, left = _camera(painter, view, drive, frame), _left(number)
-                panel = painter.paint(camera, drive, _car(replay.sides[1 - number]), frame)
+                camera, left = _camera(painter, views[number], drive, frame), _left(number)
+                panel = painter.paint(camera, drive, None if alone else _car(replay.sides[1 - number]), frame)
                 image.paste(panel.reduce(SUPERSAMPLING), (left, _TOP))
                 _scale_bar(image, left, camera.scale)
                 _status(image, left, replay, drive, frame)

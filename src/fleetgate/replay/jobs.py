@@ -1,14 +1,14 @@
 """The jobs that a replay's worker runs. Only there do they import a simulator."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from fleetgate.core.environment import changes, environment
 from fleetgate.core.terminal import one_line
 from fleetgate.federation.config import RunConfig
 from fleetgate.policy.model import Model
 from fleetgate.replay.stored import Plan, Result, TestedModel, pair_up
-from fleetgate.replay.trace import Drive, Replay, Side, View
+from fleetgate.replay.trace import Drive, Replay, Roadway, Side, View
 from fleetgate.scenarios.maps import MapId, episode_map
 from fleetgate.sim.driving.settings import STEP_SECONDS
 from fleetgate.sim.driving.task import DrivingTask
@@ -28,7 +28,7 @@ def replay(plan: Plan) -> Replay:
     config, key = plan.config, EpisodeKey(plan.pair.scenario, plan.pair.seed)
     task = DrivingTask(config.driving, config.clients, plan.engine)
     recordings = {
-        tested.name: record(task.start(key), Policy.of(tested.model), key, config.penalty)
+        tested.sha256: record(task.start(key), Policy.of(tested.model), key, config.penalty)
         for tested in plan.models
         if tested.model
     }
@@ -37,7 +37,7 @@ def replay(plan: Plan) -> Replay:
     )
     lines = barriers(twin_map.network.lines)
     drives = {name: to_drive(recording, lines) for name, recording in recordings.items()}
-    candidate, prev = (_side(plan, tested, drives.get(tested.name)) for tested in plan.models)
+    sides = [_side(plan, tested, drives.get(tested.sha256)) for tested in plan.models]
     return Replay(
         run_id=plan.run_id,
         round=plan.round,
@@ -47,7 +47,7 @@ def replay(plan: Plan) -> Replay:
         engine=plan.engine,
         step_seconds=STEP_SECONDS,
         road=roadway(twin_map),
-        sides=(candidate, prev),
+        sides=(sides[0], sides[-1]),
     )
 
 
@@ -57,23 +57,28 @@ def replay_as_gif(plan: Plan, view: View) -> bytes:
     return animate(replay(plan), view)
 
 
-def evaluation_as_gif(
-    config: RunConfig,
-    engine: str,
-    names: Sequence[str],
-    models: Sequence[Model],
-    results: Sequence[list[EpisodeResult]],
-) -> bytes:
-    """Of two models' results on the same episodes, the episode in which their rewards differ most."""
+class Driven(NamedTuple):
+    name: str
+    model: Model
+    result: EpisodeResult
+
+
+def episode_as_gif(config: RunConfig, engine: str, number: int, driven: Sequence[Driven], remark: str) -> bytes:
+    """An evaluated episode: two models side by side, or one from near and from afar."""
     from fleetgate.replay.gif import Captions, animate
 
-    pair = max(pair_up(*results), key=lambda each: abs(each.reward_gap))
-    sides = zip(names, models, (pair.candidate, pair.prev), strict=True)
-    tested = [TestedModel(name, model.sha256, model, result) for name, model, result in sides]
+    (pair,) = pair_up([driven[0].result], [driven[-1].result])
+    tested = [TestedModel(name, model.sha256, model, Result.of(result)) for name, model, result in driven]
     played = replay(Plan("", 0, config, engine, pair, tested, None))
-    which = f"Of {len(results[0])} episodes, the one in which their rewards differ most"
-    first, second = (one_line(name)[-_LONGEST_NAME:] for name in names)
-    return animate(played, captions=Captions(f"{pair.scenario}, engine {engine}", which, (first, second)))
+    names = [one_line(each.name)[-_LONGEST_NAME:] for each in driven]
+    heading = f"Episode {number}: {pair.scenario}, engine {engine}"
+    return animate(played, captions=Captions(heading, remark, (*names, "The whole route")[:2]))
+
+
+def road_of(engine: str, map_id: MapId) -> Roadway:
+    from fleetgate.replay.roadway import roadway
+
+    return roadway(_twin_map(engine, map_id))
 
 
 def _twin_map(engine: str, map_id: MapId) -> "TwinMap":

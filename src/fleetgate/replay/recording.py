@@ -26,23 +26,25 @@ class Recording(NamedTuple):
     rules: Record
     proximity: NDArray[np.bool_]  # by frame
     shocked: NDArray[np.bool_]
+    progress: list[float]  # metres along the route
 
 
 def record(episode: DrivingEpisode, policy: Policy, key: EpisodeKey, penalty: Penalty) -> Recording:
     """Through the engine's own `play`, so that each step is the one that the acceptance test took."""
     scene, rules = episode.scene, episode.scene.rules[0]
-    frames, shocked = [scene.actors.copy()], [False]
+    frames, shocked, progress = [scene.actors.copy()], [False], [float(episode.state["progress"])]
     steps: list[Trace] = []
     while not (steps and steps[-1].outcome):
         steps.append(episode.play(policy, limit=1))
         frames.append(scene.actors.copy())
         shocked.append(bool((episode.state["shock"] * rules["shock"]).any()))
+        progress.append(float(episode.state["progress"]))
     kinds: list[ActorKind] = ["car"]
     kinds += ("vehicle" for _ in scene.vehicles[1:])
     kinds += ("pedestrian" if person["radius"] else "cyclist" for person in scene.actors[len(kinds) :])
     proximity = np.concatenate([[False], *(step.proximity for step in steps)])
     result = Result.of(summarise(key, episode, steps, penalty))
-    return Recording(result, np.stack(frames), kinds, rules, proximity, np.array(shocked))
+    return Recording(result, np.stack(frames), kinds, rules, proximity, np.array(shocked), progress)
 
 
 def _spans(active: NDArray[np.bool_]) -> list[Span]:
@@ -118,6 +120,17 @@ def _offroad(recording: Recording, barriers: Any) -> Moment:
     if _outline(car).distance(barriers) < _TOUCHING:
         place, text = _contact(_outline(car), barriers), "Off road: on a solid line or a kerb"
     return Moment(kind="offroad", frame=recording.result.steps, place=place, other=None, text=text)
+
+
+def first_moment(recording: Recording) -> Moment | None:
+    """The first unsafe one. In one step, an accident counts before proximity."""
+    result, near = recording.result, np.flatnonzero(recording.proximity).tolist()
+    accident = result.outcome in ("collision", "offroad")
+    if near and not (accident and near[0] == result.steps):
+        return _proximity(recording, near[0])
+    if not accident:
+        return None
+    return _collision(recording) if result.outcome == "collision" else _offroad(recording, shapely.MultiLineString())
 
 
 def to_drive(recording: Recording, barriers: Any) -> Drive:

@@ -13,12 +13,14 @@ from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.machines import MachineLog
 from fleetgate.policy.model import Model
 from fleetgate.sim.episode import EpisodeResult, Outcome
-from fleetgate.store.contents import episode_results, finished_round, load_model
+from fleetgate.store.contents import episode_results, finished_round, learner_hashes, load_model
 from fleetgate.store.interface import RunStore
 from fleetgate.store.lifecycle import ENVIRONMENT
-from fleetgate.store.records import RoundRecord, decode
+from fleetgate.store.records import CANDIDATE, RoundRecord, anchor_name, decode
 
-Candidate = Literal["agg", "avg", "ft"]  # as the dashboard's API lists them
+Candidate = Literal[
+    "agg", "avg", "ft", "candidate"
+]  # as the dashboard's API lists them; the last is the release test's
 _PREVIOUS = acceptance.Candidate.PREVIOUS.value
 Difference = Literal["unsafe", "outcome", "reward", "none"]
 _ENDINGS = {"success": "arrived", "collision": "collided", "offroad": "left the road", "timeout": "timed out"}
@@ -121,7 +123,8 @@ class Comparison:
     def __init__(self, store: RunStore, round_: int | None = None, candidate: str | None = None) -> None:
         self._store, self.record = store, _tested_round(store, round_)
         models = self.record.models
-        self.candidates: list[Candidate] = [name for name in get_args(Candidate) if name in models]
+        tested: Sequence[Candidate] = get_args(Candidate) if self.record.summary["label"] else ["candidate"]
+        self.candidates: list[Candidate] = [name for name in tested if name in models]
         published = [name for name in self.candidates if models[name] == models["published"]]
         wanted = [name for name in self.candidates if name == candidate]
         if candidate is not None and not wanted:
@@ -129,15 +132,25 @@ class Comparison:
                 f"round {self.record.round} tested no candidate {candidate!r:.40}; it has {', '.join(self.candidates)}"
             )
         self.candidate = (wanted or published or self.candidates)[0]
+        test = self.record.release if self.candidate == CANDIDATE else None
+        self.other = anchor_name(len(test["comparisons"]) - 1) if test else _PREVIOUS  # whom it was tested against
         self.engine: str = self.record.summary["accept_engine"]
         self.of_own_task = "own_task" in store.header.config
 
     def pairs(self) -> list[Pair]:
         """Those that differ first."""
-        new, old = episode_results(self._store, self.record, self.candidate, _PREVIOUS)
+        return pair_up(*self._paired())
+
+    def _paired(self) -> tuple[list[EpisodeResult], list[EpisodeResult]]:
+        new, old = episode_results(self._store, self.record, self.candidate, self.other)
+        new = new[: len(old)] if self.candidate == CANDIDATE else new  # a release stops driving once it is settled
         if not new or [(r.scenario, r.seed) for r in new] != [(r.scenario, r.seed) for r in old]:
             raise StorageError(f"round {self.record.round} is damaged: {self.candidate} and prev have other episodes")
-        return pair_up(new, old)
+        return new, old
+
+    def results(self) -> list[EpisodeResult]:
+        """The candidate's, of the episodes that both drove."""
+        return self._paired()[0]
 
     def rank(self, pairs: list[Pair], episode: int) -> int:
         if not 0 <= episode < len(pairs):
@@ -152,13 +165,17 @@ class Comparison:
         return self._store.header.run_id, record.round, record.episodes_sha256, models, self.candidate, *self.pruned()
 
     def pruned(self) -> list[str]:
-        names = (self.candidate, _PREVIOUS)
+        names = (self.candidate, self.other)
         return [name for name in names if self._store.blob_size(self.record.models[name]) is None]
 
     def obstacle(self) -> str | None:
         """Why none of these episodes can be replayed."""
         if self._store.header.config["task"] != "driving":
             return f"the {self._store.header.config['task']} task has no road, so there is nothing to draw from above"
+        if learner_hashes(self.record):
+            return (
+                "each client has a model of its own; `fleetgate evaluate RUN --client N --replay E` draws one of those"
+            )
         if len(self.pruned()) == 2:
             return (
                 f"the models {self.candidate} and prev of round {self.record.round} were both pruned, "
@@ -176,7 +193,7 @@ class Comparison:
             TestedModel(
                 name, record.models[name], None if name in pruned else load_model(store, record.models[name]), was
             )
-            for name, was in ((self.candidate, pair.candidate), (_PREVIOUS, pair.prev))
+            for name, was in ((self.candidate, pair.candidate), (self.other, pair.prev))
         ]
         environment = None
         with suppress(StorageError):  # it only helps to explain a mismatch
@@ -191,9 +208,14 @@ def _tested_round(store: RunStore, round_: int | None) -> RoundRecord:
     if not done:
         raise InputError("the run has finished no round, so it has no episodes yet")
     record = finished_round(store, done - 1 if round_ is None else round_)
-    if record.summary["label"] is None:
-        raise InputError(
-            f"the arm {store.header.config['arm']} has no ServerOps: it tests no model, "
-            "so there are no acceptance episodes"
-        )
-    return record
+    if record.summary["label"] or record.release:
+        return record
+    tested = [row["round"] for row in store.summaries() if row.get("release_outcome")]
+    if round_ is None and tested:
+        return finished_round(store, tested[-1])
+    if tested:
+        raise InputError(f"round {record.round} tested no model; those that did are {', '.join(map(str, tested))}")
+    raise InputError(
+        f"the arm {store.header.config['arm']} has no ServerOps, and the run has made no release test, "
+        "so there are no acceptance episodes"
+    )

@@ -4,20 +4,22 @@ from fleetgate.replay.stored import Comparison
 from fleetgate.replay.trace import Replay
 from fleetgate.report.blocks import Block, Lines, simple_table
 from fleetgate.report.wording import counted
+from fleetgate.store.records import CANDIDATE
 
 
 def episode_list(comparison: Comparison) -> list[Block]:
     pairs, name, own = comparison.pairs(), comparison.candidate, comparison.of_own_task
+    other = "release" if name == CANDIDATE else "prev"
     rows = [
         [p.episode, p.scenario, p.candidate.ending(own), p.prev.ending(own), f"{p.reward_gap:+.2f}", p.differs]
         for p in pairs
     ]
     unsafe = [pair.candidate.unsafe for pair in pairs if pair.differs == "unsafe"]
     title = (
-        f"Round {comparison.record.round}, {name} beside prev: {counted(len(pairs), 'episode')}. "
-        f"Only {name} was unsafe in {sum(unsafe)}, and only prev in {len(unsafe) - sum(unsafe)}."
+        f"Round {comparison.record.round}, {name} beside {other}: {counted(len(pairs), 'episode')}. "
+        f"Only {name} was unsafe in {sum(unsafe)}, and only {other} in {len(unsafe) - sum(unsafe)}."
     )
-    return [simple_table(["episode", "scenario", name, "prev", "reward gap", "differs in"], rows, title, left=4)]
+    return [simple_table(["episode", "scenario", name, other, "reward gap", "differs in"], rows, title, left=4)]
 
 
 def replay_lines(played: Replay) -> Lines:

@@ -66,7 +66,7 @@ class Drive(BaseModel):
 
 
 class Side(BaseModel):
-    model: str = Field(description="agg, avg, ft or prev")
+    model: str = Field(description="agg, avg, ft or prev; in a release test, candidate or release_N")
     sha256: str
     recorded: Result
     ending: str = Field(description="How the episode that is shown ended, in words")

@@ -1,6 +1,7 @@
 """An experiment's report as files: the page, its tables and figures, and the result as JSON."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -31,21 +32,22 @@ def figure_files(report: Report) -> dict[str, bytes]:
 class ReportFolder:
     """A report may overwrite only an earlier report's files. Make this first, so that a bad folder wastes no work."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *more_folders: str) -> None:
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file; a report needs a folder")
         self.path, listed = path, []
         with suppress(ValueError, KeyError, TypeError):
             listed = list(json.loads(read_bytes(path / _LISTING, "listing", 2**24))["files"])
-        there = (file for pattern in (PAGE, RESULT, f"{TABLES}/*", f"{FIGURES}/*") for file in path.glob(pattern))
+        patterns = (PAGE, RESULT, *(f"{folder}/*" for folder in (TABLES, FIGURES, *more_folders)))
+        there = (file for pattern in patterns for file in path.glob(pattern))
         self._earlier = {file.relative_to(path).as_posix() for file in there}
         if others := sorted(name for name in self._earlier if name not in listed):
             raise InputError(f"{path / others[0]} is no part of an earlier report of this kind; choose another --out")
         check_writable(path / PAGE)
 
-    def write(self, report: Report, result: dict[str, Any]) -> Path:
+    def write(self, report: Report, result: dict[str, Any], more: Mapping[str, bytes] = {}) -> Path:
         """Returns the page."""
-        files = table_files(report) | figure_files(report)
+        files = table_files(report) | figure_files(report) | dict(more)
         pictures = {figure.name: files[f"{FIGURES}/{figure.name}.svg"] for figure in only(Figure, report.blocks)}
         files |= {
             PAGE: to_html(report, pictures),

@@ -12,6 +12,7 @@ from typing import Self
 from fleetgate.core import approval, cache, processes
 from fleetgate.core.errors import FleetgateError, RunFailedError
 from fleetgate.core.files import writing
+from fleetgate.federation.server import webhook
 from fleetgate.rpc.authority import temporary_certificates
 from fleetgate.rpc.identity import Identity
 from fleetgate.rpc.service import ANY_LOOPBACK_PORT
@@ -27,7 +28,7 @@ _TASK_PREFIX = "FLEETGATE_TASK"  # of the variables that a user's task needs
 
 def _environment() -> dict[str, str]:
     """Without the settings of services that the user runs by hand, such as their certificates and ports."""
-    kept = (approval.VARIABLE, cache.VARIABLE, *VARIABLES, _TASK_PREFIX)
+    kept = (approval.VARIABLE, cache.VARIABLE, *VARIABLES, webhook.VARIABLE, _TASK_PREFIX)
     return {
         name: value for name, value in os.environ.items() if name.startswith(kept) or not name.startswith("FLEETGATE_")
     }

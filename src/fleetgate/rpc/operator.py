@@ -12,6 +12,7 @@ import grpc
 
 from fleetgate.core.errors import InputError
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.continuation import earlier_models
 from fleetgate.federation.definition import define_run
 from fleetgate.federation.server import orders
 from fleetgate.federation.server.dispatch import Dispatcher
@@ -47,7 +48,9 @@ class OperatorServicer(stubs.OperatorServiceServicer):
             if len(blob) > MAX_MODEL_BYTES:
                 raise InputError(f"a model may be up to {MAX_MODEL_BYTES:,} bytes")
             config = codecs.decode_config(first.config_json)
-            definition = define_run(config, self._rule_folders, decode_model(blob, "in the call"))
+            definition = define_run(
+                config, self._rule_folders, decode_model(blob, "in the call"), self._earlier(config)
+            )
             run_id = definition.header.run_id
             self._order(caller, "submit", run_id, lambda: orders.submit(self._catalog, definition, context.peer()))
         return pb.SubmitResponse(run_id=run_id)
@@ -66,6 +69,12 @@ class OperatorServicer(stubs.OperatorServiceServicer):
     def Status(self, request: pb.StatusRequest, context: grpc.ServicerContext) -> pb.StatusResponse:
         with self._guard.admit(context, "operator"):
             return pb.StatusResponse(status_json=json.dumps(service_status(self._dispatcher, request.run_id or None)))
+
+    def _earlier(self, config: RunConfig) -> list[Model]:
+        if not (config.parent and config.parent.run_id):
+            return []
+        check_reachable(self._catalog)
+        return earlier_models(config.parent, orders.find_run(self._catalog, config.parent.run_id))
 
     def _order(self, caller: Caller, what: str, run_id: str, act: Callable[[], None]) -> None:
         # An operator is told at once that the store is away, and nothing happens later behind their back.

@@ -11,14 +11,16 @@ from prometheus_client.core import Metric
 from fleetgate.aggregate.acceptance import Label
 from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.aggregate.bounds import CHANNELS
+from fleetgate.aggregate.release import Outcome
 from fleetgate.federation.progress import STAGES
+from fleetgate.federation.release_text import falling_safety
 from fleetgate.federation.server.dispatch import Dispatcher
 from fleetgate.federation.server.monitor import Monitor, RunView
 from fleetgate.federation.summary import pass_power, training_health
 from fleetgate.rpc.counters import PHASE_SECONDS
 from fleetgate.rpc.metrics import counter, gauge, of_run
 from fleetgate.store.columns import CANDIDATES
-from fleetgate.store.records import State
+from fleetgate.store.records import Row, State
 
 _FLAGS = (
     *("FT_APPLIED", "FT_ROLLBACK", "WEIGHT_COLLAPSE", "PARTIAL", "EMA_STALE_RESET", "MULTIPLIER_RESET", "OWN_SCENARIO"),
@@ -54,6 +56,7 @@ def aggregator_metrics(dispatcher: Dispatcher, monitor: Monitor) -> Iterator[Met
     if view := monitor.view:
         state = "failed" if failure and failure.order.run_id == view.run_id else view.status.state
         yield from of_run(view.run_id, _recorded(view, state))
+    yield from _release_news(monitor.recent_views())
     if inbox and progress:
         clients = {(str(client),): liveness for client, liveness in enumerate(inbox.liveness())}
         silence = {client: liveness.silent_seconds for client, liveness in clients.items()}
@@ -84,8 +87,42 @@ def _recorded(view: RunView, state: str) -> Iterator[Metric]:
         yield gauge("health_breached", "Whether a share is outside its limit", breached, "mark")
     if power := pass_power(rounds, config):
         yield gauge("pass_weak", "Whether PASS has too little power at this n_eval", {(): power["weak"]})
+    if view.release and view.release["bound"]:
+        yield from _release(view, view.release)
     if rounds:
         yield from _last_round(view)
+
+
+def _release(view: RunView, release: Row) -> Iterator[Metric]:
+    outcomes = Counter(row.get("release_outcome") for row in view.summaries)
+    yield counter("release_tests", "Release tests", {(name,): outcomes[name] for name in get_args(Outcome)}, "outcome")
+    yield gauge(
+        "release_round",
+        "The release's round; -1 for the start",
+        {(): -1 if release["round"] is None else release["round"]},
+    )
+    yield gauge("release_by_hand", "Whether a person chose it", {(): release["reason"] is not None})
+    against = release["against_start"] or {}
+    rates = {
+        (model, rate): against.get(rate, {}).get(model)
+        for model in ("start", "release")
+        for rate in ("sr", "cr", "c_ind")
+    }
+    yield gauge("release_rate", "The release and the start, in the release's test", rates, "model", "rate")
+
+
+def _release_news(views: list[RunView]) -> Iterator[Metric]:
+    events: dict[tuple[str, str], int] = {}
+    falling: dict[tuple[str], bool] = {}
+    for view in views:
+        outcomes = Counter(row.get("release_outcome") for row in view.summaries)
+        by_hand = Counter(each.how for each in view.releases)
+        events["release", view.run_id] = outcomes["RELEASE"] + by_hand["promotion"]
+        events["rollback", view.run_id] = outcomes["ROLLBACK"] + by_hand["rollback"]
+        test = view.release and view.release["latest_test"]
+        falling[(view.run_id,)] = bool(test and falling_safety(test))
+    yield counter("release_events", "Releases and rollbacks, by test or by hand", events, "event", "run_id")
+    yield gauge("safety_falling", "Whether the latest test found the working model less safe", falling, "run_id")
 
 
 def _last_round(view: RunView) -> Iterator[Metric]:
@@ -100,4 +137,4 @@ def _last_round(view: RunView) -> Iterator[Metric]:
     reported = {(rate,): last.get(f"clients_{rate}") for rate in ("sr", "cr", "v")}
     yield gauge("clients_rate", "The mean of the clients' own scores", reported, "rate")
     rates = {(rate,): last.get(rate) for rate in ("sr", "cr", "c_ind")}
-    yield gauge("published_rate", "The published model on the accept episodes", rates, "rate")
+    yield gauge("published_rate", "The working model on the accept episodes", rates, "rate")

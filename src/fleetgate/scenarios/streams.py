@@ -31,6 +31,7 @@ _ROLE_CODES = 16
 class Streams(NamedTuple):
     namespace: Namespace
     run_seed: int
+    parent: str = ""  # what a run goes on from, so that it meets none of that run's episodes again
 
     def seeds(self, role: Role, round_: int, slot: int, count: int = MAX_EPISODES) -> range:
         """The seeds of one slot's episodes in one round, in order."""
@@ -41,6 +42,8 @@ class Streams(NamedTuple):
             )
         # c_hard and R_scale come from the first fit, and must not vary with the run seed.
         run_seed = "shared" if (role, round_) == ("fit", 0) else self.run_seed
+        if self.parent:
+            run_seed = f"{run_seed}/{self.parent}"
         digest = hashlib.sha256(f"{self.namespace}/{role}/{run_seed}".encode()).digest()
         block = int.from_bytes(digest[:8], "big") + round_ * MAX_SLOTS + slot
         tag = NAMESPACES.index(self.namespace) * _ROLE_CODES + ROLES.index(role)

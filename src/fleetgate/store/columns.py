@@ -33,6 +33,7 @@ ROUND_COLUMNS = (
     *(f"{test}_{what}" for test in CONDITIONS for what in ("margin", "episodes")),
     *("fit_episodes", "fit_steps", "serverops_episodes", "serverops_steps", "attempts", "seconds"),
     *("absent", "unscheduled", "distill_episodes", "distill_steps", "distill_kl_before", "distill_kl_after"),
+    *("release_outcome", "release_round", "release_sha256", "release_episodes", "release_steps"),
 )
 
 EPISODE_COLUMNS = (

@@ -278,6 +278,13 @@ class S3Connection(Connection):
 
         return self._call(lambda: _unless_missing(size))
 
+    def names(self, prefix: str) -> list[str]:
+        def names() -> list[str]:
+            found = self._client.list_objects(bucket_name=self._bucket, prefix=prefix, recursive=True)
+            return [each.object_name for each in found if each.object_name]
+
+        return self._call(lambda: _unless_missing(names)) or []
+
     def delete(self, name: str) -> None:
         def delete() -> None:
             self._client.remove_object(bucket_name=self._bucket, object_name=name)

@@ -51,10 +51,14 @@ def published_blobs(record: RoundRecord) -> set[str]:
     return blobs
 
 
-def published_models(store: RunStore, round_: int | None = None, client: int | None = None) -> list["Model"]:
-    """What a round published, by default the latest: one model, or each learner's. Before any round it is theta_0."""
-    record = last_round(store) if round_ is None else finished_round(store, round_)
+def published_models(
+    store: RunStore, round_: int | None = None, client: int | None = None, *, start: bool = False
+) -> list["Model"]:
+    """A round's working model, by default the latest's, or each learner's. Before any, or with `start`, theta_0."""
+    record = None if start else last_round(store) if round_ is None else finished_round(store, round_)
     hashes = learner_hashes(record) if record else []
+    if client is not None and start and (last := last_round(store)):
+        hashes = [store.header.initial_model_sha256] * len(learner_hashes(last))  # where each of them began
     if client is not None:
         if not hashes:
             raise InputError("--client picks one of R1's learners, and this run has a single model")
@@ -67,8 +71,10 @@ def published_models(store: RunStore, round_: int | None = None, client: int | N
     return [load_model(store, sha256) for sha256 in hashes]
 
 
-def published_model(store: RunStore, round_: int | None = None, client: int | None = None) -> "Model":
-    model, *others = published_models(store, round_, client)
+def published_model(
+    store: RunStore, round_: int | None = None, client: int | None = None, *, start: bool = False
+) -> "Model":
+    model, *others = published_models(store, round_, client, start=start)
     if others:
         raise InputError(
             f"arm {store.header.config['arm']} keeps a model for each of its {1 + len(others)} clients, and never "

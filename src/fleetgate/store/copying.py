@@ -19,7 +19,9 @@ from fleetgate.store.records import (
     RunHeader,
     Status,
     decode,
+    inherited_name,
 )
+from fleetgate.store.releases import decisions_by_hand
 from fleetgate.store.verdicts import (
     faults_before,
     fingerprint,
@@ -94,7 +96,8 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
         failed = _audit_failed(target)
         if rewind:
             kept = {*documents, AUDIT_RECORD} if failed else set(documents)
-            for name in set(target.documents()) - kept:
+            # A release that a person withdrew since the backup must stay withdrawn.
+            for name in set(target.documents()) - kept - set(decisions_by_hand(target)):
                 target.delete_document(name)
         if verdict and target.rounds_done() == done and (not failed or _passes_these_records(verdict, plan, copied)):
             write_report(target, verdict)
@@ -109,6 +112,8 @@ def _check_source(source: RunStore, documents: Mapping[str, bytes]) -> None:
     for name, data in documents.items():
         if name.endswith(".json"):
             decode(data, f"{name} of {source.name}")
+        elif name.endswith(".safetensors") and name != inherited_name(hashlib.sha256(data).hexdigest()):
+            raise StorageError(f"{name} of {source.name} is damaged: its content no longer matches its hash")
     if RULE_SOURCE in documents and hashlib.sha256(documents[RULE_SOURCE]).hexdigest() != source.header.rule_sha256:
         raise StorageError(f"{RULE_SOURCE} of {source.name} is damaged: it no longer matches the run's hash of it")
     check_as_audited(source)
@@ -162,8 +167,9 @@ def _check_unrepaired(target: RunStore, repaired: int) -> None:
 
 
 def _blobs(source: RunStore, record: RoundRecord, latest: bool) -> set[str]:
-    """All that the round names, less the models that were pruned."""
-    needed = {record.episodes_sha256, *(published_blobs(record) if latest else ())}
+    """All that the round names, less the models that were pruned. A release never is."""
+    kept = latest or record.summary.get("release_outcome") == "RELEASE"
+    needed = {record.episodes_sha256, *(published_blobs(record) if kept else ())}
     return needed | {sha256 for sha256 in record.models.values() if source.blob_size(sha256) is not None}
 
 

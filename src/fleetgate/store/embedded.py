@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
@@ -232,6 +233,16 @@ class EmbeddedStore:
 
     def delete_document(self, name: str) -> None:
         _delete(self.folder / name)
+
+    def delete(self) -> None:
+        blobs = self.folder / "blobs"
+        with _exclusive(self.folder):
+            ours = [path for path in blobs.glob("*") if re.fullmatch("[0-9a-f]{64}", path.name)]
+            ours += [self.folder / name for name in (*self.documents(), _PROGRESS, DATABASE, _LOCK)]
+            for path in ours:
+                _delete(path)
+        with suppress(OSError):
+            blobs.rmdir()
 
     def set_progress(self, progress: dict[str, Any]) -> None:
         with suppress(StorageError):

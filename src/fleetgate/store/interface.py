@@ -101,6 +101,9 @@ class RunStore(Protocol):
 
     def delete_document(self, name: str) -> None: ...
 
+    def delete(self) -> None:
+        """The whole run. Raises InUseError. If it is cut short, the run still opens, and can be deleted again."""
+
     def set_progress(self, progress: dict[str, Any]) -> None:
         """Best effort: nothing but displays reads it."""
 

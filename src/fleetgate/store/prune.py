@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fleetgate.store.contents import published_blobs
 from fleetgate.store.interface import RunStore
+from fleetgate.store.releases import releases
 
 KEEP_EVERY = 20
 
@@ -14,11 +15,13 @@ class Pruned(NamedTuple):
 
 
 def prune(store: RunStore, *, dry_run: bool = False) -> Pruned:
-    """Keep theta_0, and the published model and state of every 20th round and the latest."""
+    """Keep theta_0 and every release, and the working model and state of every 20th round and the latest."""
     with store.lease():
         records = store.rounds()
         milestones = records[KEEP_EVERY - 1 :: KEEP_EVERY] + records[-1:]
-        kept = {store.header.initial_model_sha256}.union(*map(published_blobs, milestones))
+        milestones += [records[each.round] for each in releases(store) if each.round is not None]
+        inherited = {each["model_sha256"] for each in store.header.config.get("parent", {}).get("earlier", ())}
+        kept = {store.header.initial_model_sha256}.union(inherited, *map(published_blobs, milestones))
         unwanted = {sha256 for record in records for sha256 in record.models.values()} - kept
         sizes = {sha256: size for sha256 in unwanted if (size := store.blob_size(sha256)) is not None}
         if not dry_run:

@@ -22,10 +22,12 @@ _CHECKSUM = re.compile(rb'{\s*"format_version": ([0-9]+),\s*"crc32": "([0-9a-f]{
 RUN_ID = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,199}")
 AUDIT_RECORD = "audit_record.json"
 STATE_TENSORS = "state"  # the key, in a record's `models`, of the server's tensors, such as a momentum
+CANDIDATE = "candidate"  # the same of the model in a release test, and the purpose of its episodes
+BY_HAND = r"release-by-hand-[0-9]+-[0-9a-f]+\.json"
 # What a run keeps beside its rounds. A run's folder may hold the user's own files too.
 DOCUMENT_NAME = re.compile(
     r"resolved_config\.toml|rule_source\.txt|(audit_record|scenario_manifest|seeds|environment(-from-round-[0-9]+)?)\.json"
-    r"|machines-from-round-[0-9]+\.json"
+    rf"|machines-from-round-[0-9]+\.json|{BY_HAND}|inherited-[0-9a-f]{{64}}\.safetensors"
 )
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -101,11 +103,26 @@ class RoundRecord:
     models: dict[str, str]  # blob hashes: `published`, each candidate or learner, and any tensors of `state`
     episodes_sha256: str  # a blob with every server episode's result
     state: dict[str, Any]  # all that the next round needs, beside the published model
+    release: Row | None = None  # the release test's evidence, in a round that has one
 
 
 def learner_name(client: int) -> str:
     """The key, in a record's `models`, of a client's own model."""
     return f"learner_{client}"
+
+
+def anchor_name(place: int) -> str:
+    """As CANDIDATE, for each of the releases that it is tested against, oldest first."""
+    return f"release_{place}"
+
+
+def in_release_test(name: str) -> bool:
+    return name == CANDIDATE or name.startswith("release_")
+
+
+def inherited_name(sha256: str) -> str:
+    """The document with a release of an earlier run."""
+    return f"inherited-{sha256}.safetensors"
 
 
 def learner_list(hashes: Sequence[str]) -> bytes:

@@ -38,6 +38,7 @@ if redis.call('EXISTS', KEYS[1]) == 0 then
 end
 return redis.call('HGET', KEYS[1], 'header')
 """
+_DELETE = "redis.call('DEL', KEYS[1], KEYS[2], KEYS[3]) return redis.call('SREM', KEYS[4], ARGV[1])"
 _SET_IF_THERE = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end"
 _STATUS = "return {redis.call('EXISTS', KEYS[2]), unpack(redis.call('HMGET', KEYS[1], 'status', 'token'))}"
 _COMMIT = """
@@ -190,6 +191,13 @@ class RemoteStore:
 
     def delete_document(self, name: str) -> None:
         self._redis.command("HDEL", self._fields, _DOCUMENT + name, write=True)
+
+    def delete(self) -> None:
+        with self.lease():
+            for name in self._s3.names(f"{self.name}/"):
+                self._s3.delete(name)
+            keys = (self._fields, self._rounds, self._lease, self._servers.key("runs"))
+            self._redis.command("EVAL", _DELETE, len(keys), *keys, self.name, write=True)
 
     def set_progress(self, progress: dict[str, Any]) -> None:
         if self._redis.seconds_down() is None:

@@ -17,9 +17,10 @@ Encoder = Callable[[Sequence[str], Sequence[Row]], bytes]
 Table = tuple[list[str], list[Row]]
 
 
-def table(fixed: Sequence[str], rows: list[Row]) -> Table:
-    """The fixed columns, then any others that a row has, by name."""
-    columns = [*fixed, *sorted({name for row in rows for name in row} - set(fixed))]
+def table(fixed: Sequence[str], rows: list[Row], *, sort: bool = True) -> Table:
+    """The fixed columns, then any others that a row has: by name, or else as they come."""
+    others = dict.fromkeys(name for row in rows for name in row if name not in fixed)
+    columns = [*fixed, *(sorted(others) if sort else others)]
     return columns, [{name: row.get(name) for name in columns} for row in rows]
 
 

@@ -24,7 +24,8 @@ def fingerprint(record: RoundRecord) -> str:
         else row
         for row in (record.summary, *(record.clients if isinstance(record.clients, list) else [record.clients]))
     ]
-    return _sha256([record.round, rows, record.models, record.episodes_sha256, record.state])
+    tested = [] if record.release is None else [record.release]
+    return _sha256([record.round, rows, record.models, record.episodes_sha256, record.state, *tested])
 
 
 def plan_fingerprint(store: RunStore) -> str:

@@ -24,7 +24,7 @@ from fleetgate.study.plan.design import Lock, Slot, amendments, designs
 from fleetgate.study.plan.guards import check_plan_unchanged, check_record, frozen_runs
 from fleetgate.study.plan.pilot_record import outcomes
 from fleetgate.study.plan.plan_file import stated_plan
-from fleetgate.study.plan.suites import CROSS_CHECK, OWN_SCENARIOS, find_suite
+from fleetgate.study.plan.suites import CROSS_CHECK, NEVER_SEALED, OWN_SCENARIOS, find_suite
 
 
 class Evidence:
@@ -115,5 +115,5 @@ class Evidence:
             descriptive=demotions(plan, slots) | self.design.descriptive,
             departures=departures_of_scale(self.design),
         )
-        arms, apart = {slot.arm for slot in slots}, ("validation", CROSS_CHECK, OWN_SCENARIOS)
+        arms, apart = {slot.arm for slot in slots}, (*NEVER_SEALED, CROSS_CHECK, OWN_SCENARIOS)
         return analyze([row for row in self.rows if row.arm in arms and row.suite not in apart], plan, context, sds)

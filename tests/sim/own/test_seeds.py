@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fleetgate import InputError
-from fleetgate.cli.models import evaluation
+from fleetgate.cli.evaluating import Request, evaluation
 from fleetgate.core import approval
 from fleetgate.core.pool import WorkerPool
 from fleetgate.federation import jobs
@@ -129,7 +129,9 @@ def evaluated(define, monkeypatch):
 
     def card(task, **options):
         define(task)
-        return evaluation("initial", "train", ["task=mine:TASK"], 50, workers=2, **options) | {"workers": sizes[-1]}
+        return evaluation(
+            Request("initial", "train", episodes=50, overrides=["task=mine:TASK"], workers=2), **options
+        ) | {"workers": sizes[-1]}
 
     return card
 

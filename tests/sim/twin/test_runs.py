@@ -18,7 +18,7 @@ RUN = [
     *("run", "--preset", "quick", "--set", "arm=E6"),
     *settings("clients=3", "rounds=3", "iterations=2", "scoring.episodes=4", "driving.maps_per_stratum=1"),
     *settings("acceptance.reward_margin=100", "acceptance.eps_c=1", "acceptance.hard_factor=10"),
-    *settings("acceptance.n_eval=144"),  # which is still several jobs
+    *settings("release.max_episodes=6", "acceptance.n_eval=144"),  # which is still several jobs
 ]
 
 
@@ -53,7 +53,8 @@ def test_acceptance_can_be_set_apart_and_every_record_names_its_engine(tmp_path)
     assert [(row["engine"], row["accept_engine"]) for row in round_table(store)[1]] == [("twin", "metadrive")]
     assert {row["engine"] for row in client_table(store)[1]} == {"twin"}
     episodes = episode_table(store)[1]
-    engines = {"fit": "twin", "ft_sample": "twin"} | dict.fromkeys(("prev", "agg", "avg", "ft"), "metadrive")
+    tests = ("prev", "agg", "avg", "ft", "candidate", "release_0")
+    engines = {"fit": "twin", "ft_sample": "twin"} | dict.fromkeys(tests, "metadrive")
     assert {(row["purpose"], row["engine"]) for row in episodes} == set(engines.items())
 
     # The records must name the engine that really ran: replay one of prev's episodes in each.
@@ -69,13 +70,14 @@ def test_evaluate_defaults_to_metadrive_and_pairs_two_models(reference):
     assert fleetgate_json("evaluate", reference.folder, *brief, "--episodes", 1)["engine"] == "metadrive"
 
     options = [*settings("driving.maps_per_stratum=1"), "--engine", "twin", "--episodes", 10, "--workers", 1]
-    both = fleetgate_json("evaluate", reference.folder, "--against", "initial", *options)
+    pair = [reference.folder, "--round", 2, "--against", "initial"]
+    both = fleetgate_json("evaluate", *pair, *options)
     alone = fleetgate_json("evaluate", "initial", *options)
     assert (both["engine"], both["against"]["scenarios"]) == ("twin", alone["scenarios"])
     low, high = both["change"]["intervals_95"]["c_ind"]
     assert low < both["change"]["c_ind"] == pytest.approx(both["c_ind"] - alone["c_ind"])
     assert both["change"]["c_ind"] < high
-    text = fleetgate("evaluate", reference.folder, "--against", "initial", *options).stdout
+    text = fleetgate("evaluate", *pair, *options).stdout
     assert f"{alone['sr']:.2f} -> {both['sr']:.2f}" in text
     assert "did you mean 'twin'" in fleetgate("evaluate", "initial", "--engine", "twins").stderr
 

@@ -44,10 +44,24 @@ export const moment = (iso) => (Date.parse(iso) ? moments.format(new Date(iso)) 
 
 export const RATES = { sr: "SR", cr: "CR", v: "V", c_ind: "C_ind" };
 export const CONDITIONS = { reward: "reward", cost: "C_ind", hard_cost: "C_ind on the hard layer" };
-export const CANDIDATES = { prev: "previous model", agg: "weighted aggregate", avg: "plain average", ft: "fine-tuned model" };
+export const CANDIDATES = { prev: "previous model", agg: "weighted aggregate", avg: "plain average", ft: "fine-tuned model", candidate: "candidate for release" };
+/** A release test names each release by its place in the run. */
+export const modelName = (name) => CANDIDATES[name] ?? "release";
+/** Whom a candidate was tested against: in short, and in full. */
+export const rivalOf = (candidate) => (candidate === "candidate" ? ["release", "release"] : ["prev", CANDIDATES.prev]);
+
+const OUTCOMES = {
+  RELEASE: ["good", "✓ released"],
+  ROLLBACK: ["bad", "↩ rolled back"],
+  WORSE: ["warn", "✗ worse"],
+  NO_GAIN: ["", "no gain"],
+  UNDECIDED: ["", "? undecided"],
+};
+export const outcomeSign = (outcome) => ({ RELEASE: "✓", ROLLBACK: "↩", WORSE: "✗" })[outcome] ?? "○";
+export const outcomeBadge = (outcome) => outcome && badge(...OUTCOMES[outcome]);
 
 const FLAGS = {
-  FT_APPLIED: "The fine-tuned model was published",
+  FT_APPLIED: "The model that the label took was then fine-tuned, so the hash is new even after a REVERT",
   FT_ROLLBACK: "The fine-tuned model did not pass, and was dropped",
   WEIGHT_COLLAPSE: "The weights fell on too few clients even at the lowest beta. An arm that tests its models then bars the aggregate",
   PARTIAL: "The round went without some clients",
@@ -65,7 +79,8 @@ const FLAGS = {
   ),
 };
 /** What an arm without ServerOps does with the uploads. */
-export function withoutTests({ merge, participation }) {
+export function withoutTests({ merge, participation, tests_releases: later }) {
+  if (later && merge !== "none" && participation !== "pooled") return "Each round's merged model is the next working model. Only a model that passes the release test is handed out.";
   if (merge === "none") return "This arm never averages: each client keeps a model of its own, untested.";
   if (participation === "pooled") return "This arm has one learner, at client 0, on all the scenarios. Its model is published untested.";
   if (merge === "own") return "This arm has no ServerOps: each round publishes the model from your own merge or optimiser, untested.";

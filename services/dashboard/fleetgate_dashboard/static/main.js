@@ -14,6 +14,8 @@ const ROUND = `${RUN}/rounds/(?<round>\\d+)`;
 const ROUTES = [
   ["(/runs)?", "runs"],
   [RUN, "run", true],
+  [`${RUN}/releases`, "releases"],
+  [`${RUN}/failures`, "failures"],
   [ROUND, "round"],
   [`${ROUND}/clients/(?<client>\\d+)`, "client", true],
   [`${ROUND}/episodes`, "episodes"],

@@ -48,6 +48,15 @@ class ClientMemory:
         self._write(assignment, initial, was_reset=True)
         return Remembered(initial, was_reset=True)
 
+    def holds(self, assignment: Assignment) -> bool:
+        return _is_whole(self._path(assignment))
+
+    def take(self, assignment: Assignment, other: "ClientMemory") -> None:
+        """Copy one state from the other."""
+        if not self.holds(assignment):
+            path = other._path(assignment)
+            _store(self._path(assignment), path.read_bytes(), _read(path)[1])
+
     def check(self, run_id: str, round_: int, initial: State) -> None:
         """That no client's file for this round is damaged, before any of them trains."""
         if self._accept_reset:

@@ -18,6 +18,7 @@ from fleetgate.core.tensors import State, pack_state
 from fleetgate.federation import jobs
 from fleetgate.federation.client.memory import ClientMemory, Remembered
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.continuation import carried_from
 from fleetgate.federation.interfaces import Aggregator, Assignment, Offer, PeerAwayError, UploadRefusedError
 from fleetgate.policy.model import Model, decode_model
 from fleetgate.sim.driving.settings import OwnClient
@@ -139,9 +140,7 @@ class Site:
 
     def _train_and_upload(self, attempt: _Attempt) -> None:
         assignment, client = attempt.assignment, attempt.assignment.client_id
-        remembered = assignment._replace(round=attempt.memory_round)
-        initial = self.config.find_arm().learner.initial_state()
-        state, was_reset = self.memory.recall(remembered, initial) if initial else Remembered(initial)
+        state, was_reset = self._recall(assignment._replace(round=attempt.memory_round))
         inputs = (assignment, attempt.model.sha256, pack_state(state))
         if client not in self._latest or self._latest[client][0] != inputs:
             self._latest[client] = (inputs, self._train(attempt, state))
@@ -161,6 +160,15 @@ class Site:
                 )
             self.aggregator.upload(result.upload)
         log.info("uploaded", extra=assignment._asdict())
+
+    def _recall(self, assignment: Assignment) -> Remembered:
+        learner, parent = self.config.find_arm().learner, self.config.parent
+        initial = learner.joining_state() if parent and parent.trained else learner.initial_state()
+        if not initial:
+            return Remembered(initial)
+        if assignment.round == 0 and parent:
+            assignment = carried_from(parent).get(assignment.client_id, assignment)
+        return self.memory.recall(assignment, initial)
 
     @property
     def _sends_telemetry(self) -> bool:

@@ -47,6 +47,9 @@ class ServerEpisodes:
             hard=np.array([result.scenario in hard for result in results]),
         )
 
+    def for_release(self, purpose: str, model: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
+        return self._evaluate("release", purpose, model, episodes, self.config.acceptance_engine)
+
     def sham(self, purpose: str, model: Model) -> None:
         self.roll_out(purpose, model)
 

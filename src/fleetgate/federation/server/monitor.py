@@ -3,22 +3,26 @@
 import logging
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from cryptography import x509
 
-from fleetgate.core.errors import FleetgateError
+from fleetgate.core.errors import FleetgateError, StorageError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.release_report import current_release
 from fleetgate.federation.server.orders import current_order, failed_runs
 from fleetgate.store.catalog import Catalog
 from fleetgate.store.contents import round_record
-from fleetgate.store.interface import RunStore
+from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Order, Row, Status
+from fleetgate.store.releases import Release, decisions_by_hand, releases
 
 _REFRESH_SECONDS = 1.0
 _CERTIFICATE_SECONDS = 600.0
+_LINGER_SECONDS = 900.0
 log = logging.getLogger(__name__)
 
 
@@ -28,6 +32,33 @@ class RunView(NamedTuple):
     status: Status
     summaries: list[Row]
     clients: list[Row]  # of the last round
+    releases: Sequence[Release] = ()
+    release: Row | None = None  # as `show --json` has it
+    by_hand: Sequence[str] = ()
+
+
+def _is_there(store: RunStore) -> bool:
+    """A run that was deleted must not go on raising alerts."""
+    try:
+        store.status()
+    except StoreDownError:
+        raise
+    except StorageError:
+        return False
+    return True
+
+
+def _refreshed(store: RunStore, view: RunView | None) -> RunView:
+    status, done = store.status(), store.rounds_done()
+    if view is None or done < len(view.summaries):  # fewer after a restore
+        view = RunView(store.header.run_id, stored_config(store.header), status, [], [])
+    if fresh := store.summaries(len(view.summaries)):
+        last = round_record(store, fresh[-1]["round"])
+        view = view._replace(summaries=view.summaries + fresh, clients=last.clients)
+    if (by_hand := decisions_by_hand(store)) != view.by_hand or fresh or not view.release:
+        release = current_release(store, view.summaries, view.config)
+        view = view._replace(releases=releases(store, view.summaries), release=release, by_hand=by_hand)
+    return view._replace(status=status)
 
 
 class Monitor:
@@ -41,6 +72,13 @@ class Monitor:
         self.orders: list[Order] = []
         self.failed: list[str] = []
         self.view: RunView | None = None
+        self._previous: tuple[RunView, float] | None = None  # and when it gave way
+
+    def recent_views(self) -> list[RunView]:
+        """Also the run before, for a while. Its last round is a release test, which a scrape would otherwise miss."""
+        previous = self._previous
+        views = (previous[0] if previous and time.monotonic() - previous[1] < _LINGER_SECONDS else None, self.view)
+        return list({view.run_id: view for view in views if view}.values())
 
     @property
     def ready(self) -> bool:
@@ -94,14 +132,10 @@ class Monitor:
         # One may since have been resumed elsewhere than on an aggregator.
         self.failed = self._catalog.still_failed(failed_runs(self.orders))
         order, view = current_order(self.orders), self.view
-        if not (order and self._store and self._store.header.run_id == order.run_id):
+        if not (order and self._store and self._store.header.run_id == order.run_id and _is_there(self._store)):
+            if self._store and view and _is_there(self._store):
+                self._previous = (_refreshed(self._store, view), time.monotonic())
             self._store = self._catalog.find(order.run_id) if order else None
             self.view = view = None
-        if store := self._store:
-            status, done = store.status(), store.rounds_done()
-            if view is None or done < len(view.summaries):  # fewer after a restore
-                view = RunView(store.header.run_id, stored_config(store.header), status, [], [])
-            if fresh := store.summaries(len(view.summaries)):
-                last = round_record(store, fresh[-1]["round"])
-                view = view._replace(summaries=view.summaries + fresh, clients=last.clients)
-            self.view = view._replace(status=status)
+        if self._store:
+            self.view = _refreshed(self._store, view)

@@ -14,7 +14,7 @@ from fleetgate.federation.server.state import ClientModels
 from fleetgate.policy.model import Model
 from fleetgate.sim.episode import EpisodeResult, count
 from fleetgate.store.interface import Lease, RunStore
-from fleetgate.store.records import STATE_TENSORS, RoundRecord, Row, encode, learner_name
+from fleetgate.store.records import STATE_TENSORS, RoundRecord, Row, anchor_name, encode, in_release_test, learner_name
 
 _TRAINING_ENGINE = ("fit", "distill", "ft_sample", "sham_ft_sample")  # the purposes that run on it
 
@@ -38,11 +38,12 @@ def commit(
         models[STATE_TENSORS] = store.put_blob(tensors)
     record = RoundRecord(
         round=played.scores.round,
-        summary=summary | _budgets(played) | _acceptance(played) | operation,
+        summary=summary | _budgets(played) | _acceptance(played) | _release(played) | operation,
         clients=[identity | row for row in _clients(played)],
         models=models,
         episodes_sha256=store.put_blob(encode({"episodes": episodes})),
         state=state,
+        release=played.release_test.evidence() if played.release_test else None,
     )
     lease.commit_round(record)
     return record
@@ -55,7 +56,18 @@ def _models(played: PlayedRound) -> dict[str, Model | ClientModels]:
     else:
         assert played.decision
         named = {str(name): model for name, model in played.decision.models.items()}
-    return {**named, "published": published}
+    return {**named, **(played.release_test.models() if played.release_test else {}), "published": published}
+
+
+def _release(played: PlayedRound) -> Row:
+    if not played.state.anchors:
+        return {}
+    release, test = played.state.anchors[-1], played.release_test
+    return {
+        "release_outcome": test.outcome if test else None,
+        "release_round": release.round,
+        "release_sha256": release.model.sha256,
+    }
 
 
 def _clients(played: PlayedRound) -> list[Row]:
@@ -120,7 +132,8 @@ def _summary(played: PlayedRound, config: RunConfig, schedule: Schedule) -> Row:
 def _budgets(played: PlayedRound) -> Row:
     budgets: dict[str, list[EpisodeResult]] = {"fit": [], "serverops": []}
     for purpose, results in played.episodes.items():
-        budgets.setdefault(purpose if purpose in ("fit", "distill") else "serverops", []).extend(results)
+        name = "release" if in_release_test(purpose) else purpose if purpose in ("fit", "distill") else "serverops"
+        budgets.setdefault(name, []).extend(results)
     row: Row = {}
     for name, results in budgets.items():
         row |= {f"{name}_episodes": len(results), f"{name}_steps": sum(result.steps for result in results)}
@@ -139,7 +152,8 @@ def _acceptance(played: PlayedRound) -> Row:
     row: Row = {f"{name}_sha256": model.sha256 for name, model in decision.models.items()}
     if decision.label is None:
         return row
-    row |= _outcomes(played.episodes[decision.published])
+    rolled_back = played.release_test and played.release_test.outcome == "ROLLBACK"
+    row |= _outcomes(played.episodes[anchor_name(len(played.state.anchors) - 1) if rolled_back else decision.published])
     for name in decision.models:
         row |= {f"{name}_{what}": value for what, value in _outcomes(played.episodes[name]).items()}
     for name, verdict in decision.verdicts.items():

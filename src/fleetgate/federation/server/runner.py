@@ -7,6 +7,7 @@ from typing import Any
 
 from fleetgate.core.errors import RunFailedError
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.continuation import inherited_model
 from fleetgate.federation.definition import check_resumable
 from fleetgate.federation.interfaces import Evaluator, Fleet
 from fleetgate.federation.machines import MachineLog
@@ -15,11 +16,14 @@ from fleetgate.federation.round import Federation
 from fleetgate.federation.schedule import schedule
 from fleetgate.federation.seeds import check_seeds_used
 from fleetgate.federation.server import recording
-from fleetgate.federation.server.state import ClientModels, ServerState
+from fleetgate.federation.server.state import Anchor, ClientModels, ServerState
+from fleetgate.federation.server.webhook import Webhook
+from fleetgate.policy.model import Model
 from fleetgate.store import lifecycle
-from fleetgate.store.contents import last_round, learner_hashes, published_models
+from fleetgate.store.contents import last_round
 from fleetgate.store.interface import Lease, RunStore
 from fleetgate.store.records import STATE_TENSORS
+from fleetgate.store.releases import models_of, own_releases
 
 OnProgress = Callable[[dict[str, Any]], None]
 log = logging.getLogger(__name__)
@@ -36,24 +40,50 @@ def play_leased(
     """Returns once the run has completed or diverged. An error is stored as the reason, and raised."""
     if store.status().final:
         return
-    with lifecycle.running(lease) as completion:
-        _play_rounds(store, lease, config, fleet, evaluator, on_progress)
+    webhook = Webhook()
+    with webhook.telling_of(Exception, store.header.run_id), lifecycle.running(lease) as completion:
+        _play_rounds(store, lease, config, fleet, evaluator, on_progress, webhook)
         seeds = check_seeds_used(store)
         if seeds.server:
             raise RunFailedError(f"the seeds used differ from the plan: {'; '.join(seeds.server[:3])}")
         if seeds.clients:  # telemetry decides nothing, so this is no failure
             completion.remark = f"clients report seeds that differ from the plan: {'; '.join(seeds.clients[:3])}"
+    if (status := store.status()).state == "diverged":
+        webhook.tell("run-failed", store.header.run_id, f"the run diverged: {status.reason}")
+
+
+def _working_model(store: RunStore, config: RunConfig, round_: int | None) -> Model | ClientModels:
+    models = models_of(store, round_)
+    return ClientModels(models) if round_ is not None and config.find_arm().merge.per_client else models[0]
+
+
+def _restored(store: RunStore, config: RunConfig) -> tuple[int, ServerState]:
+    """The next round, and the state that it begins with."""
+    last = last_round(store)
+    state = ServerState(_working_model(store, config, last.round if last else None))
+    if last:
+        tensors = store.get_blob(last.models[STATE_TENSORS]) if STATE_TENSORS in last.models else None
+        state = ServerState.restored(state.model, last.state, tensors)
+    if config.release.enabled:
+        earlier = config.parent.earlier if config.parent else []
+        own = own_releases(store, store.summaries())
+        state.anchors = (
+            *(Anchor(inherited_model(store, each.model_sha256), each.round, each.run_id) for each in earlier),
+            *(Anchor(_working_model(store, config, each.round), each.round) for each in own),
+        )
+    return last.round + 1 if last else 0, state
 
 
 def _play_rounds(
-    store: RunStore, lease: Lease, config: RunConfig, fleet: Fleet, evaluator: Evaluator, on_progress: OnProgress
+    store: RunStore,
+    lease: Lease,
+    config: RunConfig,
+    fleet: Fleet,
+    evaluator: Evaluator,
+    on_progress: OnProgress,
+    webhook: Webhook,
 ) -> None:
-    last, models = last_round(store), published_models(store)
-    model = ClientModels(models) if last and learner_hashes(last) else models[0]
-    first, state = 0, ServerState(model)
-    if last:
-        tensors = store.get_blob(last.models[STATE_TENSORS]) if STATE_TENSORS in last.models else None
-        first, state = last.round + 1, ServerState.restored(model, last.state, tensors)
+    first, state = _restored(store, config)
     if first == config.rounds:
         return
 
@@ -71,7 +101,7 @@ def _play_rounds(
     with lifecycle.heartbeat(note_waiting):
         if config.device != "cpu" and federation.arm.server_ops:
             # Otherwise a missing device would show only after the clients have trained for a round.
-            evaluator.try_device(models[0], config.build_task().suites()["ft"].episodes(config.streams, first, 1)[0])
+            evaluator.try_device(state.start, config.build_task().suites()["ft"].episodes(config.streams, first, 1)[0])
         for t in range(first, config.rounds):
             attempts, started = lease.count_attempt(t), time.monotonic()
             played = federation.play_round(t, state)
@@ -81,5 +111,6 @@ def _play_rounds(
             clients = {each.client_id: each.machine for each in played.contributions if each.machine}
             machines.note(t, clients=clients, evaluators=evaluator.machines())
             state = played.state
+            webhook.tell_of_round(store, record)
             decided = {name: record.summary[name] for name in ("label", "flags", "model_sha256")}
             log.info("round finished", extra={"run_id": store.header.run_id, "round": t} | decided)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from fleetgate.aggregate.curves import Curve, Fit
 from fleetgate.aggregate.residuals import MovingAverages
@@ -37,6 +37,17 @@ class ClientModels(tuple[Model, ...]):
         return hashlib.sha256(self.blob).hexdigest()
 
 
+class Anchor(NamedTuple):
+    """A release, which every later one is tested against."""
+
+    model: Model | ClientModels
+    round: int | None = None  # None for a starting model
+    run_id: str | None = None  # None for this run
+
+    def origin(self) -> dict[str, Any]:
+        return {"run_id": self.run_id, "round": self.round, "model_sha256": self.model.sha256}
+
+
 @dataclass
 class ServerState:
     model: Model | ClientModels
@@ -45,6 +56,7 @@ class ServerState:
     averages: MovingAverages = field(default_factory=dict)  # of the clients that have uploaded since the last refit
     absent_since: dict[int, int] = field(default_factory=dict)  # for each absent client, the first round that it missed
     parts: dict[str, State] = field(default_factory=lambda: {part: {} for part in _PARTS})
+    anchors: tuple[Anchor, ...] = ()  # the last is the release; they follow from the records, and are not stored here
 
     @property
     def start(self) -> Model:

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import FedAvg, Result
 from numpy.typing import ArrayLike
 
 from fleetgate.aggregate.acceptance import Candidate, Decision, Label
@@ -18,6 +18,7 @@ from fleetgate.api.sgda import Sgda
 from fleetgate.core.errors import InputError
 from fleetgate.core.settings import validated
 from fleetgate.core.tensors import Tensors
+from fleetgate.integrations.flower.releases import Releases
 from fleetgate.integrations.flower.replies import CLIENT_ID, Reply, as_numpy, averaged, read_reply
 from fleetgate.integrations.flower.server_ops import ServerOps
 
@@ -34,6 +35,7 @@ class SgdaStrategy(FedAvg):
     rule: By default `Sgda()`. It keeps the moving averages, so each run needs a new one.
     refit_every: Rounds between calls of `score_grid`, or None for the first round only.
     server_ops: Without it, every round publishes its weighted average.
+    releases: Tests some rounds' models for release, and keeps the one to hand out.
     options: FedAvg's, such as fraction_train.
     """
 
@@ -44,6 +46,7 @@ class SgdaStrategy(FedAvg):
         rule: Sgda | None = None,
         refit_every: int | None = 10,
         server_ops: ServerOps | None = None,
+        releases: Releases | None = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -52,7 +55,13 @@ class SgdaStrategy(FedAvg):
             CurveSettings, {"refit_every": "never" if refit_every is None else refit_every}, "setting"
         )
         self._previous: ArrayRecord | None = None
+        self._releases = releases
         self._has_violations, self._own_metrics = False, options.get("train_metrics_aggr_fn")
+
+    def start(self, grid: Grid, initial_arrays: ArrayRecord, num_rounds: int = 3, *more: Any, **options: Any) -> Result:
+        if self._releases:
+            self._releases._begin(initial_arrays, num_rounds)
+        return super().start(grid, initial_arrays, num_rounds, *more, **options)
 
     def summary(self) -> None:
         log.info("\t├──> SGDA: refit_every %s, ServerOps %s", self._curves.refit_every, bool(self._server_ops))
@@ -73,6 +82,16 @@ class SgdaStrategy(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        model, metrics = self._working_model(server_round, replies)
+        if not self._releases:
+            return model, metrics
+        if outcome := self._releases._test(server_round, model):
+            log.info("Release test: %s", outcome)
+        metrics.update(released=int(outcome == "RELEASE"), rolled_back=int(outcome == "ROLLBACK"))
+        metrics["release_round"] = self._releases.round
+        return ArrayRecord(dict(self._releases.arrays)) if outcome == "ROLLBACK" else model, metrics
+
+    def _working_model(self, server_round: int, replies: Iterable[Message]) -> tuple[ArrayRecord, MetricRecord]:
         if self._previous is None:
             raise InputError("aggregate_train needs the model that configure_train was given")
         model, messages = as_numpy(self._previous), list(replies)

@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -71,7 +71,17 @@ class FleetPpo(Learner):
     def initial_state(self) -> State:
         averages = {"episodes": 0, "unsafe": 0.0, "return_size": 0.0}
         adam = {"adam_steps": 0, "adam_moments": np.zeros(0, np.float32)}
-        return {"multiplier": self.fleet.multiplier_min, "first_log_std": [], **averages, **adam}
+        noise = {"noise_may_fall": True, "first_log_std": []}
+        return {"multiplier": self.fleet.multiplier_min, **noise, **averages, **adam}
+
+    def going_on(self) -> Self:
+        """The full step size would shake a model that has settled, and every test would send it back."""
+        rate = self.fleet.learning_rate * self.fleet.further_rate
+        return replace(self, fleet=self.fleet.model_copy(update={"learning_rate": rate}))
+
+    def joining_state(self) -> State:
+        """A trained driver needs no low price to get moving, and its noise has fallen already."""
+        return self.initial_state() | {"multiplier": self.fleet.multiplier_max, "noise_may_fall": False}
 
     def telemetry(self, state: State) -> dict[str, float]:
         return {"lambda_local": state["multiplier"]}
@@ -81,7 +91,9 @@ def start_update(model: Model, settings: FleetSettings, state: State) -> "Update
     from fleetgate.learn.fleet.update import AdamMemory, BlasUpdate
 
     state["first_log_std"] = state["first_log_std"] or model.parameters["log_std"].tolist()
-    least_log_std = np.array(state["first_log_std"], np.float32) + math.log(settings.least_sigma)
+    least_log_std = np.array(state["first_log_std"], np.float32) + math.log(
+        settings.least_sigma if state["noise_may_fall"] else 1
+    )
     memory = AdamMemory(state["adam_steps"], expanded(state["adam_moments"], model.shapes))
     if settings.backend == "compiled":
         return BlasUpdate(model, settings.clip, least_log_std, memory)

@@ -27,6 +27,8 @@ class Route(NamedTuple):
     right_edge: Points
     heading: NDArray[np.float64]
     has_kerb: NDArray[np.bool_]  # on the right; there is none inside a junction or beside a ramp
+    block: NDArray[np.uint8]  # MetaDrive's letter for its kind
+    block_number: NDArray[np.uint8]
 
 
 class Road(NamedTuple):

@@ -104,7 +104,7 @@ def generate(core: Any, recipe: Recipe) -> BuiltMap:
         _cache_coordinates(lane)
     numbers = {lane.index: number for number, lane in enumerate(lanes)}
     ego_slots = table(SLOT, [_slot(lane, _EGO_LONGITUDE, numbers) for lane in first_lanes])
-    return BuiltMap(recipe, native, lanes, Road(_route(roads), ego_slots, *_traffic_slots(native, numbers)))
+    return BuiltMap(recipe, native, lanes, Road(_route(native, roads), ego_slots, *_traffic_slots(native, numbers)))
 
 
 def build(core: Any, map_id: MapId) -> BuiltMap:
@@ -150,8 +150,14 @@ def _is_barred(native: Any, roads: list[list[Any]]) -> bool:
     return bool(shapely.MultiLineString(solid).intersects(shapely.MultiLineString(centres)))
 
 
-def _route(roads: list[list[Any]]) -> Route:
-    left_edge, right_edge, heading, has_kerb = [], [], [], []
+def _route(native: Any, roads: list[list[Any]]) -> Route:
+    left_edge, right_edge, heading, has_kerb, numbers = [], [], [], [], []
+    block_of = {
+        (start, end): number
+        for number, block in enumerate(native.blocks)
+        for start, ends in block.block_network.graph.items()
+        for end in ends
+    }
     length = 0.0
     for lanes in roads:
         lane = lanes[0]
@@ -160,5 +166,7 @@ def _route(roads: list[list[Any]]) -> Route:
             right_edge.append(tuple(lane.position(metre - length, (len(lanes) - 0.5) * lane.width)))
             heading.append(lane.heading_theta_at(metre - length))
             has_kerb.append(lanes[-1].line_types[1] == PGLineType.SIDE)
+            numbers.append(block_of[lane.index[:2]])
         length += float(lane.length)
-    return Route(length, np.array(left_edge), np.array(right_edge), np.array(heading), np.array(has_kerb))
+    blocks = np.array([[ord(native.blocks[number].ID) for number in numbers], numbers], np.uint8)
+    return Route(length, np.array(left_edge), np.array(right_edge), np.array(heading), np.array(has_kerb), *blocks)

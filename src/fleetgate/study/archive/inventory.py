@@ -32,9 +32,10 @@ def run_names(study: Study) -> list[str]:
 
 
 def needed_blobs(store: EmbeddedStore, records: Sequence[RoundRecord]) -> set[str]:
-    """theta_0, the last models and the server's episodes: all that an audit or a table reads."""
-    last = published_blobs(records[-1]) if records else set()
-    return {store.header.initial_model_sha256, *last, *(record.episodes_sha256 for record in records)}
+    """theta_0, the releases, the last models and the server's episodes: all that an audit or a table reads."""
+    kept = [*(record for record in records if record.summary.get("release_outcome") == "RELEASE"), *records[-1:]]
+    episodes = (record.episodes_sha256 for record in records)
+    return {store.header.initial_model_sha256, *episodes}.union(*map(published_blobs, kept))
 
 
 def other_blobs(store: EmbeddedStore, records: Sequence[RoundRecord]) -> set[str]:

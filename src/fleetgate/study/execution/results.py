@@ -13,6 +13,7 @@ from fleetgate.stats.sds import SdsData
 from fleetgate.stats.seed_table import SeedRow
 from fleetgate.store.contents import published_models
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.releases import models_of, own_releases
 from fleetgate.study import journal
 from fleetgate.study.execution.diagnostic_episodes import collect_diagnostics
 from fleetgate.study.execution.evaluation import Evaluation
@@ -20,7 +21,7 @@ from fleetgate.study.execution.runner import StudyRunner
 from fleetgate.study.folder import RESULTS, VALIDATION, Document
 from fleetgate.study.plan.design import Design, Slot
 from fleetgate.study.plan.guards import frozen_runs
-from fleetgate.study.plan.suites import Test, sealed_tests, validation_test
+from fleetgate.study.plan.suites import OF_RELEASES, Test, sealed_tests, validation_tests
 
 Descriptions = dict[str, dict[str, float]]  # each scenario's difficulty components
 _PHI = ("d_dist", "d_traf", "d_geo", "d_sem")
@@ -98,8 +99,16 @@ def _evaluate(
 ) -> Results:
     study, stores, asked = runner.study, frozen_runs(runner.study, slots), []
     for slot in slots:
-        config, models = slot.run_config, published_models(stores[slot.run])
-        asked += [(slot, t, Evaluation.on(config, models, t.suite, t.each, t.engine)) for t in tests(slot, config)]
+        config, store = slot.run_config, stores[slot.run]
+        working = published_models(store)
+        for test in tests(slot, config):
+            # The run's own release: a choice by hand is no part of a locked plan.
+            models = (
+                models_of(store, own_releases(store, store.summaries())[-1].round)
+                if test.name == OF_RELEASES
+                else working
+            )
+            asked.append((slot, test, Evaluation.on(config, models, test.suite, test.each, test.engine)))
     files = runner.evaluate_to_files(what, [evaluation for _, _, evaluation in asked])
     evaluations = [
         IndexEntry(
@@ -117,7 +126,7 @@ def _evaluate(
 
 
 def validate(runner: StudyRunner, design: Design) -> None:
-    results = _evaluate(runner, "validation", design.slots, lambda _, config: [validation_test(design.plan, config)])
+    results = _evaluate(runner, "validation", design.slots, lambda _, config: validation_tests(design.plan, config))
     diagnostics = collect_diagnostics(runner, design)
     runner.study.write(VALIDATION, results)
     journal.record(runner.study, "validation", f"Validated {len(design.slots)} runs", VALIDATION, *diagnostics)

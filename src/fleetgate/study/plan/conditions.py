@@ -13,7 +13,10 @@ CodeKind = Literal["algorithm", "analysis"]
 # Whatever neither list names is algorithm code, so that a new package cannot escape the lock.
 ANALYSIS = ("audit", "report", "stats", "study", "tables")
 # No study's result passes through these. `__init__.py` holds the version, which would make every release a change.
-NO_EFFECT = ("__init__.py", "py.typed", "cli", "coupling", "deploy", "exporting", "lab", "peer", "replay", "rpc")
+NO_EFFECT = (
+    *("__init__.py", "py.typed", "cli", "coupling", "deploy", "exporting"),
+    *("failures", "lab", "peer", "replay", "rpc"),
+)
 _ROOT = Path(fleetgate.__file__).parent
 
 

@@ -12,6 +12,9 @@ OWN_SCENARIOS = "id-own"
 # The first episodes of the ID test, in MetaDrive.
 CROSS_CHECK = "cross-check"
 VALIDATION_SUITE = "validation"
+# The same episodes, driven by a run's release in place of its last working model.
+OF_RELEASES = "validation-release"
+NEVER_SEALED = (VALIDATION_SUITE, OF_RELEASES)
 
 
 def find_suite(config: RunConfig, name: str) -> Suite:
@@ -53,5 +56,8 @@ def sealed_tests(plan: StudyPlan, arm: str, config: RunConfig, sds_arm: str) -> 
     return tests
 
 
-def validation_test(plan: StudyPlan, config: RunConfig) -> Test:
-    return Test(VALIDATION_SUITE, VALIDATION_SUITE, plan.test.validation_episodes, engine_of_tests(plan, config))
+def validation_tests(plan: StudyPlan, config: RunConfig) -> list[Test]:
+    names = NEVER_SEALED if config.release.enabled else [VALIDATION_SUITE]
+    return [
+        Test(name, VALIDATION_SUITE, plan.test.validation_episodes, engine_of_tests(plan, config)) for name in names
+    ]

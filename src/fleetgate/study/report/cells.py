@@ -14,12 +14,18 @@ from fleetgate.stats.plan import AnalysisPlan
 from fleetgate.stats.seed_table import METRIC_NAMES, Metric
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.plan.settings import OOD_LEVELS
-from fleetgate.study.plan.suites import CROSS_CHECK, OWN_SCENARIOS
+from fleetgate.study.plan.suites import CROSS_CHECK, OF_RELEASES, OWN_SCENARIOS
 
 ARM, SUITE, SEEDS = Column("Arm", "text"), Column("Suite", "text"), Column("Seeds", "int")
 Estimate = tuple[float | None, float | None, float | None, float | None]  # mean, sd, low, high
 CORE_RATES: tuple[Metric, ...] = ("sr", "cr", "c_ind")  # which every task has
-_SUITES = {"id": "ID", OWN_SCENARIOS: "ID, own scenario", "h3": "h3", CROSS_CHECK: "Cross-check"}
+_SUITES = {
+    "id": "ID",
+    OWN_SCENARIOS: "ID, own scenario",
+    "h3": "h3",
+    CROSS_CHECK: "Cross-check",
+    OF_RELEASES: "Validation, by the release",
+}
 _SUITE_ORDER = ("id", OWN_SCENARIOS, *OOD_LEVELS)
 SEED, RUN_COUNT = Column("Seed", "text"), Column("Runs", "int")
 CLAIM, PART, CONTRAST = Column("Claim", "text"), Column("Part", "text"), Column("Contrast", "text")

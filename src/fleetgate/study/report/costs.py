@@ -14,7 +14,7 @@ from fleetgate.study.execution.attempts import RunUsage, run_usage
 from fleetgate.study.execution.diagnostic_data import SplitObservations
 from fleetgate.study.execution.evaluation import Spent, load_episodes
 from fleetgate.study.folder import find_store
-from fleetgate.study.plan.suites import VALIDATION_SUITE
+from fleetgate.study.plan.suites import NEVER_SEALED
 from fleetgate.study.report.cells import ARM, RUN_COUNT, columns_of
 from fleetgate.study.report.measures import Outcomes
 from fleetgate.study.report.runs import FinalRun, Runs
@@ -46,8 +46,10 @@ class _Group(NamedTuple):
 def _final_groups(evidence: Evidence, runs: Runs, outcomes: Outcomes) -> list[_Group]:
     groups = []
     for arm, own in runs.by_arm.items():
-        checks = [run.diagnostics.spent for run in own] + [m.spent for m in outcomes.of(arm, VALIDATION_SUITE)]
-        tests = [m.spent for suite in outcomes.suites if suite != VALIDATION_SUITE for m in outcomes.of(arm, suite)]
+        checks = [run.diagnostics.spent for run in own] + [
+            m.spent for suite in NEVER_SEALED for m in outcomes.of(arm, suite)
+        ]
+        tests = [m.spent for suite in outcomes.suites if suite not in NEVER_SEALED for m in outcomes.of(arm, suite)]
         groups.append(_Group(arm, [run.usage for run in own], checks, tests))
     splits = sorted({run.diagnostics.split for run in runs.all})
     shared = [evidence.study.read(file, SplitObservations).spent for file in splits]

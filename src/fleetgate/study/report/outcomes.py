@@ -9,7 +9,7 @@ from fleetgate.report.wording import listed
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.plan.configs import scale
 from fleetgate.study.plan.settings import OOD_LEVELS
-from fleetgate.study.plan.suites import CROSS_CHECK, OWN_SCENARIOS, VALIDATION_SUITE
+from fleetgate.study.plan.suites import CROSS_CHECK, NEVER_SEALED, OF_RELEASES, OWN_SCENARIOS, VALIDATION_SUITE
 from fleetgate.study.report.cells import (
     ARM,
     EPISODES,
@@ -149,7 +149,7 @@ def _about(evidence: Evidence, outcomes: Outcomes) -> list[Block]:
 
 def outcome_tables(evidence: Evidence, outcomes: Outcomes) -> Section:
     tables = _Tables(evidence, outcomes)
-    sealed = [suite for suite in in_suite_order(outcomes.suites) if suite not in (VALIDATION_SUITE, CROSS_CHECK)]
+    sealed = [suite for suite in in_suite_order(outcomes.suites) if suite not in (*NEVER_SEALED, CROSS_CHECK)]
     ood, in_distribution = [s for s in sealed if s in OOD_LEVELS], [s for s in sealed if s in ("id", OWN_SCENARIOS)]
     blocks = _about(evidence, outcomes)
     id_blocks = tables.all("outcomes-id", "on the ID test", in_distribution, folded=False)
@@ -177,6 +177,10 @@ def validation(evidence: Evidence, outcomes: Outcomes) -> list[Section]:
         blocks: list[Block] = [Paragraph(words), tables.rates("validation-rates", "Rates on validation", groups)]
         blocks.append(tables.counts("validation-counts", "Raw counts on validation", groups))
         sections.append(Section("validation", "Validation", blocks, "descriptive"))
+    if groups := [(suite, arm) for suite in NEVER_SEALED for arm in outcomes.arms(OF_RELEASES)]:
+        words = "Every other result is of each run's last working model. Here its release drove the same episodes."
+        blocks = [Paragraph(words), tables.rates("release-rates", "Working models and releases on validation", groups)]
+        sections.append(Section("releases", "Releases", blocks, "descriptive"))
     if groups := [(VALIDATION_SUITE, arm) for arm in outcomes.arms(VALIDATION_SUITE) if arm in late]:
         words = "These arms got runs after the unsealing. Such runs have validation results only, and test nothing."
         rates = tables.rates("exploratory-rates", "Exploratory arms on validation", groups)

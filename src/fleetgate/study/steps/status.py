@@ -23,7 +23,7 @@ from fleetgate.study.plan.guards import unfinished
 from fleetgate.study.plan.pilot_record import decided_keys, frozen_plans, outcomes, pilot_changes, planned_stages
 from fleetgate.study.plan.plan_file import stated_plan
 from fleetgate.study.plan.settings import StudyPlan, plan_changes
-from fleetgate.study.plan.suites import Test, find_suite, sealed_tests, validation_test
+from fleetgate.study.plan.suites import Test, find_suite, sealed_tests, validation_tests
 
 Step = Literal["amend", "run", "lock", "unseal", "report"]
 
@@ -105,7 +105,7 @@ def _stages(study: Study, plan: StudyPlan, design: Design | None) -> list[_Stage
         stages.append(
             _Stage("train", "to do", [(config, 0) for _, config in runs], note=f"{len(runs)} runs{condition}")
         )
-    validating = sum((_episodes(config, [validation_test(plan, config)]) for _, config in runs), Counter[str]())
+    validating = sum((_episodes(config, validation_tests(plan, config)) for _, config in runs), Counter[str]())
     validating[runs[0][1].engine] += diagnostic_episode_count([config for _, config in runs])
     testing = sum((_episodes(c, sealed_tests(plan, arm, c, plan.analysis.sds_arm)) for arm, c in runs), Counter[str]())
     for name, done, episodes in (

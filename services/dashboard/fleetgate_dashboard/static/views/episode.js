@@ -2,7 +2,7 @@
 
 import { ApiError, apiUrl, get, query, roundPath } from "../api.js";
 import { button, callout, fill, h, link, note, row, state } from "../dom.js";
-import { CANDIDATES, counted, fixed, sentence } from "../format.js";
+import { counted, fixed, modelName, rivalOf, sentence } from "../format.js";
 import { Player } from "./episode_player.js";
 import { DIFFERENCES, candidateChoice, listAddress, resultBadge, sideOf } from "./episodes.js";
 
@@ -16,7 +16,7 @@ const waiting = (ahead) =>
     : "Driving the episode again… The first replay has to start the simulator, and takes longer.";
 
 /** Ask until the answer is no place in the queue. A full queue and an outage are waited out too. */
-async function whenReady(ask, tell, signal) {
+export async function whenReady(ask, tell, signal) {
   for (;;) {
     let pause = ASK_EVERY_MS;
     try {
@@ -83,7 +83,7 @@ async function load(view, stage, path, candidate, tools) {
 }
 
 function recordedResult(run, name, result) {
-  return h("p", {}, `The ${CANDIDATES[name]} `, resultBadge(result, run), ` after ${counted(result.steps, "step")}, with reward ${fixed(result.reward, 2)}.`);
+  return h("p", {}, `The ${modelName(name)} `, resultBadge(result, run), ` after ${counted(result.steps, "step")}, with reward ${fixed(result.reward, 2)}.`);
 }
 
 export default async function showEpisode(view, { round, episode }) {
@@ -119,7 +119,7 @@ export default async function showEpisode(view, { round, episode }) {
   const stage = h("section", { class: "panel stack stage", "aria-label": "Replay" });
   view.root.append(stage);
   if (test.obstacle) {
-    stage.append(callout("warn", sentence(test.obstacle)), recordedResult(view.run, candidate, sideOf(detail, "candidate")), recordedResult(view.run, "prev", sideOf(detail, "prev")));
+    stage.append(callout("warn", sentence(test.obstacle)), recordedResult(view.run, candidate, sideOf(detail, "candidate")), recordedResult(view.run, rivalOf(candidate)[0], sideOf(detail, "prev")));
   } else {
     load(view, stage, path, candidate, gifButton(view, path, candidate, `episode ${episode}`));
   }

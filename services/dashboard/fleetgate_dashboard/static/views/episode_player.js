@@ -1,7 +1,7 @@
 // The player: two scenes on one clock, with its controls and keys.
 
 import { badge, callout, choice, code, h, note, row, state } from "../dom.js";
-import { CANDIDATES, fixed, sentence } from "../format.js";
+import { fixed, modelName, sentence } from "../format.js";
 import { Scene, legend, markSymbol } from "./episode_canvas.js";
 import { resultBadge } from "./episodes.js";
 
@@ -34,8 +34,8 @@ class Screen {
   constructor(replay, side, other, seconds) {
     Object.assign(this, { side, seconds, scene: side.drive && new Scene(replay.road, side.drive, other.drive?.actors[0]) });
     const result = side.drive?.result ?? side.recorded;
-    const name = sentence(CANDIDATES[side.model]).slice(0, -1);
-    this.scene?.canvas.setAttribute("aria-label", `The ${CANDIDATES[side.model]}'s drive from above: it ${side.ending}`);
+    const name = sentence(modelName(side.model)).slice(0, -1);
+    this.scene?.canvas.setAttribute("aria-label", `The ${modelName(side.model)}'s drive from above: it ${side.ending}`);
     this.frame = h("div", { class: "screen" }, this.scene ? [this.scene.canvas, this.#shock, this.#ruler] : state(side.note));
     const check = side.exact ? "matches the record" : side.drive ? badge("bad", "not the recorded episode") : "from the record";
     this.element = h("figure", { class: "side", "aria-label": name },
@@ -99,7 +99,7 @@ export class Player {
         ),
         row(this.tools),
       ),
-      ...unshown.map((side) => callout("warn", `The ${CANDIDATES[side.model]} `, resultBadge(side.recorded), " in the run, which this replay cannot show.")),
+      ...unshown.map((side) => callout("warn", `The ${modelName(side.model)} `, resultBadge(side.recorded), " in the run, which this replay cannot show.")),
       legend(h("span", {}, h("i", { class: "shocked" }), "A shock to the controls")),
       h("p", { class: "note keys" }, KEYS),
       this.spoken,

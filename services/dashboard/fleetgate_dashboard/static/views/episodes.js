@@ -2,7 +2,7 @@
 
 import { query, roundPath } from "../api.js";
 import { badge, button, callout, choice, h, link, row, tile } from "../dom.js";
-import { CANDIDATES, counted, fixed, listed, sentence, signed } from "../format.js";
+import { CANDIDATES, counted, fixed, listed, modelName, rivalOf, sentence, signed } from "../format.js";
 import { Table, csv, number, pager, text } from "../table.js";
 
 const PAGE = 50;
@@ -31,7 +31,7 @@ export const candidateChoice = (view, { candidate, candidates }, to) =>
 
 function caveat({ obstacle, pruned }) {
   if (obstacle) return callout("warn", sentence(obstacle));
-  return pruned.length > 0 && callout("warn", `The ${listed(pruned.map((name) => CANDIDATES[name]))} was pruned, so a replay shows only the other.`);
+  return pruned.length > 0 && callout("warn", `The ${listed(pruned.map(modelName))} was pruned, so a replay shows only the other.`);
 }
 
 export default async function showEpisodes(view, { round }) {
@@ -39,6 +39,7 @@ export default async function showEpisodes(view, { round }) {
   view.locate([`Round ${round}`, path], ["Episodes"]);
   const test = await view.get(`${path}/acceptance`, { candidate: view.search.get("candidate") });
   const { candidate, differing, obstacle } = test;
+  const [rival, rivalName] = rivalOf(candidate);
   const address = (episode) => `${path}/episodes/${episode}${query({ candidate })}`;
   const first = await view.get(`${path}/episodes`, { candidate, limit: 1 });
   // The twin is cheap to start, and is then ready by the time that an episode is chosen.
@@ -46,7 +47,7 @@ export default async function showEpisodes(view, { round }) {
   view.panel({
     draw: () => [
       h("div", { class: "row apart" },
-        h("h1", {}, `Round ${round}: the ${CANDIDATES[candidate]} beside the previous model`),
+        h("h1", {}, `Round ${round}: the ${CANDIDATES[candidate]} beside the ${rivalName}`),
         row(
           candidateChoice(view, test, (name) => listAddress(path, name)),
           button(!obstacle && address(first.items[0].episode), "▶ Replay the most different"),
@@ -55,7 +56,7 @@ export default async function showEpisodes(view, { round }) {
       caveat(test),
       h("dl", { class: "tiles" },
         tile(`Only ${candidate} was unsafe`, fixed(test.only_candidate_unsafe, 0), `of ${counted(test.episodes, "episode")}, engine ${test.engine}`),
-        tile("Only prev was unsafe", fixed(test.only_prev_unsafe, 0), view.run.task === "driving" ? "a collision, leaving the road or proximity" : "a cost on any step"),
+        tile(`Only ${rival} was unsafe`, fixed(test.only_prev_unsafe, 0), view.run.task === "driving" ? "a collision, leaving the road or proximity" : "a cost on any step"),
         tile("Another outcome", fixed(differing.outcome, 0), "both safe, or both unsafe"),
         tile("The same outcome", fixed(differing.reward + differing.none, 0), `${fixed(differing.none, 0)} with the same reward too`),
       ),
@@ -67,10 +68,10 @@ export default async function showEpisodes(view, { round }) {
     text("Episode", null, ({ episode }) => (obstacle ? `Episode ${episode}` : link(address(episode), `Episode ${episode}`))),
     text("Scenario", "scenario"),
     text("They differ in", null, (episode) => DIFFERENCES[episode.differs]),
-    text(`Candidate ${candidate}`, null, (episode) => resultBadge(sideOf(episode, "candidate"), view.run)),
-    text("Previous model", null, (episode) => resultBadge(sideOf(episode, "prev"), view.run)),
+    text(rival === "prev" ? `Candidate ${candidate}` : "Candidate", null, (episode) => resultBadge(sideOf(episode, "candidate"), view.run)),
+    text(sentence(rivalName).slice(0, -1), null, (episode) => resultBadge(sideOf(episode, "prev"), view.run)),
     number(`Reward of ${candidate}`, "candidate_reward", 2),
-    number("Reward of prev", "prev_reward", 2),
+    number(`Reward of ${rival}`, "prev_reward", 2),
     number("Gap", "reward_gap", 2, signed),
   ], { sorts: false, tall: true });
   view.panel({

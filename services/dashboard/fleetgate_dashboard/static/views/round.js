@@ -1,11 +1,11 @@
 // One round: why it got its label, and where the clients stood.
 
-import { clientPath, roundPath } from "../api.js";
+import { clientPath, roundPath, runPath } from "../api.js";
 import { colour, legend } from "../charts/chart.js";
 import { CurveChart, curveLooks } from "../charts/curves.js";
 import { Intervals, digitsFor } from "../charts/intervals.js";
 import { badge, button, code, h, link, note, row } from "../dom.js";
-import { CANDIDATES, CONDITIONS, RATES, counted, digitsApart, fixed, flagBadge, flagMeaning, gap, labelBadge, listed, passBadge, percent, sentence, signed, weight, withoutTests } from "../format.js";
+import { CANDIDATES, CONDITIONS, RATES, counted, digitsApart, fixed, flagBadge, flagMeaning, gap, labelBadge, listed, outcomeBadge, passBadge, percent, sentence, signed, weight, withoutTests } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { curvesUnused, neighbours, powerWarning } from "./parts.js";
 
@@ -15,7 +15,7 @@ function reasons(run, detail, tests) {
   if (run.merge === "none" || run.participation === "pooled") return withoutTests(run);
   if (detail.flags.includes("UNCONDITIONAL")) return `The ${CANDIDATES[detail.published]} was published, whatever its tests showed.`;
   if (!detail.label && run.merge === "own") return withoutTests(run);
-  if (!detail.label) return `This arm has no ServerOps, so the ${CANDIDATES[detail.published]} was published untested.`;
+  if (!detail.label) return `This arm has no ServerOps, so the ${CANDIDATES[detail.published]} ${run.tests_releases ? "became the working model" : "was published untested"}.`;
   const verdict = (name) => {
     const failed = tests.filter((test) => test.candidate === name && !test.passed).map((test) => {
       const digits = digitsApart([test.bound], test.margin, digitsFor(test.condition) + 1);
@@ -31,7 +31,7 @@ function reasons(run, detail, tests) {
   if (tested("agg")) words.push(verdict("agg") + (barred ? "; it was barred in any case, because the weights collapsed" : ""));
   if (detail.chosen !== "agg") words.push(verdict("avg"));
   words.push(`So the round ${detail.chosen === "prev" ? "kept" : "took"} the ${CANDIDATES[detail.chosen]}`);
-  if (detail.published === "ft") words.push("Its fine-tuned version passed against the previous model, and was published");
+  if (detail.published === "ft") words.push(`Its fine-tuned version passed against the previous model, and was published${detail.chosen === "prev" ? ": that is why the hash is new" : ""}`);
   else if (tested("ft")) words.push(`${verdict("ft")}, and was dropped`);
   else if (detail.flags.includes("FT_ROLLBACK")) words.push("Fine-tuning gave no finite model");
   return words.map(sentence).join(" ");
@@ -133,10 +133,14 @@ export default async function showRound(view, { round }) {
     version: () => view.run.rounds_done,
     draw: () => [
       h("div", { class: "row apart" },
-        h("h1", {}, `Round ${round}`, labelBadge(detail.label), detail.flags.filter((flag) => flag.startsWith("FT_")).map(flagBadge)),
+        h("h1", {}, `Round ${round}`, (detail.label || !detail.release_outcome) && labelBadge(detail.label), detail.flags.filter((flag) => flag.startsWith("FT_")).map(flagBadge), outcomeBadge(detail.release_outcome)),
         row(neighbours(view.run, round, (other) => roundPath(key, other))),
       ),
       h("p", { class: "lead" }, reasons(view.run, detail, tests)),
+      detail.release_words && h("p", { class: "lead" },
+        sentence(`the round's model was tested for release: ${detail.release_words}`), " ",
+        link(`${runPath(key)}/releases`, "The evidence"), " · ", link(`${path}/episodes?candidate=candidate`, "Replay that test"),
+      ),
       remarks.map((flag) => h("p", {}, flagBadge(flag), " ", sentence(flagMeaning(flag) + (flag === "PARTIAL" ? absent : "")))),
       detail.unscheduled.length > 0 && detail.label && note(`Not on this round's schedule: client ${listed(detail.unscheduled.map(String))}.`),
       powerWarning(detail.pass_power),

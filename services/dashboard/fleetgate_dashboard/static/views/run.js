@@ -4,7 +4,7 @@ import { clientPath, roundPath, runPath } from "../api.js";
 import { RoundChart, guide, span } from "../charts/by_round.js";
 import { HeatMap, ramp } from "../charts/heat_map.js";
 import { choice, link, row, state } from "../dom.js";
-import { RATES, fixed, flagBadge, labelBadge, weight } from "../format.js";
+import { RATES, fixed, flagBadge, labelBadge, outcomeBadge, weight } from "../format.js";
 import { Table, csv, number, text } from "../table.js";
 import { clientsPanel, heading, healthPanel, identityPanel } from "./run_status.js";
 import { timeline } from "./timeline.js";
@@ -96,6 +96,7 @@ function roundsPanel(view) {
     text("Round", "round", ({ round }) => link(roundPath(key, round), `Round ${round}`)),
     text("Label", "label", ({ label }) => labelBadge(label)),
     text("Flags", "flags", ({ flags }) => row(flags.map(flagBadge))),
+    view.run.tests_releases && text("Release test", "release_outcome", (round) => outcomeBadge(round.release_outcome)),
     ...rates,
     tested && number("Reward", "reward", 2),
     number("exp(H)", "k_eff", 1),
@@ -113,7 +114,7 @@ export default function showRun(view) {
   overRounds(view, { title: "Decisions", draw: (rounds) => timeline(view.run, rounds) });
   linePanel(view, {
     title: "Outcomes",
-    about: tested ? "The published model, on the round's acceptance episodes." : "The mean of the clients' own scores.",
+    about: tested ? "The working model, on the round's acceptance episodes." : "The mean of the clients' own scores.",
     span: 5,
     size: "tall",
     options: { y: { min: 0, max: 1, splitNumber: 5 } },

@@ -6,6 +6,7 @@ import { NONE, counted, digitsApart, duration, fixed, listed, moment, percent, s
 import { Table, csv, number, prose, text } from "../table.js";
 import { always } from "../view.js";
 import { auditWords, findingPlace, healthWords, powerWarning, progress, silenceWarning, timeLeft } from "./parts.js";
+import { currentRelease, releaseSummary } from "./release_summary.js";
 
 const MOST_FINDINGS = 10;
 const PRESENCE = { training: ["good", "▶"], idle: ["", "✓"], silent: ["bad", "✗"], "never heard": ["warn", "?"] };
@@ -19,7 +20,7 @@ function stateNotice(run) {
     created: () => said("", "This run has not started.", waiting),
     failed: () => said("bad", `This run failed in round ${run.rounds_done}.`, queued ? waiting : resume),
     interrupted: () => said("warn", `This run was interrupted in round ${run.rounds_done}.`, queued ? waiting : resume),
-    diverged: () => said("bad", "This run diverged.", " That is a result: its last published model is final."),
+    diverged: () => said("bad", "This run diverged.", " That is a result: its last working model is final."),
     completed: () => run.reason && said("warn", "This run completed, with a remark."),
     running: () => silenceWarning(run),
   }[run.status]();
@@ -53,7 +54,7 @@ function healthTile(run) {
     healthy: ["✓ healthy", `${run.accepts} ACCEPT, ${run.fallbacks} FALLBACK, ${run.reverts} REVERT`],
     unhealthy: ["! unhealthy", `Outside the limit on ${listed(run.health_breached)}`],
     "too early": [healthWords(run), `Rounds count from round ${run.health_from_round}`],
-    untested: [NONE, run.server_ops ? "This arm's tests decide nothing" : "This arm tests no candidates"],
+    untested: [NONE, run.server_ops ? "This arm's tests decide nothing" : "This arm gives its rounds no labels"],
   }[run.health];
   return tile("Training health", figure, more);
 }
@@ -62,7 +63,8 @@ export function heading(view) {
   const audited = () => view.latest(view.home) ?? view.run;
   view.panel({
     version: () => [view.run, audited()],
-    draw() {
+    load: currentRelease(view),
+    draw(release) {
       const { run } = view;
       const engines = run.engine + (run.accept_engine === run.engine ? "" : ` (acceptance in ${run.accept_engine})`);
       const pace = run.steps_per_second ? `, ${fixed(run.steps_per_second, 0)} steps/s` : "";
@@ -73,12 +75,13 @@ export function heading(view) {
           note(`Arm ${run.arm} (${run.arm_alias}) · ${counted(run.clients, "client")} · seed ${run.seed} · ${engines} · created ${moment(run.created)}`),
         ),
         h("div", { class: "stack" },
+          releaseSummary(run, release),
           stateNotice(run),
           auditFindings(audited()),
           h("dl", { class: "tiles" },
             tile("Rounds", `${run.rounds_done} of ${run.rounds}`, progress(run)),
             run.status === "running" && tile("Time left", timeLeft(run), run.phase, pace),
-            run.c_ind != null && tile("Published model", `C_ind ${fixed(run.c_ind, 2)}`, rates),
+            run.c_ind != null && tile("Working model", `C_ind ${fixed(run.c_ind, 2)}`, rates),
             healthTile(run),
             auditTile(audited()),
           ),
@@ -168,7 +171,7 @@ export function identityPanel(view) {
       );
       return facts([
         ["Run id", code(run.run_id)],
-        [run.merge === "none" ? "Latest list of the clients' models" : "Latest model", code(run.model_sha256)],
+        [run.merge === "none" ? "Latest list of the clients' models" : "Working model", code(run.model_sha256)],
         ["Config", code(run.config_sha256)],
         ["Learner", run.learner],
         ["Departures from the protocol", departures.length ? code(departures.join(", ")) : "none"],

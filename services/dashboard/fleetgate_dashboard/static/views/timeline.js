@@ -2,7 +2,7 @@
 
 import { roundPath } from "../api.js";
 import { h } from "../dom.js";
-import { flagMeaning, labelBadge, withoutTests } from "../format.js";
+import { flagMeaning, labelBadge, outcomeSign, withoutTests } from "../format.js";
 
 const TICKS = 12;
 const MOST_TO_COME = 200;
@@ -28,11 +28,12 @@ export function timeline(run, rounds) {
   const focused = [...document.querySelectorAll(LINKS)].indexOf(document.activeElement);
   const stop = focused < 0 ? rounds.length - 1 : focused;
   const tick = (round) => h("span", { class: "tick" }, round % every ? "" : round);
-  const column = ({ round, label, flags: own }) => {
-    const words = [`Round ${round}`, label ?? "untested", ...own].join(", ");
+  const column = ({ round, label, flags: own, release_outcome: outcome }) => {
+    const words = [`Round ${round}`, label ?? "untested", ...own, ...(outcome ? [outcome] : [])].join(", ");
     return h("a", { href: roundPath(run.key, round), title: words, "aria-label": words, tabindex: round === stop ? 0 : -1 },
       tick(round),
       h("span", { class: `decision ${label ?? "untested"}` }, label?.[0] ?? "·"),
+      run.tests_releases && h("span", {}, outcome && outcomeSign(outcome)),
       flags.map((flag) => h("span", {}, own.includes(flag) && "●")),
     );
   };
@@ -46,6 +47,7 @@ export function timeline(run, rounds) {
       h("div", { class: "lanes" },
         h("span", {}, "Round"),
         h("span", { class: "decision" }, "Label"),
+        run.tests_releases && h("span", { title: "✓ released, ↩ rolled back, ✗ worse, ○ tested and not released" }, "Release test"),
         flags.map((flag) => h("span", { title: flagMeaning(flag) }, flag)),
       ),
       h("div", { class: "rounds" }, rounds.map(column), Array.from({ length: toCome }, planned)),

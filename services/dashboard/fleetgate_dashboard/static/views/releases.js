@@ -1,0 +1,84 @@
+// A run's releases, and each test that a working model took.
+
+import { roundPath } from "../api.js";
+import { badge, code, h, link, note, state, tile } from "../dom.js";
+import { NONE, RATES, counted, fixed, moment, outcomeBadge, percent, sentence } from "../format.js";
+import { Table, csv, number, phrase, prose, text } from "../table.js";
+import { releaseWords } from "./release_summary.js";
+
+const HOW = {
+  start: "The start",
+  test: "Passed its test",
+  latest: "The latest round, untested",
+  promotion: "Promoted by hand",
+  rollback: "Rolled back to by hand",
+};
+const FINDINGS = { held: ["good", "✓ held"], open: ["", "? open"], worse: ["bad", "✗ worse"], free: ["", "free"] };
+const TESTED = ["sr", "cr", "c_ind"];
+
+function againstStart(run, { against_start: against }) {
+  const titles = { sr: "Succeeds (SR)", cr: run.generic_cost ? "Has a cost (CR)" : "Collides (CR)", c_ind: "Is unsafe (C_ind)" };
+  return against && h("dl", { class: "tiles" }, TESTED.map((rate) =>
+    tile(titles[rate], percent(against[rate].release, 1), `Of ${counted(against.episodes, "episode")}. The start: ${percent(against[rate].start, 1)} of ${against.start_episodes.toLocaleString("en")}`),
+  ));
+}
+
+/** The API's three rows of each comparison, as one. */
+const comparisons = (rows) =>
+  [...Map.groupBy(rows, (row) => `${row.round} ${row.against}`).values()].map((own) => ({
+    ...own[0],
+    ...Object.fromEntries(own.map((row) => [row.rate, row])),
+  }));
+
+export default function showReleases(view) {
+  const { key } = view.run;
+  const version = () => [view.run.rounds_done, view.run.decisions_by_hand];
+  const roundLink = ({ round }) => (round == null ? "The starting model" : link(roundPath(key, round), `Round ${round}`));
+  view.locate(["Releases"]);
+  view.panel({
+    version,
+    load: () => view.get(`${view.home}/release`),
+    draw: (release) => [
+      h("h1", {}, "Releases"),
+      releaseWords(release),
+      againstStart(view.run, release),
+      (release.bound || release.parent) && note([release.bound, release.parent].filter(Boolean).join(" ")),
+    ],
+  });
+
+  const history = new Table("Releases", [
+    text("Model", null, roundLink),
+    text("SHA-256", null, (release) => code(release.model_sha256.slice(0, 12))),
+    phrase("How", null, (release) => [HOW[release.how], " ", !release.within_bound && release.how !== "latest" && badge("warn", "outside the bound")]),
+    prose("Reason", null, ({ reason, by, at }) => (reason ? [reason, note(`${by ?? "A user without a name"}, ${moment(at)}`)] : NONE)),
+  ], { sorts: false });
+  view.panel({
+    title: "What was handed out",
+    about: ["The newest is first. ", code("fleetgate releases"), " promotes or rolls back by hand."],
+    tools: csv(`${view.home}/releases`, "releases"),
+    version,
+    load: () => view.all(`${view.home}/releases`),
+    draw: (releases) => history.show(releases.toReversed()),
+  });
+
+  const rate = (name) => text(RATES[name], null, ({ [name]: row }) => [`${fixed(row.candidate)} / ${fixed(row.release)} `, badge(...FINDINGS[row.finding])]);
+  const tests = new Table("Release tests", [
+    text("Candidate", null, roundLink),
+    text("Outcome", null, (row) => outcomeBadge(row.outcome)),
+    phrase("Against", null, (row) => sentence(row.against).slice(0, -1)),
+    number("Episodes", "episodes", 0),
+    ...TESTED.map(rate),
+  ], { sorts: false, tall: true });
+  view.panel({
+    title: "Tests",
+    about: "Each cell has the candidate's rate / the release's, on the same fresh episodes. Held: shown to be within the margin. " +
+      "Open: not shown. Worse: shown to be worse. Free: that release hardly succeeds, so its cost binds nothing.",
+    tools: csv(`${view.home}/release-tests`, "the release tests"),
+    version,
+    load: () => view.all(`${view.home}/release-tests`),
+    draw: (rows) =>
+      rows.length
+        ? tests.show(comparisons(rows).toSorted((a, b) => b.round - a.round))
+        : state(view.run.tests_releases ? "No model has been tested yet." : "This run has no release test."),
+  });
+}

@@ -1,0 +1,176 @@
+"""Releases and their tests in words, for people. Programs should read --json."""
+
+from fleetgate.core.terminal import one_line
+from fleetgate.report.blocks import Block, Lines, Table, simple_table
+from fleetgate.report.wording import RATES, Data, counted, listed
+
+_TESTED = ("sr", "cr", "c_ind")
+_PLAINLY = {"sr": "succeeds in", "cr": "collides in", "c_ind": "is unsafe in"}
+_HOW = {"start": "the start", "test": "passed its test", "latest": "the latest round, untested"}
+_HOW |= {"promotion": "promoted by hand", "rollback": "rolled back to by hand"}
+
+
+def model_name(origin: Data) -> str:
+    name = "the starting model" if origin["round"] is None else f"the model of round {origin['round']}"
+    return f"{name} of {origin['run_id']}" if origin.get("run_id") else name
+
+
+def _against(comparison: Data, rates: list[str]) -> str:
+    changes = ((RATES[rate], comparison["changes"][rate]) for rate in rates)
+    return ", ".join(f"{name} {x['candidate']:.3f} against {x['release']:.3f}" for name, x in changes)
+
+
+def falling_safety(test: Data) -> bool:
+    return any({"cr", "c_ind"} & set(each["worse"]) for each in test["comparisons"])
+
+
+def verdict_words(test: Data) -> str:
+    """What a test found of its candidate, which is "it"."""
+    comparisons, outcome = test["comparisons"], test["outcome"]
+    current = comparisons[-1]
+    if outcome == "RELEASE":
+        return f"it was released, and has {_against(current, list(_TESTED))} for {model_name(current)}"
+    if outcome in ("ROLLBACK", "WORSE"):
+        worse = next(each for each in reversed(comparisons) if each["worse"])
+        then = ", so training went back to that model" if outcome == "ROLLBACK" else ""
+        return f"it was worse than {model_name(worse)} ({_against(worse, worse['worse'])}){then}"
+    if doubt := next((each for each in reversed(comparisons) if not each["holds"]), None):
+        rates = [rate for rate in (["sr"] if doubt["idle"] else _TESTED) if rate not in doubt["held"]]
+        return (
+            f"{counted(doubt['episodes'], 'episode')} did not show it to be within the margins of "
+            f"{model_name(doubt)} ({_against(doubt, rates)})"
+        )
+    return f"it was not shown to be better than {model_name(current)} ({_against(current, list(_TESTED))})"
+
+
+def reach_warning(reach: Data) -> str:
+    episodes = counted(reach["episodes"], "episode")
+    what = "No release can be reached" if reach["possible"] is False else "Only a far better model can be released"
+    return f"{what} with {episodes} a test. Set release.max_episodes to {reach['needed']:,} at least, and better 6,000."
+
+
+def _why_nothing(release: Data) -> str:
+    if release["how"] == "rollback":
+        return f'It was rolled back by hand: "{one_line(release["reason"])}".'
+    if test := release["latest_test"]:
+        cap = f" {reach_warning(release['out_of_reach'])}" if release["out_of_reach"] else ""
+        return f"The latest candidate was that of round {test['round']}: {verdict_words(test)}.{cap}"
+    if release["bound"]:
+        return f"No model has been tested yet; the first test is in round {release['next_test']}."
+    return "No round has finished."
+
+
+def bound_words(bound: Data) -> str:
+    margins = listed([f"{bound['margins'][rate]:g} in {RATES[rate]}" for rate in _TESTED])
+    return (
+        f"With probability {bound['confidence']:g}, no tested release is worse than the start or an earlier release by "
+        f"more than {margins}, on the acceptance scenarios (engine {bound['engine']})."
+    )
+
+
+def release_words(release: Data, generic_cost: bool = False) -> list[str]:
+    """What the run hands out, and on what grounds. The first sentence can stand alone."""
+    if release["round"] is None:
+        inherited = release["how"] == "start" and not release["within_bound"]
+        unproven = [
+            "Its parent handed that model out untested, or by hand, so it is outside the error bound."
+        ] * inherited
+        return ["Nothing is released, so the run hands out its starting model.", _why_nothing(release), *unproven]
+    sentences = [f"The release is {model_name(release)}, {release['model_sha256'][:12]}."]
+    if release["how"] == "latest":
+        return [*sentences, "This run has no release test, so it hands out its latest model."]
+    if not release["within_bound"]:
+        sentences.append(f'It was {_HOW[release["how"]]}, outside the error bound: "{one_line(release["reason"])}".')
+    if against := release["against_start"]:
+        verbs = {"sr": _PLAINLY["sr"], "cr": "has a cost in"} if generic_cost else _PLAINLY
+        parts = [
+            f"{verb} {against[x]['release']:.0%} (the start: {against[x]['start']:.0%})" for x, verb in verbs.items()
+        ]
+        sentences.append(f"Of {counted(against['episodes'], 'test episode')} it {listed(parts)}.")
+    if release["binds_in_sr_alone"]:
+        sentences.append("It succeeds in under half, so its cost may not bind later releases.")
+    if (test := release["latest_test"]) and test["round"] > release["round"] and test["outcome"] != "RELEASE":
+        sentences.append(f"The model of round {test['round']} was not released: {verdict_words(test)}.")
+    return sentences
+
+
+def handed_out(release: Data) -> str:
+    """What a command says as it takes a run's release."""
+    if release["round"] is None and release["rounds_done"] == 0 and release["bound"] is None:
+        return "The run has finished no round, so this is its starting model."
+    if release["round"] is None:
+        return f"{' '.join(release_words(release))} `--round R` takes the working model of round R."
+    return f"This is the release, from round {release['round']}: {_HOW[release['how']]}."
+
+
+def first_and_last_words(found: Data) -> str:
+    def moved(rate: str) -> str:
+        (low, high), better = found[rate]["interval_95"], 1 if rate == "sr" else -1
+        verdict = "" if low <= 0 <= high else " (better)" if low * better > 0 else " (WORSE)"
+        return f"{RATES[rate]} {found[rate]['first']:.2f} to {found[rate]['last']:.2f}{verdict}"
+
+    return (
+        f"From the starting model to that of round {found['round']}: {', '.join(map(moved, _TESTED))}. Each drove "
+        f"{counted(found['episodes'], found['suite'] + ' episode')}; an unmarked change may be chance."
+    )
+
+
+def finding(comparison: Data, rate: str) -> str:
+    if comparison["idle"] and rate != "sr":
+        return "free"
+    return "worse" if rate in comparison["worse"] else "held" if rate in comparison["held"] else "open"
+
+
+def _tests_table(tests: list[Data]) -> Table:
+    def cell(comparison: Data, rate: str) -> str:
+        change = comparison["changes"][rate]
+        return f"{change['candidate']:.3f} / {change['release']:.3f} {finding(comparison, rate):<5}"
+
+    rows = [
+        [
+            *((test["round"], test["outcome"]) if place == 0 else ("", "")),
+            model_name(each).removeprefix("the ").removeprefix("model of "),
+            f"{each['episodes']:,}",
+            *(cell(each, rate) for rate in _TESTED),
+        ]
+        for test in tests
+        for place, each in enumerate(reversed(test["comparisons"]))
+    ]
+    titles = ["round", "outcome", "against", "episodes", *(RATES[rate] for rate in _TESTED)]
+    return simple_table(titles, rows, "Tests. A cell has the candidate's rate / the release's, and its margin", left=3)
+
+
+def history_blocks(history: Data) -> list[Block]:
+    """What `releases` prints."""
+    release = history["release"]
+    lines = [" ".join(release_words(release, history["generic_cost"]))]
+    lines += [bound_words(release["bound"])] if release["bound"] else []
+    lines += [parent_words(history["parent"])] if history["parent"] else []
+    rows = [
+        [
+            "start" if each["round"] is None else each["round"],
+            each["model_sha256"][:12],
+            _HOW[each["how"]] + ("" if each["within_bound"] or each["how"] == "latest" else ", outside the bound"),
+            one_line(f"{each['at']}, {each['by'] or 'a user without a name'}: {each['reason']}")
+            if each["reason"]
+            else "",
+        ]
+        for each in history["releases"]
+    ]
+    blocks: list[Block] = [
+        Lines(lines, wrap=True),
+        simple_table(["round", "model", "how", "reason"], rows, "Releases, oldest first", left=4),
+    ]
+    if history["tests"]:
+        legend = (
+            "held: shown to be within it; open: not shown; worse: shown to be worse; free: that release hardly succeeds"
+        )
+        blocks += [_tests_table(history["tests"]), Lines([legend], wrap=True)]
+    return blocks
+
+
+def parent_words(parent: Data) -> str:
+    if not parent.get("run_id"):
+        return f"It goes on from the model {parent['model_sha256'][:12]}."
+    before = f", which came from {', after '.join(reversed(parent['ancestors']))}" if parent["ancestors"] else ""
+    return f"It goes on from {model_name({'round': None} | dict(parent))}{before}."
