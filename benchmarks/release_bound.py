@@ -3,6 +3,7 @@
 python benchmarks/release_bound.py [RUNS]
 
 Every round of 100 has a candidate. It always earns more reward, so that only the margins can keep it out.
+The first case is played RUNS times, and the others, which take longer, a quarter as often.
 """
 
 import sys
@@ -59,11 +60,11 @@ def run(case: str, seed: int) -> list[float]:
 def main(runs: int) -> None:
     print("| Each candidate's C_ind is | Runs that broke the bound | Releases a run | Mean rise of the last |")
     with ProcessPoolExecutor() as pool:
-        for case in CASES:
-            made = list(pool.map(partial(run, case), range(runs), chunksize=10))
+        for place, case in enumerate(CASES):
+            made = list(pool.map(partial(run, case), range(runs // 4 if place else runs), chunksize=10))
             broken = sum(max(each) > START + SETTINGS.margin_c_ind + 1e-9 for each in made)
             count, rise = fmean(len(each) - 1 for each in made), fmean(each[-1] - START for each in made)
-            print(f"| {case} | {broken} of {runs:,} | {count:.1f} | {rise:.3f} |", flush=True)
+            print(f"| {case} | {broken} of {len(made):,} | {count:.1f} | {rise:.3f} |", flush=True)
 
 
 if __name__ == "__main__":
