@@ -93,16 +93,35 @@ groups:
           summary: PASS has too few episodes in run {{ $labels.run_id }}
           runbook: docs/monitoring.md#passtooweak
 
+      # A barred client makes every later round PARTIAL, which is no news.
       - alert: RoundFlagged
         expr: >-
-          max by (run_id, flag) (increase(fleetgate_flags_total{flag=~"WEIGHT_COLLAPSE|PARTIAL|MULTIPLIER_RESET"}[1h])) > 0
+          max by (run_id, flag) (increase(
+            fleetgate_flags_total{flag=~"WEIGHT_COLLAPSE|PARTIAL|MULTIPLIER_RESET|SUM_REFUSED|BUDGET_SPENT"}[1h]
+          )) > 0
+          unless label_replace(
+            max by (run_id) (increase(fleetgate_left_out_total{cause!="barred"}[1h])) == 0, "flag", "PARTIAL", "", ""
+          )
         labels: {severity: warning}
         annotations:
           summary: A round of run {{ $labels.run_id }} was flagged {{ $labels.flag }}
           runbook: docs/monitoring.md#roundflagged
 
+      # No client can be barred from a run that has ended for good.
+      - alert: ClientSuspect
+        expr: >-
+          max by (run_id, client, ground) (fleetgate_client_suspect) == 1
+          unless on (run_id, client) fleetgate_client_barred == 1
+          unless on (run_id) fleetgate_run_state{state=~"completed|diverged"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Client {{ $labels.client }} of run {{ $labels.run_id }} is a suspect ({{ $labels.ground }})
+          runbook: docs/monitoring.md#clientsuspect
+
       - alert: ClientSilent
-        expr: max by (run_id, client) (fleetgate_client_silence_seconds) > 5 * 60
+        expr: >-
+          max by (run_id, client) (fleetgate_client_silence_seconds) > 5 * 60
+          unless on (run_id, client) fleetgate_client_barred == 1
         labels: {severity: warning}
         annotations:
           summary: Client {{ $labels.client }} has sent no heartbeat for 5 minutes

@@ -194,11 +194,60 @@ tests:
             exp_annotations: {summary: A round of run r was flagged WEIGHT_COLLAPSE, runbook: docs/monitoring.md#roundflagged}
       - {eval_time: 75m, alertname: RoundFlagged, exp_alerts: []}
 
-  - name: one client falls silent
+  - name: a round without a step warns, and so does a late client, but not a barred one
+    interval: 1m
+    input_series:
+      - {series: 'fleetgate_flags_total{run_id="r",flag="SUM_REFUSED"}', values: 0x4 1x10}
+      - {series: 'fleetgate_flags_total{run_id="r",flag="BUDGET_SPENT"}', values: 0x4 1x10}
+      - {series: 'fleetgate_flags_total{run_id="r",flag="PARTIAL"}', values: 0+1x15}
+      - {series: 'fleetgate_left_out_total{run_id="r",cause="barred"}', values: 0+1x15}
+      - {series: 'fleetgate_left_out_total{run_id="r",cause="late"}', values: 0x9 1x5}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: RoundFlagged, exp_alerts: []}
+      - eval_time: 6m
+        alertname: RoundFlagged
+        exp_alerts:
+          - &refused
+            exp_labels: {severity: warning, run_id: r, flag: SUM_REFUSED}
+            exp_annotations: {summary: A round of run r was flagged SUM_REFUSED, runbook: docs/monitoring.md#roundflagged}
+          - &spent
+            exp_labels: {severity: warning, run_id: r, flag: BUDGET_SPENT}
+            exp_annotations: {summary: A round of run r was flagged BUDGET_SPENT, runbook: docs/monitoring.md#roundflagged}
+      - eval_time: 11m
+        alertname: RoundFlagged
+        exp_alerts:
+          - *refused
+          - *spent
+          - exp_labels: {severity: warning, run_id: r, flag: PARTIAL}
+            exp_annotations: {summary: A round of run r was flagged PARTIAL, runbook: docs/monitoring.md#roundflagged}
+
+  - name: a suspect warns while it is not barred, until the run ends
+    interval: 1m
+    input_series:
+      - {series: 'fleetgate_client_suspect{run_id="r",client="1",ground="size"}', values: 0x1 1x10}
+      - {series: 'fleetgate_client_suspect{run_id="r",client="1",ground="drift"}', values: 0x12}
+      - {series: 'fleetgate_client_barred{run_id="r",client="0"}', values: 1x12}
+      - {series: 'fleetgate_client_barred{run_id="r",client="1"}', values: 0x3 1x1 0x6}
+      - {series: 'fleetgate_run_state{run_id="r",state="completed"}', values: 0x8 1x3}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ClientSuspect, exp_alerts: []}
+      - eval_time: 3m
+        alertname: ClientSuspect
+        exp_alerts: &suspect
+          - exp_labels: {severity: warning, run_id: r, client: '1', ground: size}
+            exp_annotations: {summary: Client 1 of run r is a suspect (size), runbook: docs/monitoring.md#clientsuspect}
+      - {eval_time: 5m, alertname: ClientSuspect, exp_alerts: []}
+      - {eval_time: 7m, alertname: ClientSuspect, exp_alerts: *suspect}
+      - {eval_time: 10m, alertname: ClientSuspect, exp_alerts: []}
+
+  - name: one client falls silent, and so does one that is barred
     interval: 1m
     input_series:
       - {series: 'fleetgate_client_silence_seconds{run_id="r",client="0"}', values: 3x10}
       - {series: 'fleetgate_client_silence_seconds{run_id="r",client="1"}', values: 0+60x10}
+      - {series: 'fleetgate_client_silence_seconds{run_id="r",client="2"}', values: 0+60x10}
+      - {series: 'fleetgate_client_barred{run_id="r",client="1"}', values: 0x10}
+      - {series: 'fleetgate_client_barred{run_id="r",client="2"}', values: 1x10}
     alert_rule_test:
       - {eval_time: 4m, alertname: ClientSilent, exp_alerts: []}
       - eval_time: 6m

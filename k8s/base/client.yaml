@@ -37,6 +37,8 @@ spec:
             - {name: secrets, mountPath: /run/fleetgate/tls.crt, subPathExpr: $(POD_NAME).crt, readOnly: true}
             - {name: secrets, mountPath: /run/fleetgate/tls.key, subPathExpr: $(POD_NAME).key, readOnly: true}
             - {name: secrets, mountPath: /run/fleetgate/ca.crt, subPath: ca.crt, readOnly: true}
+            - {name: secrets, mountPath: /run/fleetgate/ca.crl, subPath: ca.crl, readOnly: true}
+            - {name: secrets, mountPath: /run/fleetgate/limited.json, subPath: limited.json, readOnly: true}
             - {name: data, mountPath: /data}
       volumes:
         - name: secrets

@@ -82,7 +82,7 @@ print(*(name.removeprefix("fleetgate.") for name in sys.modules if name.startswi
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert {name.partition(".")[0] for name in loaded.split()} == {"audit", "store", "report", "core"}
     of_core = {name.removeprefix("core.") for name in loaded.split() if name.startswith("core.")}
-    assert of_core <= {"arrays", "errors", "files", "network", "user_code", "approval"}
+    assert of_core <= {"arrays", "errors", "files", "network", "user_code", "approval", "tensors"}
 
 
 RULE = """

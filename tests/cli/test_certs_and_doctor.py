@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from fleetgate.cli import app
+from fleetgate.cli.certs import certs as app
 from fleetgate.core.errors import InputError
 from fleetgate.deploy import doctor
 from fleetgate.rpc.identity import format_ids, parse_ids
@@ -25,7 +26,7 @@ def certs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def call(line):
-        return CliRunner().invoke(app, ["certs", *line.split()], catch_exceptions=False).stdout
+        return CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout
 
     call("init ca")
     call("issue site --ca ca --role client --ids 0-3,7 --days 10")
@@ -50,6 +51,64 @@ def test_a_certificate_is_issued_and_renewed_with_the_same_key_and_rights(certs)
     assert (after, Path("site/tls.key").read_bytes()) == (before, key)
 
 
+@pytest.mark.parametrize("choice", ["site", "site/tls.crt", "--ids 7-9", "--serial {serial}"])
+def test_a_certificate_is_revoked_with_its_renewals_and_then_gets_a_new_key(certs, choice):
+    (first,) = json.loads(certs("issued --ca ca --json"))
+    certs("renew site --ca ca")
+    certs("issue other --ca ca --role client --ids 4")
+    assert certs(f"revoke {choice.format(**first)} --ca ca").count("Revoked client 0-3,7") == 2
+    record = sorted((row["for"], row["revoked"]) for row in json.loads(certs("issued --ca ca --json")))
+    assert record == [("client 0-3,7", True), ("client 0-3,7", True), ("client 4", False)]
+    with pytest.raises(InputError, match="is revoked"):
+        certs("renew site --ca ca")
+    certs("publish site other --list ca/ca.crl")
+    assert [row["revoked"] for row in json.loads(certs("show site other --json"))] == [True, False]
+    with pytest.raises(InputError, match="the certificate for client 0-3,7 is revoked"):
+        doctor._certificate(Path("site"))
+    certs("issue site --ca ca --role client --ids 0-3,7")
+    assert doctor._certificate(Path("site"))[0] == "ok"
+
+
+def test_a_serial_number_without_a_record_is_revoked_on_request(certs):
+    (row,) = json.loads(certs("issued --ca ca --json"))
+    shutil.rmtree("ca/issued")
+    assert "no renewal of it" in certs(f"revoke --serial {row['serial'].lower()} --unrecorded --ca ca")
+    certs("publish site --list ca/ca.crl")
+    assert "revoked" in certs("show site")
+
+
+def test_a_stale_list_replaces_no_newer_one_and_other_authorities_lists_stay(certs):
+    certs("init other")
+    certs("issue theirs --ca other --role monitor")
+    certs("issue me --ca ca --role operator")
+    Path("site/ca.crt").write_text(Path("ca/ca.crt").read_text() + Path("other/ca.crt").read_text())
+    certs("revoke --role operator --ca ca")
+    shutil.copy("ca/ca.crl", "old.crl")
+    certs("revoke site --ca ca")
+    certs("revoke theirs --ca other")
+    with pytest.raises(InputError, match=r"me cannot take the list: .* an authority that is not in ca\.crt"):
+        certs("publish site me --list other/ca.crl")
+    certs("publish site --list other/ca.crl")
+    with pytest.raises(InputError, match="that list is stale"):
+        certs("publish site --list old.crl")
+    assert Path("site/ca.crl").read_text() == Path("ca/ca.crl").read_text() + Path("other/ca.crl").read_text()
+
+
+def test_limits_take_an_authority_out_of_ca_crt_and_outlast_renewal(certs):
+    certs("init other")
+    ours = Path("ca/ca.crt").read_text()
+    for folder in ("ca", "site"):
+        Path(folder, "ca.crt").write_text(ours + Path("other/ca.crt").read_text())
+    certs("trust site --authority other/ca.crt --role operator")
+    certs("trust site --authority other/ca.crt --role client --ids 8-15 --role monitor")
+    certs("renew site --ca ca")
+    (limited,) = json.loads(certs("show site --json"))[0]["limited_authorities"]
+    assert limited.endswith("is trusted only for client 8-15 and monitor")
+    assert Path("site/ca.crt").read_text() == ours
+    certs("distrust site --authority other/ca.crt")
+    assert "trusted only" not in certs("show site")
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -64,6 +123,21 @@ def test_a_certificate_is_issued_and_renewed_with_the_same_key_and_rights(certs)
         ("issue new --ca site --role operator", "cannot read key site/ca.key"),
         ("renew site --ca other", "not issued by this authority"),
         ("show ca", "cannot read certificate ca/tls.crt"),
+        ("revoke --ca ca", "say what to revoke"),
+        ("revoke site nowhere --ca ca", "cannot read certificate nowhere"),
+        ("revoke site --serial 12 --ca ca", "no record of the serial number 12"),
+        ("revoke --serial 0 --unrecorded --ca ca", "no serial number"),
+        ("revoke --ids 4-6 --ca ca", "no record of a certificate for client 4-6"),
+        ("revoke --role client --ca ca", "need --ids"),
+        ("revoke ca/ca.crt --ca ca", "cannot revoke itself"),
+        ("publish site --list ca/ca.crl", "there is no list ca/ca.crl"),
+        ("publish site --list ca/ca.crt", "no revocation list"),
+        ("trust site --authority other/ca.crt --role aggregator", "cannot grant the role aggregator"),
+        ("trust site --authority other/ca.crt --role client", "needs --ids"),
+        ("trust site --authority site/tls.crt --role monitor", "is no authority"),
+        ("trust site --authority ca/ca.crt --role monitor", "site needs the authority .* without limits"),
+        ("trust site nowhere --authority other/ca.crt --role monitor", "cannot read certificate nowhere"),
+        ("distrust site --authority other/ca.crt", "not among the limited authorities"),
     ],
 )
 def test_a_bad_request_is_named_and_changes_nothing(certs, line, message):

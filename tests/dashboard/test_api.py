@@ -84,11 +84,12 @@ def test_an_arms_name_is_not_found_in_hashes(api, stores):
 
 
 def test_rounds_and_clients_are_the_exported_records_to_the_bit(api, stores):
-    assert api.rows("/runs/sgda/rounds") == round_table(stores["sgda"])[1]
+    rounds = api.rows("/runs/sgda/rounds")
+    assert rounds == [dict.fromkeys(rounds[0]) | row for row in round_table(stores["sgda"])[1]]
     exported = client_table(stores["sgda"])[1]
     served = [row for round_ in range(3) for row in api.rows(f"/runs/sgda/rounds/{round_}/clients")]
     assert {row.pop("cost_episodes") for row in served} == {None}  # which only a task with one generic cost has
-    assert served == [{name: row[name] for name in served[0]} for row in exported]
+    assert served == [{name: row.get(name) for name in served[0]} for row in exported]
     whole = read_csv(api.get("/runs/sgda/client-records.csv"))
     assert [(float(r["weight"]), float(r["dw_gate"])) for r in whole] == [(r["weight"], r["dw_gate"]) for r in exported]
     weights = [row["weight"] for row in exported]

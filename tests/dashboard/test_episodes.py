@@ -169,7 +169,7 @@ def test_pruned_models_a_mismatch_and_a_failure_are_explained(browser, dashboard
         expect(view).to_contain_text("agg and prev of round 0 were both pruned")
         page.get_by_label("Candidate").select_option("avg")
         expect(page.get_by_role("figure", name="Previous model")).to_contain_text("was pruned")
-        expect(page.get_by_role("figure", name="Plain average")).to_contain_text("matches the record")
+        expect(page.get_by_role("figure", name="Trimmed mean")).to_contain_text("matches the record")
         pair = next(
             pair for pair in Comparison(store, 0, "avg").pairs() if pair.prev.unsafe and not pair.candidate.unsafe
         )

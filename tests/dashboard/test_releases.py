@@ -20,7 +20,7 @@ DRIVING = ["engine=twin", "initial_model=theta_0", "clients=2", "rounds=1", "dri
 def runs(tmp_path_factory, finished_run):
     folder = tmp_path_factory.mktemp("runs")
     return {
-        "story": scripted_run(folder / "story", [IDLE, FAIR, POOR, RECKLESS, GOOD]),
+        "story": scripted_run(folder / "story", [IDLE, FAIR, POOR, RECKLESS, GOOD], "defence.enabled=false"),
         "twin": finished_run(load_config(None, "smoke", [*DRIVING, "release.max_episodes=24"]), folder / "twin"),
     }
 

@@ -1,19 +1,26 @@
-"""The pages of runs with every label, absent clients, a collapse, a user's rule, an old format or many seeds."""
+"""The pages of runs with every label, absent clients, suspects, privacy, a user's rule, an old format or many seeds."""
 
+import math
 import re
 import shutil
 
 import pytest
 from playwright.sync_api import expect
 
+from fleetgate.store.barring import bar
 from fleetgate.store.embedded import EmbeddedStore
 from support.audit import drawn_run, said, tamper
 from support.dashboard import LAPTOP, PHONE, Dashboard, cut_off, panel, settled, visiting
+from support.federation import broken_off, jump_config
 from support.servers import ROOT
 
 SHARP = ("sgda.beta_min=6", "sgda.beta_max=90", "sgda.entropy_floor=0.7", "curves.c_hard=0.3", "acceptance.eps_c=1")
 OWN_RULE = ("arm=mine", "arms.mine.rule=inverse_risk:inverse_risk")
-SHORT = ("rounds=2", "participation.full_rounds=1", "health.from_round=0")
+# Drawn uploads change every tensor, for which the defences would suspect every client and level the weights.
+TRUSTING = "defence.enabled=false"
+SHORT = ("rounds=2", "participation.full_rounds=1", "health.from_round=0", TRUSTING)
+FAULTS = ("clients=6", 'faults=[{clients=[0], kind="scale"}, {clients=[2], kind="nan"}]', "defence.weight_cap=1.05")
+TYPED = "<img src=x onerror=alert(1)>"
 # What the pages of the run, of round 1 and of its client 0 say.
 ARM_WORDS = {
     "E11": ("tests decide nothing", "whatever its tests showed", "no test decides"),
@@ -25,13 +32,16 @@ ARM_WORDS = {
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+def runs(tmp_path_factory, pool, finished_run):
     folder = tmp_path_factory.mktemp("runs")
     shutil.copytree(ROOT / "tests/store/format_1", folder / "old")
     return {
-        "patchy": drawn_run(folder / "patchy", "rounds=14", absent={(2, 1), (13, 1)}, own={(3, 4)}),
-        "sharp": drawn_run(folder / "sharp", *SHARP, diverging=True),
+        "patchy": drawn_run(folder / "patchy", "rounds=14", TRUSTING, absent={(2, 1), (13, 1)}, own={(3, 4)}),
+        "sharp": drawn_run(folder / "sharp", *SHARP, TRUSTING, diverging=True),
         "own": drawn_run(folder / "own", *OWN_RULE, rule_folders=[ROOT / "examples"]),
+        "faulty": broken_off(folder / "faulty", pool, jump_config(*FAULTS)),
+        "noisy": drawn_run(folder / "noisy", "arm=E2", "rounds=2", "privacy.epsilon=8", own={(1, 4)}),
+        "masked": finished_run(jump_config("rounds=1", "privacy.secure_aggregation=true"), folder / "masked"),
         **{arm: drawn_run(folder / arm, f"arm={arm}", *SHORT) for arm in ("E8", "E9p-N", "E9p-P", "E10")},
     } | {arm: drawn_run(folder / arm, f"arm={arm}", *SHORT) for arm in ARM_WORDS}
 
@@ -46,7 +56,7 @@ def page(runs, browser, tmp_path_factory):
 def read(page, path):
     page.goto(path)
     text = settled(page).inner_text("main")
-    assert not re.search(r"NaN|undefined|null|Loading|could not be", text)
+    assert not re.search(r"NaN(?! or infinity)|undefined|null|Loading|could not be", text)
     return text
 
 
@@ -105,6 +115,47 @@ def test_absences_own_scenarios_and_poor_health_are_shown(page):
     assert "The round went without some clients: client 1." in read(page, "/runs/patchy/rounds/2")
     assert "From counts to weight" not in read(page, "/runs/patchy/rounds/2/clients/1")
     assert "client 4 drove its site's own scenario" in read(page, "/runs/patchy/rounds/3/clients/0")
+
+
+def test_suspects_absences_and_faults_are_named_on_each_page(page, runs):
+    faults, evidence = page.locator("#faults"), "Client 0 is a suspect: in round 0 it changed a tensor"
+    read(page, "/?q=faulty")
+    expect(page.get_by_role("row", name="faulty")).to_contain_text("has faults ! 2 suspects")
+    bar(runs["faulty"], [2], f"{TYPED}\N{RIGHT-TO-LEFT OVERRIDE}")
+    assert "Left out of 1 round, since its uploads were refused: client 2." in read(page, "/runs/faulty")
+    expect(page.locator(".callout").first).to_contain_text(evidence)
+    expect(panel(page, "Clients").locator("td:has(.badge)")).to_have_text(
+        ["Client 0! suspect", "Client 2! suspectbarred"]
+    )
+    expect(panel(page, "Clients")).to_contain_text(f"{TYPED}\\u202e")
+    text = read(page, "/runs/faulty/rounds/0")
+    assert all(words in text for words in (evidence, "Client 2 was left out, since its uploads", "avg trimmed mean"))
+    text = read(page, "/runs/faulty/rounds/0/clients/0")
+    assert all(words in text for words in ("! suspect", "Size of its update", "Drift from", "log cap factor"))
+    expect(faults).to_contain_text("scale at strength 1000 on client 0; nan on client 2")
+    page.get_by_role("link", name="Runs", exact=True).click()
+    expect(faults).to_be_empty()
+
+
+def test_the_split_of_a_capped_weight_adds_up(page, runs):
+    row = max(runs["faulty"].rounds()[0].clients, key=lambda row: row["uncapped_weight"])
+    terms = page.request.get(f"/api/v1/runs/faulty/rounds/0/clients/{row['client_id']}/split").json()["items"]
+    assert row["weight"] < row["uncapped_weight"]
+    assert sum(term["value"] for term in terms) == pytest.approx(math.log(row["weight"]), abs=1e-14)
+
+
+def test_a_private_run_shows_its_budget_or_its_masking_and_no_scores(page, runs):
+    text = read(page, "/runs/noisy")
+    assert ("8.00 of 8" in text, "no client sends its scores" in text, "suspect" in text) == (True, True, False)
+    assert "the noisy average became the working model" in read(page, "/runs/noisy/rounds/1")
+    assert "every client has the same weight" in read(page, "/runs/noisy/rounds/1/clients/4")
+    for table in ("steps", "split"):
+        assert page.request.get(f"/api/v1/runs/noisy/rounds/1/clients/4/{table}").json()["items"] == []
+    tamper(runs["masked"], 0, lambda record: record["summary"].update(dropped_out=[3], flags=["DROPOUT"]))
+    text = read(page, "/runs/masked")
+    assert all(words in text for words in ("the server opened only the sum", "no masked update came: client 3."))
+    text = read(page, "/runs/masked/rounds/0")
+    assert all(words in text for words in ("avg half step", "whose updates never came: client 3."))
 
 
 def test_a_collapse_is_given_as_the_reason(page, runs):

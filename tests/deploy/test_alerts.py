@@ -2,10 +2,18 @@ import json
 import re
 import subprocess
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from fleetgate.federation.server.monitor import Monitor
+from fleetgate.rpc.run_metrics import aggregator_metrics
+from fleetgate.store.barring import bar
+from fleetgate.store.catalog import FolderCatalog
+from fleetgate.store.records import Order
+from support.audit import drawn_run
+from support.federation import broken_off, jump_config
 from support.servers import ROOT, tool
 
 RULES, GRAFANA = ROOT / "deploy/prometheus", ROOT / "deploy/grafana"
@@ -41,6 +49,38 @@ def test_each_alert_links_to_a_runbook_entry_under_its_severity():
 def test_every_queried_metric_is_in_the_reference():
     queries = [query["expr"] for query in [*ALERTS.values(), *(t for p in PANELS for t in p.get("targets", []))]]
     assert set(re.findall(r"fleetgate_\w+", " ".join(queries))) <= set(re.findall(r"`(fleetgate_\w+)", MANUAL))
+
+
+def scraper(store):
+    """Gives a metric's values by their labels, as an idle aggregator exports them for that run."""
+    catalog, run_id = FolderCatalog(store.folder.parent), store.header.run_id
+    store.folder.with_name(run_id).symlink_to(store.folder)
+    catalog.put_order(Order("1", run_id, run_id, [], "test", "failed"))
+    monitor, idle = Monitor(catalog), SimpleNamespace(host=SimpleNamespace(inbox=None, progress=None), unrecorded=None)
+
+    def scrape(name):
+        monitor._read()
+        samples = [each for family in aggregator_metrics(idle, monitor) for each in family.samples]
+        return {tuple(s.labels.values())[:-1]: s.value for s in samples if s.name == f"fleetgate_{name}"}
+
+    return scrape
+
+
+def test_a_suspect_is_exported_with_its_ground_and_a_barring_without_a_new_round(tmp_path, pool):
+    scrape = scraper(store := broken_off(tmp_path / "run", pool, jump_config('faults=[{clients=[2], kind="nan"}]')))
+    assert [labels for labels, value in scrape("client_suspect").items() if value] == [("2", "refused")]
+    assert (scrape("left_out_total")["refused",], scrape("client_barred")["2",], scrape("epsilon_spent")) == (1, 0, {})
+    bar(store, [2], "it diverges")
+    assert scrape("client_barred") == {("0",): 0, ("1",): 0, ("2",): 1, ("3",): 0}
+
+
+def test_a_private_run_exports_its_budget_and_no_scores(tmp_path):
+    scrape = scraper(drawn_run(tmp_path / "run", "rounds=2", "privacy.epsilon=8"))
+    assert 7.99 < scrape("epsilon_spent")[()] < scrape("epsilon_target")[()] == 8
+    assert (scrape("client_gate"), scrape("clients_rate"), scrape("client_suspect")) == ({}, {}, {})
+    # increase() misses a flag whose series begins at 1.
+    warned = re.search(r'flag=~"(.*?)"', ALERTS["RoundFlagged"]["expr"])[1].split("|")
+    assert {(flag,) for flag in warned} <= scrape("flags_total").keys()
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 from support.compose import VARIABLES, Cluster, compose_config, embedded_hash
+from support.federation import JUMP
+from support.processes import settings
 from support.servers import ROOT
 
 PANELS = json.loads((ROOT / "deploy/grafana/dashboards/fleetgate.json").read_text())["panels"]
@@ -131,6 +133,18 @@ def test_a_release_reaches_alertmanager_and_goes_to_the_teams_receiver(cluster):
 
 def test_the_dashboard_shows_the_run_to_whoever_has_its_token_and_can_only_read(cluster):
     cluster.check_dashboard(cluster.shown)
+
+
+@pytest.mark.long
+def test_one_key_masks_a_run_between_its_sites(cluster):
+    keys = settings(*JUMP, "rounds=1", "arm=E2", "privacy.secure_aggregation=true")
+    run_id = cluster["operator"].json("fleetgate", "submit", "--preset=smoke", *keys, "--wait")["run_id"]
+    shown = cluster["operator"].json("fleetgate", "show", run_id)
+    assert (shown["status"], shown["secure_aggregation"], shown["history"][0]["dropped_out"]) == (
+        "completed",
+        True,
+        None,
+    )
 
 
 def test_the_stores_need_their_passwords_and_no_log_shows_one(cluster):

@@ -8,8 +8,10 @@ import pytest
 
 from fleetgate.core.errors import InputError
 from fleetgate.deploy.secrets import SERVICES, first_run_warning, provide, site
+from fleetgate.rpc import limits
 from fleetgate.rpc.authority import Authority
 from fleetgate.rpc.identity import read_credentials
+from fleetgate.rpc.trust import trusted_identity
 from support.deploy import check_no_secret_that_writes, check_topped_up, contents, forget_the_dashboard
 from support.processes import fleetgate
 
@@ -63,7 +65,7 @@ def test_a_certificate_that_is_due_is_renewed_and_nothing_else(tmp_path, days_le
     before = contents(tmp_path)
     assert supply(tmp_path) == [f"renewed {tmp_path / 'minio/tls.crt'}"]
     after = contents(tmp_path)
-    assert {name for name in after if after[name] != before[name]} == {"minio/tls.crt", "minio/public.crt"}
+    assert {name for name in before if after[name] != before[name]} == {"minio/tls.crt", "minio/public.crt"}
     assert (read_credentials(tmp_path / "minio").chain[0].not_valid_after_utc - datetime.now(UTC)).days == 364
 
 
@@ -71,6 +73,37 @@ def test_other_ids_get_a_new_certificate(tmp_path):
     supply(tmp_path)
     assert supply(tmp_path, [7]) == [f"issued {tmp_path / 'site/tls.crt'}"]
     assert read_credentials(tmp_path / "site").identity.client_ids == {7}
+
+
+def test_a_revoked_site_stays_out_until_its_certificate_is_deleted(tmp_path):
+    supply(tmp_path)
+    shutil.rmtree(tmp_path / "vault/ca/issued")  # as an earlier release left it
+    supply(tmp_path)
+    authority, old = Authority(tmp_path / "vault/ca"), read_credentials(tmp_path / "site").chain
+    authority.revoke(authority.issued_to(site([0]).identity))
+    assert any("site/tls.crt is revoked" in line for line in supply(tmp_path, ids=[7]))
+    assert read_credentials(tmp_path / "site").chain == old
+    (tmp_path / "site/tls.crt").unlink()
+    assert supply(tmp_path) == [f"issued {tmp_path / 'site/tls.crt'}"]
+    aggregator = read_credentials(tmp_path / "aggregator")
+    assert trusted_identity(read_credentials(tmp_path / "site").chain, aggregator).role == "client"
+    with pytest.raises(InputError, match="is revoked"):
+        trusted_identity(old, aggregator)
+    (tmp_path / "vault/ca/ca.crl").unlink()
+    authority.revoke([])
+    with pytest.raises(InputError, match="that list is stale"):
+        supply(tmp_path)
+
+
+def test_the_vaults_limits_reach_a_service_that_trusted_the_authority_without_any(tmp_path):
+    supply(tmp_path)
+    theirs, path = Authority.create(tmp_path / "theirs").folder / "ca.crt", tmp_path / "aggregator/ca.crt"
+    path.write_text((ours := path.read_text()) + theirs.read_text())
+    limited = limits.limit(theirs, ["client"], frozenset([9]))
+    for file, data in limits.trusting(tmp_path / "vault/ca", limited).items():
+        file.write_bytes(data)
+    assert f"updated {tmp_path / 'aggregator/limited.json'}" in supply(tmp_path)
+    assert (path.read_text(), [*read_credentials(path.parent).limited]) == (ours, limited)
 
 
 def test_it_can_be_cut_short_at_any_write(tmp_path, monkeypatch):

@@ -12,13 +12,15 @@ from support.kubernetes import PodProcesses, built, pods_of, secrets_in
 from support.processes import eventually, fleetgate, fleetgate_json
 from support.servers import ROOT
 
+MASKED = "privacy.secure_aggregation=true"
+
 
 @pytest.mark.long
-def test_the_pods_train_and_pass_their_probes_and_are_scraped(tmp_path):
+def test_the_pods_train_under_masking_and_pass_their_probes_and_are_scraped(tmp_path):
     write_secrets(out := tmp_path / "secrets", {})
     # To be quick: a tiny run, of an arm that loads no PyTorch, on the suite's own cache.
     changes = {
-        "aggregator": {"FLEETGATE_PRESET": "smoke", "FLEETGATE_SET": " ".join([*JUMP, "rounds=1", "arm=E2"])},
+        "aggregator": {"FLEETGATE_PRESET": "smoke", "FLEETGATE_SET": " ".join([*JUMP, "rounds=1", "arm=E2", MASKED])},
         **{app: {cache.VARIABLE: str(cache.folder())} for app in ("evaluator", "client")},
     }
     with PodProcesses(pods_of(built("cpu"), secrets_in(out)), tmp_path, changes) as cluster:
@@ -45,7 +47,7 @@ def test_the_pods_train_and_pass_their_probes_and_are_scraped(tmp_path):
         copied = fleetgate("copy", run_id, "--to", tmp_path / "backup", env=operator)
         assert copied.returncode == 0, copied.stderr
         backup = fleetgate_json("show", tmp_path / "backup")
-        assert backup["rounds_done"] == 1
+        assert (backup["rounds_done"], backup["secure_aggregation"]) == (1, True)
 
         token = (out / "dashboard/dashboard-token").read_text()
         check_dashboard(cluster.ports["dashboard-0", 8000], token, run_id, backup["model_sha256"])

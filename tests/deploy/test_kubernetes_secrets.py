@@ -3,7 +3,8 @@ import pytest
 from fleetgate.core.errors import InputError
 from fleetgate.deploy.kubernetes import SECRETS, write_secrets
 from fleetgate.rpc.authority import Authority
-from fleetgate.rpc.identity import hosts_of, read_credentials
+from fleetgate.rpc.identity import Identity, hosts_of, limited_json, read_credentials
+from fleetgate.rpc.trust import trusted_identity
 from support.deploy import (
     check_no_secret_that_writes,
     check_topped_up,
@@ -58,7 +59,26 @@ def test_deployments_share_no_password_and_the_cluster_gets_neither_authority_no
         write_secrets(out, {})
         values.append({value for secret in secrets_in(out).values() for value in secret.values()})
         assert not {(out / path).read_text() for path in ("vault/ca/ca.key", "operator/tls.key")} & values[-1]
-    assert values[0] & values[1] == {"reader"}  # a user's name
+    assert values[0] & values[1] == {"reader", limited_json([]).decode()}  # a user's name, and an empty list
+
+
+def test_a_revocation_reaches_the_pods_and_a_new_key_follows_on_request(tmp_path):
+    def seen_by(name, certificate):
+        (folder := tmp_path / name).mkdir(exist_ok=True)
+        for path, text in pods_of(built("cpu"), secrets_in(out))[name].files.items():
+            (folder / path.rpartition("/")[2]).write_text(text)
+        return trusted_identity(certificate, read_credentials(folder))
+
+    write_secrets(out := tmp_path / "out", {"clients": 2})
+    old = read_credentials(out / "client-0").chain
+    assert seen_by("client-1", old) == Identity("client", {0})
+    Authority(out / "vault/ca").revoke(old)
+    (out / "client-0/tls.crt").unlink()
+    write_secrets(out, {})
+    for pod in ("aggregator-0", "evaluator-0", "client-1"):
+        assert seen_by(pod, read_credentials(out / "client-0").chain) == Identity("client", {0})
+        with pytest.raises(InputError, match="is revoked"):
+            seen_by(pod, old)
 
 
 def test_more_clients_move_none_to_another_pod(tmp_path):

@@ -150,9 +150,9 @@ def test_names():
 
 
 def test_another_arms_keys_stay_out_of_a_run_id():
-    as_in_0_1_0 = "release.enabled=false"
-    assert define_run(jump_config(as_in_0_1_0)).header.run_id == "E6-K4-T3-E1-s0-v1-4f721649cb"
-    keys = ["engine=twin", "iterations=3", "scoring.episodes=3", "arm=E1p", as_in_0_1_0, *SMALL[1:3]]
+    as_in_0_1_0 = ["release.enabled=false", "defence.enabled=false"]
+    assert define_run(jump_config(*as_in_0_1_0)).header.run_id == "E6-K4-T3-E1-s0-v1-4f721649cb"
+    keys = ["engine=twin", "iterations=3", "scoring.episodes=3", "arm=E1p", *as_in_0_1_0, *SMALL[1:3]]
     twin = load_config(None, "smoke", keys)
     assert define_run(twin).header.run_id == "E1p-K4-T2-E3-s0-v1-80409c7bc3"
     assert len({define_run(jump_config("arm=E3", f"fedprox.mu={mu}")).header.run_id for mu in (0.01, 0.1)}) == 2

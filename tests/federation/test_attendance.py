@@ -150,7 +150,7 @@ def test_a_sites_own_scenario_trains_as_a_listed_one_and_only_its_d_reaches_the_
     assert own.summaries()[0]["model_sha256"] == listed.summaries()[0]["model_sha256"]
 
     (ours,), (theirs,) = rows(own), rows(listed)
-    assert (ours[1]["d"], ours[1]["scenario"], ours[1]["own_scenario"]) == (theirs[1]["d"], None, True)
+    assert (ours[1]["d_claimed"], ours[1]["scenario"], ours[1]["own_scenario"]) == (theirs[1]["d"], None, True)
     assert (ours[0]["own_scenario"], "OWN_SCENARIO" in own.summaries()[0]["flags"]) == (False, True)
     assert ["0.6875" in json.dumps(found) for found in (ours, theirs)] == [False, True]
     card = fleetgate_json("evaluate", own.folder, "--suite=clients", "--engine=twin", "--episodes=1", "--workers=1")

@@ -118,11 +118,11 @@ def whole(tmp_path_factory, pool):
 class FailsAtTheSecondFit(PoolEvaluator):
     fits = 0
 
-    def evaluate(self, *arguments):
-        self.fits += 1
+    def evaluate(self, model, episodes, *more):
+        self.fits += episodes[0].scenario.startswith("fit")
         if self.fits == 2:
             raise RunFailedError("broken off")
-        return super().evaluate(*arguments)
+        return super().evaluate(model, episodes, *more)
 
 
 def test_a_run_that_is_broken_off_ends_with_the_same_records(whole, tmp_path, pool):

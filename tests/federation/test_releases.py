@@ -230,7 +230,9 @@ def test_a_copy_does_not_take_a_lost_release_for_a_pruned_one(run, tmp_path):
 
 
 def child_of(parent, folder, rates):
-    config = load_config(None, None, [f"rounds={len(rates)}"], parent=stored_config(parent.header))
+    config = load_config(
+        None, None, [f"rounds={len(rates)}", "defence.enabled=false"], parent=stored_config(parent.header)
+    )
     start = continuation.from_run(config, parent, lambda _: False)
     store = EmbeddedStore.create(folder, *define_run(start.config, (), start.model, start.earlier))
     play_script(store, start.config, [None, *rates])

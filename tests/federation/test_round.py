@@ -53,6 +53,9 @@ class Script:
         self.flags = recording.flags(played, self.config, schedule(self.config))
         return played
 
+    def left_out(self):
+        return {}
+
     def train(self, round_, previous, on_steps, absent_since):
         return [
             Contribution(

@@ -102,7 +102,7 @@ def test_a_lost_multiplier_fails_by_name_unless_a_recorded_reset_is_accepted(tmp
 
 
 def test_a_run_that_diverges_ends_as_a_result_with_its_last_model(tmp_path, pool):
-    config = jump_config("ppo.learning_rate=1e30")
+    config = jump_config("ppo.learning_rate=1e30", "operation.min_clients=all")
     summary = summarise_run(play(create(tmp_path, config), config, pool))
     assert (summary["status"], summary["model_sha256"]) == ("diverged", summary["initial_model_sha256"])
     assert "and again on retry" in summary["reason"]

@@ -12,9 +12,8 @@ import pytest
 import safetensors.numpy
 
 from fleetgate import __version__
-from fleetgate.aggregate.check import Expected
 from fleetgate.core.errors import InputError, RunFailedError
-from fleetgate.federation.arms import ARMS
+from fleetgate.federation.config_file import load_config
 from fleetgate.federation.interfaces import Assignment, UploadRefusedError
 from fleetgate.federation.server import uploads
 from fleetgate.federation.server.inbox import Inbox
@@ -96,11 +95,10 @@ def test_a_bad_upload_is_refused_with_its_reason_and_never_reaches_the_model(upl
 
 @pytest.mark.parametrize(("v", "detail"), [(None, "V is missing"), (0.7, "V \\+ CR exceeds 1")])
 def test_a_task_with_violations_needs_a_possible_v(v, detail):
-    expected = Expected(MODEL.parameters, 10, has_violations=True, difficulty=0.0)
-    checks = ARMS["E6"].checks
-    assert list(uploads.checked(replace(HONEST[0], v=0.6), expected, checks).rates.values()) == [0.6, 0.4, 0.6]
+    expected = (load_config(None, "smoke", ["scoring.episodes=10"]), MODEL.parameters, 0.0)
+    assert list(uploads.checked(replace(HONEST[0], v=0.6), *expected).rates.values()) == [0.6, 0.4, 0.6]
     with pytest.raises(UploadRefusedError, match=detail):
-        uploads.checked(replace(HONEST[0], v=v), expected, checks)
+        uploads.checked(replace(HONEST[0], v=v), *expected)
 
 
 def test_a_repeated_upload_counts_once_and_a_changed_one_not_at_all():
@@ -125,7 +123,7 @@ def test_work_is_offered_again_only_to_a_client_that_lost_it():
 
 
 def test_non_finite_again_on_a_retry_is_divergence_but_a_resend_is_not():
-    with open_round() as round_:
+    with open_round("operation.min_clients=all") as round_:
         for retry in (False, False, True):
             assert not round_.gathered.done()
             if retry:

@@ -87,7 +87,8 @@ def test_metrics_agree_with_the_records_before_and_after_a_restart(up, unbroken)
     assert set(before["certificate_expiry_timestamp_seconds"]) >= {"aggregator", "authority", "client 0-1", "monitor"}
     served = up.evaluator.metrics()
     spent = (r.get(f"{name}_episodes", 0) for r in rounds for name in ("fit", "serverops", "release"))
-    assert served["evaluator_episodes_total"][""] == sum(spent)
+    checked = (row["n_episodes"] for record in unbroken.rounds() for row in record.clients if "misreported" in row)
+    assert served["evaluator_episodes_total"][""] == sum(spent) + sum(checked)
     at_sites = [site.metrics() for site in up.sites]
     assert [found["site_uploads_total"][""] for found in at_sites] == [6, 6]
     sent = sum(found["transfer_bytes_total"]["sent"] for found in (served, *at_sites))

@@ -53,7 +53,7 @@ def finish(up, run_id, *flags):
 
 
 def test_a_client_that_never_comes_fails_the_run_by_name(up, reference):
-    keys = ["clients=3", "operation.round_deadline=8"]
+    keys = ["clients=3", "operation.round_deadline=8", "operation.min_clients=all"]
     failed = fleetgate("submit", "--preset=smoke", *settings(*JUMP, *keys), "--wait", *up.operator_flags)
     assert failed.returncode == 1
     assert "passed its deadline of 8 s without client 2 (train/02), never heard from" in failed.stdout

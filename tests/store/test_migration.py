@@ -58,7 +58,8 @@ RUN_IDS = """
 import json, sys
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.definition import define_run
-configs = [load_config(None, "smoke", ["arm=E6", "release.enabled=false", *keys]) for keys in json.loads(sys.argv[1])]
+method = ["arm=E6", "release.enabled=false", "defence.enabled=false"]
+configs = [load_config(None, "smoke", [*method, *keys]) for keys in json.loads(sys.argv[1])]
 print(json.dumps([define_run(config).header.run_id[-10:] for config in configs]))
 """
 STORED_KEYS = """
@@ -98,7 +99,10 @@ def later(tmp_path_factory):
 
 
 def test_a_config_has_the_id_that_0_1_0_gave_it():
-    configs = (load_config(None, "smoke", ["arm=E6", "release.enabled=false", *overrides]) for overrides in IDS)
+    configs = (
+        load_config(None, "smoke", ["arm=E6", "release.enabled=false", "defence.enabled=false", *overrides])
+        for overrides in IDS
+    )
     ids = [define_run(config).header.run_id[-10:] for config in configs]
     assert ids == list(IDS.values())
 

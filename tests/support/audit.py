@@ -27,6 +27,7 @@ from fleetgate.store.records import decode, encode, encode_checked
 DRAWN = [
     *("clients=6", "rounds=6", "hidden=1", "curves.refit_every=4", "scoring.episodes=12", "sgda.t_beta=4"),
     *("acceptance.n_eval=24", "acceptance.eps_c=0.25", "acceptance.reward_margin=0.3", "operation.min_clients=1"),
+    "defence.enabled=false",  # drawn uploads are no honest ones
 ]
 
 
@@ -51,6 +52,8 @@ class Drawn:
                 dict(zip(channels, (counts / self.config.scoring.episodes).tolist(), strict=False)),
                 d,
             )
+            if own and self.config.find_arm().defended:
+                update = update.measured(update.parameters, d_claimed=d)._replace(difficulty=0.0)
             if (round_, client) not in self.absent:
                 contributions.append(Contribution(client, update, {}, 1, own_scenario=own))
         return contributions
@@ -85,6 +88,11 @@ class Drawn:
 
     def machines(self):
         return {}
+
+    left_out = machines
+
+    def bar(self, clients):
+        pass
 
 
 def drawn_run(folder, *overrides, rule_folders=(), **script):

@@ -34,7 +34,7 @@ def create(folder, config, rule_folders=()):
 
 
 def play(store, config, pool, evaluator=None, accept_reset=False):
-    inbox = Inbox(store.header.run_id, config)
+    inbox = Inbox(store.header.run_id, config, local=True)
     with hosting_clients(inbox, pool, ClientMemory(store.folder / "clients", accept_reset=accept_reset)):
         run_to_end(store, config, inbox, evaluator or PoolEvaluator(config, pool))
     return store

@@ -15,6 +15,7 @@ from fleetgate.store.embedded import EmbeddedStore
 from support.audit import Drawn
 
 SCRIPTED = ["task=jump", "arm=E2", "hidden=1", "clients=2", "release.candidates=99", "release.max_episodes=1536"]
+SCRIPTED += ["defence.enabled=false"]  # since a model's parameters are its script
 # Each is SR, CR and C_ind.
 IDLE, POOR, FAIR, GOOD = (0.0, 0.0, 0.0), (0.6, 0.2, 0.5), (0.75, 0.1, 0.3), (0.9, 0.03, 0.1)
 RECKLESS = (0.9, 0.1, 0.48)

@@ -28,6 +28,7 @@ from fleetgate.rpc.metrics import Computed
 from fleetgate.rpc.operator import OperatorServicer
 from fleetgate.rpc.run_metrics import PhaseClock, aggregator_metrics
 from fleetgate.rpc.security import Security
+from fleetgate.rpc.signing import signer
 from fleetgate.scenarios.streams import MAX_SLOTS
 from fleetgate.store.catalog import open_catalog
 from fleetgate.store.embedded import EmbeddedStore
@@ -54,7 +55,7 @@ class Aggregator:
         replicas = peers(evaluators, security)
         self._runs, self._security, self._guard = runs, security, Guard(security)
         self._catalog = open_catalog(store_settings(os.environ, security.allow_plaintext), runs)
-        self._host = Host(lambda config: RemoteEvaluator(config, replicas), PhaseClock())
+        self._host = Host(lambda config: RemoteEvaluator(config, replicas), PhaseClock(), signer(security))
         self._for_sites = AggregatorServicer(lambda: self._host.inbox, self._guard)
 
     def play_only(self, run: str, overrides: Sequence[str], listen: str) -> None:
@@ -63,7 +64,7 @@ class Aggregator:
 
         def play() -> None:
             with store.lease(self._host.halt) as lease:
-                self._host.play(store, lease, stored_config(store.header, overrides))
+                self._host.play(store, lease, stored_config(store.header, overrides), local=True)
 
         with serving(listen, self._for_sites.register, _THREADS, self._security) as address:
             service.announce(address=address)

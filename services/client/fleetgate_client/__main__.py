@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +14,10 @@ def client(
     scenario: Annotated[Path | None, setting("scenario", "The site's own six knobs, as TOML.", "FILE")] = None,
     workers: service.Workers = 1,
     no_telemetry: Annotated[bool, setting("no-telemetry", "Send only parameters and the four scalars.")] = False,
+    require_masking: Annotated[bool, setting("require-masking", "Refuse a run without secure aggregation.")] = False,
+    max_epsilon: Annotated[
+        float | None, setting("max-epsilon", "Refuse a run without a budget of privacy this small.", min=0)
+    ] = None,
     accept_multiplier_reset: Annotated[
         bool, setting("accept-multiplier-reset", "Let a client that lost its multiplier start a new one.")
     ] = False,
@@ -28,6 +33,7 @@ def client(
     # After the signal handlers are in place, since these take a while.
     from fleetgate.core.files import check_writable
     from fleetgate.core.pool import WorkerPool
+    from fleetgate.federation.client.checks import Demands
     from fleetgate.federation.client.membership import Membership
     from fleetgate.federation.client.memory import ClientMemory
     from fleetgate.federation.client.site import Site
@@ -39,6 +45,7 @@ def client(
     from fleetgate.rpc.identity import format_ids, parse_ids
     from fleetgate.rpc.metrics import Computed, gauge
     from fleetgate.rpc.security import Security
+    from fleetgate.rpc.signing import signer
 
     security = Security(tls, "client", allow_plaintext)
     credentials = security.credentials()
@@ -48,14 +55,25 @@ def client(
         raise InputError("say which clients this site hosts, with --ids or with a certificate")
     if granted and client_ids - granted:
         raise InputError(f"the certificate in {tls} is for client {format_ids(granted)}, not {format_ids(client_ids)}")
+    if require_masking and not tls:
+        raise InputError("--require-masking needs --tls, or the server could pose as all the other clients")
     own = load_scenario(scenario) if scenario else None
     check_writable(state / "probe")
     remote = RemoteAggregator(peers(aggregator, security))
     memory = ClientMemory(state, accept_reset=accept_multiplier_reset)
     with WorkerPool(workers) as pool:
-        site = Membership(
-            remote, client_ids, lambda config, hosted: Site(config, hosted, remote, pool, memory, not no_telemetry, own)
+        new_site = partial(
+            Site,
+            aggregator=remote,
+            pool=pool,
+            memory=memory,
+            telemetry=not no_telemetry,
+            scenario=own,
+            demands=Demands(require_masking, max_epsilon),
+            signer=signer(security),
+            own_seeds=not supervised,
         )
+        site = Membership(remote, client_ids, new_site)
         connected = Computed(lambda: [gauge("site_connected", "Whether it is in a run", {(): site.connected})])
         with serving_metrics(metrics, "client", security, [SITE_UPLOADS, connected]), serving_probes(probes):
             service.until_stopped(site.serve, site.leave)

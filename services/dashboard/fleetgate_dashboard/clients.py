@@ -16,6 +16,7 @@ from fleetgate.audit.counterfactuals import COUNTERFACTUALS, round_counterfactua
 from fleetgate.audit.explain import explain
 from fleetgate.audit.plan import read_manifest
 from fleetgate.core.arrays import Vector
+from fleetgate.store.barring import barred
 from fleetgate.store.columns import COST_EPISODES
 from fleetgate.store.contents import finished_round
 from fleetgate.store.records import Row
@@ -41,6 +42,8 @@ class Presence(Shape):
     mean_weight: float | None = Field(description="Over the rounds that it took part in")
     gate: float | None
     lambda_local: float | None
+    suspect: bool
+    barred: bool
 
 
 class ClientRound(Shape):
@@ -57,6 +60,14 @@ class ClientRound(Shape):
     ema_s: float | None
     ema_c: float | None
     ema_v: float | None
+    size_ratio: float | None = Field(description="Its largest change of a tensor, in the usual changes")
+    drift_ratio: float | None = Field(description="Its lasting pull away from the others, in the median client's")
+    clip_factor: float | None = Field(description="The share of its update's length that clipping left")
+    drift_factor: float | None = Field(description="The share of that which the check of drift left")
+    haste_factor: float | None = Field(description="And of that, the check on pushing the throttle")
+    misreported: float | None = Field(description="Successes and safe episodes claimed, less those the server found")
+    misreported_allowed: float | None
+    weight_cap: float | None
 
 
 class SeriesRow(Shape):
@@ -70,6 +81,8 @@ class Explanation(Shape):
     k_cap: float
     g_min: float
     alpha: float
+    suspect: bool = Field(description="Whether it had been named by this round")
+    cap_factor: float = Field(description="The weight over what it was before the caps")
 
 
 class StepRow(Shape):
@@ -86,7 +99,7 @@ class StepRow(Shape):
 
 
 class SplitRow(Shape):
-    term: Literal["log_p", "log_gate", "beta_score", "minus_log_z"]
+    term: Literal["log_p", "log_gate", "beta_score", "minus_log_z", "log_cap"]
     value: float = Field(description="These sum to log(weight), exactly")
 
 
@@ -115,10 +128,11 @@ def list_clients(run: TheRun) -> list[Row]:
     live = run.live(run.store.status())
     silences, awaited = live.get("client_silence"), set(live.get("clients_awaited", ()))
     series = np.array(run.client_series()).reshape(-1, run.config.client_count, len(CLIENT_SERIES))
-    latest = finished_round(run.store, len(series) - 1).clients if len(series) else []
+    record = finished_round(run.store, len(series) - 1) if len(series) else None
+    latest, suspects = (record.clients, record.summary.get("suspects", ())) if record else ([], ())
     # The manifest has neither a site's own scenario nor that of a pooled learner.
-    pooled, rows = run.config.find_arm().pooled, []
-    own = {row["client_id"]: row["scenario"] for row in latest if pooled or row["own_scenario"]}
+    pooled, kept_out, rows = run.config.find_arm().pooled, barred(run.store), []
+    own = {row["client_id"]: row.get("scenario") for row in latest if pooled or row["own_scenario"]}
     for client, scenario in enumerate(read_manifest(run.store)["clients"]):
         weights = series[:, client, CLIENT_SERIES.index("weight")]
         present = np.flatnonzero(np.isfinite(weights))
@@ -131,6 +145,7 @@ def list_clients(run: TheRun) -> list[Row]:
             | {"rounds_present": len(present), "last_round": int(present[-1]) if len(present) else None}
             | {"mean_weight": float(weights[present].mean()) if len(present) else None}
             | {name: last.get(name) for name in ("weight", "gate", "lambda_local")}
+            | {"suspect": client in suspects, "barred": client in kept_out}
         )
     return rows
 
@@ -189,16 +204,16 @@ def _row_of(rows: Sequence[Row], client: int) -> Row | None:
 @router.get(_IN_ROUND + "/{client}")
 def explain_client(run: TheRun, record: TheRecord, client: TheClient) -> Explanation:
     """Why the client got its weight."""
-    sgda, sentences = run.config.sgda, explain(run.store, record.round, client).sentences
+    sgda, found = run.config.sgda, explain(run.store, record.round, client)
     row = _row_of(list_round_clients(run, record), client)
-    return Explanation(sentences=sentences, record=row, k_cap=sgda.k_cap, g_min=sgda.g_min, alpha=sgda.alpha)
+    return Explanation(**found._asdict(), record=row, k_cap=sgda.k_cap, g_min=sgda.g_min, alpha=sgda.alpha)
 
 
 @table(router, _IN_ROUND + "/{client}/steps", StepRow)
 def list_steps(run: TheRun, record: TheRecord, client: TheClient) -> list[Row]:
-    """From counts to the score, for each rate. Empty if the client was absent."""
+    """From counts to the score, for each rate. Empty if the client was absent, or the run has a budget of privacy."""
     row = _row_of(record.clients, client)
-    if not row:
+    if not row or run.config.privacy.noisy:
         return []
     rule, steps = weighting(run), []
     of_residuals = rule["score_of"] == "residuals"
@@ -216,12 +231,14 @@ def list_steps(run: TheRun, record: TheRecord, client: TheClient) -> list[Row]:
 
 
 @table(router, _IN_ROUND + "/{client}/split", SplitRow)
-def list_split(record: TheRecord, client: TheClient) -> list[Row]:
-    """log w = log p + log g + beta score - log Z. Empty if the client was absent, or the rule is the user's."""
+def list_split(run: TheRun, record: TheRecord, client: TheClient) -> list[Row]:
+    """log w = log p + log g + beta score - log Z + log cap factor. Empty if it was absent, or the rule is not SGDA."""
     row = _row_of(record.clients, client)
     if not row or "log_z" not in row:
         return []
     terms = {name: row[name] for name in ("log_p", "log_gate", "beta_score")} | {"minus_log_z": -row["log_z"]}
+    if "weight_cap" in row:
+        terms["log_cap"] = math.log(explain(run.store, record.round, client).cap_factor)
     return [{"term": term, "value": value} for term, value in terms.items()]
 
 

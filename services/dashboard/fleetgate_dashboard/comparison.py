@@ -36,6 +36,7 @@ class ComparedRun(Shape):
     key: str
     name: str
     seed: int
+    has_faults: bool
     rounds: int = Field(description="Those in which it has the value")
     use: Literal["drawn", "no value", "same seed", "not chosen"] = Field(
         description="By arm, a seed counts once; and a run that was not chosen has a seed that its series lacks"
@@ -102,7 +103,7 @@ def list_compared_runs(cache: TheCache, run: Keys, metric: Metric = "c_ind", by:
             name, use = pooled[each.key], "drawn" if rounds else "no value"
         else:
             name, use = named[_design(each)], "same seed" if each in chosen else "not chosen"
-        about = {"key": each.key, "name": each.name, "seed": each.config.seed}
+        about = {"key": each.key, "name": each.name, "seed": each.config.seed, "has_faults": bool(each.config.faults)}
         rows.append(about | {"series": name, "rounds": rounds, "use": use})
     return rows
 

@@ -24,7 +24,11 @@ from fleetgate_dashboard.library import Library
 from fleetgate_dashboard.problems import UNREADABLE
 
 T = TypeVar("T")
-CLIENT_SERIES = ("weight", "p", "gate", "score", "lambda_local", "d", "sr", "cr", "v", "ema_s", "ema_c", "ema_v")
+CLIENT_SERIES = (
+    *("weight", "p", "gate", "score", "lambda_local", "d", "sr", "cr", "v", "ema_s", "ema_c", "ema_v"),
+    *("size_ratio", "drift_ratio", "clip_factor", "drift_factor", "haste_factor"),
+    *("misreported", "misreported_allowed", "weight_cap"),
+)
 SILENT_SECONDS = 4 * HEARTBEAT_SECONDS
 _ROUNDS_AT_ONCE = 25
 _RUNS_READ_AHEAD = 4

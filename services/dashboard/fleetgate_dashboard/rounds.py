@@ -9,14 +9,18 @@ from fleetgate.aggregate.acceptance import Candidate, Label
 from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.aggregate.bounds import CHANNELS
 from fleetgate.aggregate.release import Outcome
+from fleetgate.core.terminal import one_line
+from fleetgate.federation.interfaces import Cause
 from fleetgate.federation.release_text import verdict_words
 from fleetgate.federation.server.scoring import grid_bounds
 from fleetgate.federation.summary import pass_power
+from fleetgate.report.trust import CAUSES
 from fleetgate.store.columns import CANDIDATES
 from fleetgate.store.contents import episode_results, finished_round
 from fleetgate.store.records import Row
 from fleetgate_dashboard.routing import RoundRow, Shape, TheRecord, TheRun, table
 from fleetgate_dashboard.runs import Power
+from fleetgate_dashboard.trust import Suspect, suspects
 
 router = APIRouter(tags=["rounds"])
 Rate = Literal["sr", "cr", "v"]
@@ -30,12 +34,21 @@ class Curve(Shape):
     values: list[float]
 
 
+class Absence(Shape):
+    client: int
+    cause: Cause
+    words: str = Field(description="The cause, with what was wrong if that is known")
+
+
 class RoundDetail(Shape):
     round: int
     label: Label | None = Field(description="Null in an arm without ServerOps")
     flags: list[str]
     absent: list[int]
     unscheduled: list[int] = Field(description="Those of the absent whom the arm did not call on")
+    left_out: list[Absence]
+    dropped_out: list[int] = Field(description="They got a weight, but their masked updates never came")
+    suspects: list[Suspect] = Field(description="All who had been named by this round")
     chosen: Literal["agg", "avg", "prev"] | None = Field(description="The model that the label takes")
     published: Literal["agg", "avg", "prev", "ft"] | None = Field(description="Null where each client keeps its own")
     model_sha256: str
@@ -101,12 +114,22 @@ def _fit_round(rounds: list[Row]) -> int:
     return max(int(row["round"]) for row in rounds if row["refit"])
 
 
+def _left_out(summary: Row) -> list[Absence]:
+    columns = (summary.get(name, ()) for name in ("left_out", "left_out_causes", "left_out_details"))
+    return [
+        Absence(client=client, cause=cause, words=CAUSES[cause] + (f" ({one_line(detail)})" if detail else ""))
+        for client, cause, detail in zip(*columns, strict=True)
+    ]
+
+
 @router.get("/runs/{run}/rounds/{round}")
 def get_round(run: TheRun, record: TheRecord) -> RoundDetail:
     """What a round decided, and the curves in force."""
     summary, so_far, curves = record.summary, run.summaries()[: record.round + 1], record.state["fit"]["curves"]
-    # Only an arm that selects its clients records `unscheduled`.
-    decided: Row = {"unscheduled": []} | summary | {"chosen": _chosen(summary), "published": _published(summary)}
+    # These two are recorded only where there are any.
+    decided: Row = {"unscheduled": [], "dropped_out": []} | summary
+    decided |= {"chosen": _chosen(summary), "published": _published(summary), "left_out": _left_out(summary)}
+    decided["suspects"] = suspects(record.state.get("suspicion", {}).get("accusations", []))
     power = pass_power(so_far, run.config)
     return RoundDetail(
         **decided,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from fleetgate.aggregate.acceptance import Label
 from fleetgate.aggregate.release import Outcome
 from fleetgate.audit.counterfactuals import COUNTERFACTUALS
-from fleetgate.store.columns import CLIENT_COLUMNS, COST_EPISODES, ROUND_COLUMNS
+from fleetgate.store.columns import CLIENT_COLUMNS, CLIENT_DEFENCE_COLUMNS, COST_EPISODES, ROUND_COLUMNS
 from fleetgate.store.contents import finished_round
 from fleetgate.store.records import RoundRecord, Row
 from fleetgate.store.tables import csv_bytes
@@ -24,16 +24,18 @@ MAX_PAGE = 1000
 _CHOICES = ("candidate", "view", "metric", "by", "q")
 _NAME_LENGTH = 200
 CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+# An export has these only where a round does.
+_OCCASIONAL = ("suspects", "new_suspects", "left_out", "left_out_causes", "left_out_details", "dropped_out")
 # By a column's name, or the end of it. Any other is a float, or null.
 _ALWAYS = dict.fromkeys(("run_id", "arm"), str) | dict.fromkeys(("seed", "round", "client_id"), int)
 _NULLABLE: dict[tuple[str, ...], Any] = {
     ("label",): Label,
     ("release_outcome",): Outcome,
     ("engine", "sha256"): str,
-    ("refit", "passed", "multiplier_reset", "own_scenario"): bool,
+    ("refit", "passed", "multiplier_reset", "own_scenario", "in_sum"): bool,
     ("scenario",): str,  # after own_scenario, since the first match decides
-    ("flags", "failed"): list[str],
-    ("absent", "unscheduled"): list[int],
+    ("flags", "failed", "left_out_causes", "left_out_details"): list[str],
+    ("absent", "unscheduled", "suspects", "left_out", "dropped_out"): list[int],
     (
         "episodes",
         "fit_steps",
@@ -45,6 +47,11 @@ _NULLABLE: dict[tuple[str, ...], Any] = {
         "successes",
         "collisions",
         "violations",
+        "frozen_changed",
+        "check_unsafe",
+        "check_steps",
+        "misreported",
+        "sums_charged",
     ): int,
 }
 
@@ -163,5 +170,5 @@ def _shape(name: str, columns: Sequence[str]) -> type[Shape]:
     return create_model(name, __base__=Shape, **fields)
 
 
-RoundRow = _shape("RoundRow", ROUND_COLUMNS)
-ClientRow = _shape("ClientRow", list(dict.fromkeys((*CLIENT_COLUMNS, *COUNTERFACTUALS, COST_EPISODES))))
+RoundRow = _shape("RoundRow", (*ROUND_COLUMNS, *_OCCASIONAL, "sums_charged"))
+ClientRow = _shape("ClientRow", (*CLIENT_COLUMNS, *COUNTERFACTUALS, COST_EPISODES, *CLIENT_DEFENCE_COLUMNS))

@@ -10,16 +10,18 @@ from fastapi import APIRouter, Query
 from pydantic import Field
 
 from fleetgate import __version__
+from fleetgate.aggregate.fallback import ByShares, HalfStep
 from fleetgate.aggregate.merge import MergeName
 from fleetgate.aggregate.weighting.sgda import Sgda
 from fleetgate.core.errors import StorageError
 from fleetgate.core.plugin import Plugin
 from fleetgate.federation.arms import Participation
-from fleetgate.federation.config import departures
+from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.server.status import run_status
 from fleetgate.federation.summary import pass_power, training_health
+from fleetgate.report.trust import faults_words
 from fleetgate.store.interface import StoreDownError
-from fleetgate.store.records import Row, State
+from fleetgate.store.records import BARRING, Row, State
 from fleetgate.store.releases import decisions_by_hand
 from fleetgate_dashboard.history import ListedRun, Run, RunCache, listed_row
 from fleetgate_dashboard.peers import listed_peer_run
@@ -73,6 +75,8 @@ class RunRow(Shape):
     audit_verdict: Verdict | Literal["none"] | None = Field(None, description="Null unless it was asked for and read")
     audit_round: int | None = Field(None, description="Of the audit's first finding")
     audit_client: int | None = None
+    faults: str | None = Field(None, description="In words, if clients were made to misbehave on purpose")
+    suspects: list[int] = Field(default_factory=list)
 
 
 class HealthMark(Shape):
@@ -130,6 +134,9 @@ class RunDetail(RunRow):
         description="With none, each client keeps its own model, and a model's hash is of their list. "
         "With own, a merge or an optimiser of the user's makes the candidate"
     )
+    candidate_names: dict[str, str] = Field(description="What `agg` and `avg` are in this run")
+    noisy: bool = Field(description="Whether it has a budget of privacy, under which clients send no scalars")
+    barrings: int = Field(description="Decisions to bar clients, or to let them in again")
     participation: Participation
     server_ops: bool
     accept_engine: str
@@ -165,6 +172,8 @@ def _row(run: Run) -> Row:
         | {"tests_releases": config.release.enabled, "decisions_by_hand": len(decisions_by_hand(run.store))}
         | {"releases": sum(row.get("release_outcome") == "RELEASE" for row in rounds)}
         | {"model_sha256": last.get("model_sha256", header.initial_model_sha256)}
+        | {"faults": faults_words(header.config["faults"]) if config.faults else None}
+        | {"suspects": last.get("suspects", [])}
     )
 
 
@@ -256,6 +265,23 @@ def weighting(run: Run) -> Row:
     }
 
 
+def _merge(config: RunConfig) -> MergeName:
+    arm = config.find_arm()
+    if config.privacy.on:
+        return "masked" if config.privacy.secure_aggregation else "noisy"
+    return "own" if "optimiser" in arm.plugins else arm.merge.name
+
+
+def _candidate_names(config: RunConfig) -> dict[str, str]:
+    arm, rule = config.find_arm(), config.defence.merge
+    robust = rule != "arm" and f"merge by {rule}"
+    if arm.weighting.by_share:  # whose own candidate is `avg`
+        average = "noisy average" if config.privacy.noisy else robust or "plain average"
+    else:
+        average = {ByShares(): "plain average", HalfStep(): "half step"}.get(arm.fallback, "trimmed mean")
+    return {"agg": robust or "weighted aggregate", "avg": average}
+
+
 @router.get("/runs/{run}")
 def get_run(cache: TheCache, run: TheRun, audit: WithAudit = True) -> RunDetail:
     """How a run stands now."""
@@ -271,7 +297,10 @@ def get_run(cache: TheCache, run: TheRun, audit: WithAudit = True) -> RunDetail:
         generic_cost=config.generic_cost,
         arm_alias=arm.alias,
         learner=arm.learner.name,
-        merge="own" if "optimiser" in arm.plugins else arm.merge.name,
+        merge=_merge(config),
+        candidate_names=_candidate_names(config),
+        noisy=config.privacy.noisy,
+        barrings=sum(bool(re.fullmatch(BARRING, name)) for name in run.store.documents()),
         participation=arm.participation,
         server_ops=arm.server_ops,
         accept_engine=_engine(run, config.acceptance_engine),

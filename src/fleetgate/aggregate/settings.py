@@ -102,6 +102,34 @@ class ReleaseSettings(Settings):
         return {"sr": self.margin_sr, "cr": self.margin_cr, "c_ind": self.margin_c_ind}
 
 
+RobustRule = Literal["median", "trimmed-mean", "geometric-median", "multi-krum", "arc-nnm"]
+
+
+class DefenceSettings(Settings):
+    """The server's defences against clients that are broken, or lie."""
+
+    enabled: bool = key(False, "Whether updates are clipped, claims checked, weights capped and suspects named")
+    clip: float = key(2.0, "Greatest change of a tensor, in its usual changes", ge=1, le=1e6)
+    drift: float = key(2.0, "Greatest lasting pull away from the others, in the median client's", ge=1, le=1e6)
+    haste: float = key(3.0, "In driving, the greatest lasting push on the throttle, in standard errors", ge=1, le=1e6)
+    weight_cap: float = key(2.0, "Greatest weight, in equal shares; a suspect's is 1", ge=1, le=1e6)
+    checked_clients: int = key(2, "Clients whose scores the server drives again each round, beside any in doubt", ge=0)
+    merge: Literal["arm", RobustRule] = key(
+        "arm", '"arm" for its own; or "median", "trimmed-mean", "geometric-median", "multi-krum" or "arc-nnm"'
+    )
+    tolerated: Annotated[int, Field(ge=0)] | Literal["auto"] = key(
+        "auto", 'Bad clients that such a merge allows for; "auto" is the most that are under a third'
+    )
+
+    def tolerated_of(self, clients: int) -> int:
+        """No rule can allow for half."""
+        return (clients - 1) // 3 if self.tolerated == "auto" else min(self.tolerated, (clients - 1) // 2)
+
+    @property
+    def takes_a_median(self) -> bool:
+        return self.merge in ("median", "geometric-median")
+
+
 class DistillSettings(Settings):
     """E12's distillation of the clients' policies into the aggregate."""
 

@@ -77,8 +77,9 @@ class Analysis:
             self._without_phi = self._without_phi or phi
         elif self._ridges and not self._unranked:
             other = phi_weights(plan, self._ridges, phi, columns, beta)
-            row["scenario_type_spearman"] = spearman(columns["weight"], other)
-            self._totals[:, ids] += [np.ones(len(ids)), columns["weight"], other]
+            own = columns.get("uncapped_weight", columns["weight"])  # a cap would tie ranks, on both sides
+            row["scenario_type_spearman"] = spearman(own, other)
+            self._totals[:, ids] += [np.ones(len(ids)), own, other]
         self._rounds.append(row)
         return row
 

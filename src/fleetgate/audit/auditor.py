@@ -11,6 +11,7 @@ import numpy as np
 from fleetgate.audit.analysis import Analysis, no_results
 from fleetgate.audit.findings import Finding, numbers
 from fleetgate.audit.manifest import manifest_findings
+from fleetgate.audit.merges import check_merge
 from fleetgate.audit.own_rule import Rule, load_rule
 from fleetgate.audit.plan import Plan, planned_rounds, read_manifest, read_plan, reading
 from fleetgate.audit.replay import Replay
@@ -52,6 +53,7 @@ class Auditor:
         self._rounds: list[Row] = []
         self._missing, self._cut_short, self._rule_missing = 0, False, False
         self._plan_sha256, plan = plan_fingerprint(store), self._read_plan()
+        self._plan, self._merges = plan, 0
         self._own = plan is not None and plan.arm.rule == "own"
         self._rule: Rule | None = self._load_rule(plan) if plan and self._own and replay_rule else None
         self._checks = (Replay(plan, self._rule), Analysis(plan)) if plan else None
@@ -147,6 +149,10 @@ class Auditor:
         played = replay.play(round_, record, episodes)
         if self._rule and replay.rule_refusal:
             self._go_without_rule(replay.rule_refusal)
+        with played.step("merge"):
+            self._merges += bool(
+                self._plan and not played.findings and not played.alone and check_merge(self._plan, self._store, played)
+            )
         with played.step("record"):
             row |= analysis.add(played)
         return _errors(played) | row | {"ok": played.in_full or None}, [*findings, *played.findings] or mismatch
@@ -172,6 +178,7 @@ class Auditor:
             "note": _RULE_LEFT if self.ok and rule_left else None,
             "rounds_audited": self.rounds_audited,
             "rounds_missing": self._missing,
+            "merges_checked": self._merges,
             **errors,
             "findings": [finding._asdict() for finding in self._findings],
             "findings_omitted": self._found - len(self._findings),

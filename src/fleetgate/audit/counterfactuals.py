@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetgate.audit.curves import Fit
+from fleetgate.audit.defences import with_caps
 from fleetgate.audit.findings import differ, numbers
 from fleetgate.audit.plan import COLLISION, COMPONENTS, Columns, Plan, read_plan, reading
 from fleetgate.audit.weights import averaged, logits, score, score_against, softmax
@@ -55,6 +56,11 @@ def client_phi(plan: Plan, rows: list[Row], columns: Columns) -> Vector | str:
     return plan.clients.phi[[row["client_id"] for row in rows]]
 
 
+def _weights(columns: Columns, beta: float) -> Vector:
+    weights = softmax(logits(columns, beta))
+    return with_caps(weights, columns["weight_cap"]) if "weight_cap" in columns and weights.sum() > 0 else weights
+
+
 def counterfactuals(plan: Plan, fit: Fit, rows: list[Row], columns: Columns) -> Counterfactuals:
     """For a round of SGDA. `columns` may be the recorded or the replayed ones."""
     without_difficulty = columns["score"] if plan.arm.success_only else score(plan, columns, False)
@@ -66,8 +72,8 @@ def counterfactuals(plan: Plan, fit: Fit, rows: list[Row], columns: Columns) -> 
             changes[f"dw_{name}"] = {"score": base - plan.arm.difficulty * component / 4}
     beta = float(columns["beta_work"][0])
     # The real weights by the same arithmetic, so that a what-if which changes nothing gives exactly 0.
-    real = softmax(logits(columns, beta))
-    gaps = {name: real - softmax(logits(columns | change, beta)) for name, change in changes.items()}
+    real = _weights(columns, beta)
+    gaps = {name: real - _weights(columns | change, beta) for name, change in changes.items()}
     if not np.isfinite(list(gaps.values())).all():
         raise StorageError("the round's record is damaged: a term of the weights is no number")
     values = zip(*(gap.tolist() for gap in gaps.values()), strict=True)
@@ -90,6 +96,7 @@ def recorded_counterfactuals(plan: Plan | str, record: RoundRecord) -> Counterfa
     if isinstance(plan, str) or plan.arm.rule in NO_WHAT_IFS:
         return _null(record, plan if isinstance(plan, str) else NO_WHAT_IFS[plan.arm.rule])
     names = ("p", "d", "gate", "score", "beta_work", *averaged(plan), *(f"expected_{c.rate}" for c in plan.channels))
+    names += ("weight_cap",) if plan.caps_weights else ()
     try:
         with reading("the round's record"):
             columns = {name: numbers(record.clients, name) for name in names}

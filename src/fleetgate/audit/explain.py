@@ -21,13 +21,14 @@ from fleetgate.audit.plan import (
 from fleetgate.audit.report import caveats
 from fleetgate.audit.weights import averaged, log_total, logits
 from fleetgate.core.errors import InputError, StorageError
+from fleetgate.report.trust import CAUSES, faults_words, ratio_words, suspect_words
 from fleetgate.report.wording import listed
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row
 
 _NOUNS = {SUCCESS: "success", COLLISION: "collision", VIOLATION: "violation"}
 _MERGED = {
-    "momentum": "the weighted average, with the server's momentum added",
+    "momentum": "the weighted average plus the server's momentum",
     "distilled": "the distilled average",
     "own": "the model from your merge or optimiser",
 }
@@ -40,12 +41,14 @@ class Explanation(NamedTuple):
     present: bool
     weight: float  # 0 if it was absent
     share: float | None
-    # weight = share x gate_factor x score_factor, exactly. None outside SGDA.
+    # weight = share x gate_factor x score_factor x cap_factor, exactly. The first two are None outside SGDA.
     gate_factor: float | None
     score_factor: float | None
     weights_used: bool  # whether the published model descends from this round's weighted average
     counterfactuals: dict[str, float | None]  # real weight minus counterfactual weight; they do not add up
     sentences: list[str]
+    cap_factor: float = 1.0
+    suspect: bool = False
 
 
 def _noun(plan: Plan, channel: Channel) -> str:
@@ -85,6 +88,8 @@ def _rank(record: RoundRecord, row: Row) -> str:
 
 
 def _evidence(plan: Plan, row: Row) -> str:
+    if plan.noisy:
+        return "The run has a budget of privacy, under which no client sends its scores."
     counts = [_count(plan, channel, row) for channel in plan.channels]
     where = " in its site's own scenario" if row["own_scenario"] else ""
     episodes = f"{row['n_episodes']} scoring episode{'' if row['n_episodes'] == 1 else 's'}"
@@ -136,6 +141,35 @@ def _score(plan: Plan, row: Row, par: float, factor: float) -> list[str]:
     ]
 
 
+def _defences(row: Row, cap_factor: float) -> list[str]:
+    sentences = []
+    if "d_claimed" in row:
+        sentences.append(f"It gave D as {row['d_claimed']:.2f}, which the server cannot check, and so took as 0.")
+    if "misreported" in row:
+        where = "an easier scenario of its own" if row["own_scenario"] else "the same episodes"
+        sentences.append(
+            f"The server drove its upload on {where}: {row['check_successes']} succeeded, and "
+            f"{row['check_unsafe']} had an unsafe event."
+        )
+    if abs(cap_factor - 1) >= 5e-3:
+        why = f"Its cap of {row['weight_cap']:#.3g}" if cap_factor < 1 else "What the caps took from other clients"
+        sentences.append(f"{why} {_effect(cap_factor)}.")
+    if (kept := row.get("clip_factor", 1) * row.get("drift_factor", 1)) < 0.995:
+        drift = f", and its drift {ratio_words(row['drift_ratio'])} times the median" if "drift_ratio" in row else ""
+        sentences.append(
+            f"Its update was cut to {kept:.3g} of its length: its largest change of a tensor was "
+            f"{ratio_words(row['size_ratio'])} times the usual{drift}."
+        )
+    if row.get("haste_factor", 1) < 0.995:
+        sentences.append(
+            f"It has kept asking for more throttle than is usual for its difficulty, by {row['haste']:.1f} standard "
+            f"errors, so its update was multiplied by {row['haste_factor']:.3g}."
+        )
+    if row.get("in_sum") is False:
+        sentences.append("It dropped out before its masked update arrived, so the others shared its weight.")
+    return sentences
+
+
 def _outcome(plan: Plan, summary: Row) -> tuple[bool, str]:
     """Whether the weights were used, and what became of them."""
     if plan.arm.merge == "none":
@@ -145,6 +179,14 @@ def _outcome(plan: Plan, summary: Row) -> tuple[bool, str]:
     # A user's merge is handed the weights, and may ignore them.
     used = "The weights were passed on" if plan.arm.merge == "own" else "The weights were used"
     average = _MERGED.get(plan.arm.merge, "the weighted average")
+    if (robust := plan.config.get("defence", {}).get("merge", "arm")) != "arm":
+        average = average.replace("the weighted average", f"the merge by {robust}")
+    if plan.noisy:
+        average = average.replace("the weighted average", "the noisy average")
+    if stopped := {"BUDGET_SPENT", "SUM_REFUSED"}.intersection(summary["flags"]):
+        return False, f"The weights were not used: the round took no step from the clients' updates ({min(stopped)})."
+    trims = plan.defended or plan.robust_merge
+    fallback = "half the step" if plan.masked else "the trimmed mean" if trims else "the average by shares"
     if not plan.arm.server_ops:
         return True, f"{used}: this arm publishes {average} untested."
     label, tuned = summary["label"], "FT_APPLIED" in summary["flags"]
@@ -164,8 +206,8 @@ def _outcome(plan: Plan, summary: Row) -> tuple[bool, str]:
             raise ShapeError(f"its label is {label}, though the weighted average passed its test")
         why = f"{average} failed its test on {listed([_CONDITIONS[name] for name in failed])}"
     if label == "FALLBACK":
-        return False, f"The weights were not used: {why}, so the average by shares {ending} (FALLBACK)."
-    also = "" if plan.arm.rule == "fedavg" else "and the average by shares did not pass either, "
+        return False, f"The weights were not used: {why}, so {fallback} {ending} (FALLBACK)."
+    also = "" if plan.arm.rule == "fedavg" else f"and {fallback} did not pass either, "
     return False, f"The weights were not used: {why}, {also}so the previous model {ending} (REVERT)."
 
 
@@ -177,15 +219,18 @@ def _absent(plan: Plan, record: RoundRecord, client: int) -> Explanation:
         return Explanation(record.round, client, False, 0.0, None, None, None, used, {}, sentences)
     scheduled = client not in record.summary.get("unscheduled", [])
     absence = f"Client {client} was {'absent from' if scheduled else 'not on the schedule for'} round {record.round}"
+    causes = dict(zip(record.summary.get("left_out", ()), record.summary.get("left_out_causes", ()), strict=True))
+    if client in causes:
+        absence += f" ({CAUSES[causes[client]]})"
     if since < record.round:
         absence += f", {'as it had been' if scheduled else 'and had been away'} since round {since}"
     sentences = [
         f"{absence}, so it got no weight: the round closed over {len(record.clients)} of "
         f"{len(plan.clients.names)} clients."
     ]
-    if record.state["smoothed"]["ema_s"][client] is None:
+    if not plan.noisy and record.state["smoothed"]["ema_s"][client] is None:
         sentences.append("It missed a refit of the curves, so its moving averages start again when it returns.")
-    else:
+    elif not plan.noisy:
         sentences.append("Its moving averages stay as they were until it returns, or the curves are refitted.")
     return Explanation(record.round, client, False, 0.0, None, None, None, used, {}, [*sentences, outcome])
 
@@ -194,7 +239,9 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
     client, (used, outcome) = row["client_id"], _outcome(plan, record.summary)
     what_ifs = recorded_counterfactuals(plan, record).rows[client]
     sentences, gate_factor, score_factor = [_rank(record, row), _evidence(plan, row)], None, None
-    if plan.arm.merge == "none" or plan.arm.calls == "first":
+    if plan.noisy:
+        sentences.append("So every client has the same weight.")
+    elif plan.arm.merge == "none" or plan.arm.calls == "first":
         sentences.append("The weight is only its share of the round's steps, so these played no part.")
     elif plan.arm.rule == "fedavg":
         rule = "FedNova" if plan.arm.merge == "normalised" else "FedAvg"
@@ -227,8 +274,10 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
     weight, share = float(row["weight"]), float(row["p"])
     if not math.isfinite(weight + share + (gate_factor or 0) + (score_factor or 0)):
         raise ShapeError("a term of the weight is no number")
+    cap_factor = weight / row["uncapped_weight"] if row.get("uncapped_weight") else 1.0
+    sentences += [*_defences(row, cap_factor), outcome]
     return Explanation(
-        record.round, client, True, weight, share, gate_factor, score_factor, used, what_ifs, [*sentences, outcome]
+        record.round, client, True, weight, share, gate_factor, score_factor, used, what_ifs, sentences, cap_factor
     )
 
 
@@ -252,5 +301,11 @@ def explain(store: RunStore, round_: int, client: int) -> Explanation:
             explanation = _present(plan, record, row)
         else:
             raise ShapeError(f"it has no row for client {client}")
+        accusations = record.state.get("suspicion", {}).get("accusations", [])
+        if any(each["client"] == client for each in accusations):
+            explanation = explanation._replace(suspect=True)
+            explanation.sentences.insert(1, suspect_words(client, accusations))
+        if faults := plan.config.get("faults"):
+            explanation.sentences.append(faults_words(faults))
     explanation.sentences.extend(caveats(store, round_, record))
     return explanation

@@ -75,6 +75,39 @@ class Plan:
         """Whether CR is the share of episodes with any cost."""
         return "own_task" in self.config and VIOLATION not in self.channels
 
+    @property
+    def noisy(self) -> bool:
+        return _is_noisy(self.config)
+
+    @property
+    def masked(self) -> bool:
+        return bool(self.config.get("privacy", {}).get("secure_aggregation"))
+
+    @property
+    def defended(self) -> bool:
+        alone = self.arm.calls == "first" or self.arm.merge == "none"
+        return bool(self.config.get("defence", {}).get("enabled")) and not (alone or self.noisy)
+
+    @property
+    def caps_weights(self) -> bool:
+        return self.defended or (self.masked and not self.noisy) or self.robust_merge.endswith("median")
+
+    @property
+    def robust_merge(self) -> str:
+        """Empty if there is none."""
+        return str(self.config.get("defence", {}).get("merge", "arm")).removeprefix("arm")
+
+    def tolerated(self, clients: int) -> int:
+        stated = self.config.get("defence", {}).get("tolerated", "auto")
+        return int(-(-clients // 3) - 1 if stated == "auto" else min(stated, -(-clients // 2) - 1))
+
+    @property
+    def freezes_noise(self) -> bool:
+        """Whether `log_std` is no part of what the clients train."""
+        name = self.config["arm"]
+        learner = self.config["arms"][name]["learner"] if name in self.config["arms"] else name
+        return not (learner.startswith("fleet") or ":" in learner or self.config["ppo"]["train_sigma"])
+
     def events(self, channel: Channel) -> str:
         """The column with this channel's count."""
         return COST_EPISODES if self.generic_cost and channel == COLLISION else channel.events
@@ -86,6 +119,10 @@ class Plan:
     def refits(self, round_: int) -> bool:
         every = self.config["curves"]["refit_every"]
         return round_ == 0 or (every != "never" and self.arm.merge != "none" and round_ % every == 0)
+
+
+def _is_noisy(config: Row) -> bool:
+    return bool(config.get("privacy", {}).get("epsilon", "off") != "off")
 
 
 class ShapeError(ValueError):
@@ -129,6 +166,8 @@ def read_plan(store: RunStore, *, check: bool = True) -> Plan:
     config = store.header.config
     with reading(f"the config of {store.name}"):
         arm = find_arm(config["arm"], config["arms"])
+        if _is_noisy(config):
+            arm = arm._replace(rule="fedavg", gated=False)
         channels = _TASKS.get(config["task"])
         if own := config.get("own_task"):
             channels = (SUCCESS, COLLISION, VIOLATION) if own["collisions"] else (SUCCESS, COLLISION)

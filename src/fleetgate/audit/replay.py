@@ -15,15 +15,18 @@ import numpy as np
 from fleetgate.audit import weights
 from fleetgate.audit.acceptance import acceptance, check_distillation, checked_learners
 from fleetgate.audit.curves import Fit, pessimistic
+from fleetgate.audit.defences import Defences, with_caps
 from fleetgate.audit.episodes import Episodes, by_purpose
 from fleetgate.audit.findings import Finding, disagreement, first_difference, number, numbers, shown
 from fleetgate.audit.own_rule import Rule, play_rule
 from fleetgate.audit.plan import Columns, Plan, reading
+from fleetgate.audit.privacy import check_equal_weights, check_sum
 from fleetgate.audit.release import Releases
 from fleetgate.audit.replayed import Replayed
 from fleetgate.audit.rows import RowCheck
-from fleetgate.audit.uploads import Uploads, identity, read_uploads
+from fleetgate.audit.uploads import Uploads, attendance_findings, identity, read_uploads
 from fleetgate.core.approval import NotApprovedError
+from fleetgate.core.arrays import Vector
 from fleetgate.core.errors import StorageError
 from fleetgate.store.records import CANDIDATE, RoundRecord, Row, in_release_test
 
@@ -37,6 +40,7 @@ class _State:
     averages: Columns | None = None  # over all clients; NaN for one that has missed a refit
     absent_since: dict[int, int] = field(default_factory=dict)
     rule: Row = field(default_factory=dict)
+    sums_charged: int | None = 0
 
 
 class Replay:
@@ -46,6 +50,7 @@ class Replay:
         self._model: str | None = plan.header.initial_model_sha256
         self._learners: list[str] | None = [plan.header.initial_model_sha256] * len(plan.clients.names)
         self._releases, self._lost = Releases(plan), False
+        self._defences = Defences(plan)
 
     def skip(self) -> None:
         """Pass over a round that cannot be read. The next has nothing to go on from, and is checked alone."""
@@ -69,7 +74,9 @@ class Replay:
             if not curves_hold:
                 self._take_recorded(record, curves=True)
         with played.step("record"):
-            self._weigh(played)
+            (self._weigh_equally if self._plan.noisy else self._weigh)(played)
+            check_sum(self._plan, played, self._state.sums_charged)
+            self._state.sums_charged = record.summary.get("sums_charged")
         if episodes is not None:
             with played.step("episodes"):
                 self._accept(played, episodes)
@@ -88,13 +95,15 @@ class Replay:
 
     def _take_recorded(self, record: RoundRecord, *, curves: bool) -> None:
         state, recorded = self._state, record.state
-        self._lost, self._model, self._learners = True, None, None
+        after_a_gap, self._lost, self._model, self._learners = self._lost, True, None, None
         with suppress(StorageError), reading("the state"):
             if curves:
                 state.fit, state.r_scale = Fit.recorded(self._plan, recorded), float(recorded["r_scale"])
-            state.averages = {
-                name: np.array(recorded["smoothed"][name], float) for name in weights.averaged(self._plan)
-            }
+            names = () if self._plan.noisy else weights.averaged(self._plan)
+            state.averages = {name: np.array(recorded["smoothed"][name], float) for name in names}
+            if not curves or after_a_gap:
+                self._defences.take_recorded(recorded)
+                state.sums_charged = None
             state.absent_since, state.rule = dict(recorded["absent_since"]), recorded["rule"]
             self._lost = False
 
@@ -137,10 +146,18 @@ class Replay:
             played.inputs = None
         check = RowCheck(plan, played.round, record.clients, findings)
         check.compare(columns)
+        caps = self._defences.caps(played) if plan.caps_weights else None
+
+        def capped(uncapped: Vector) -> Columns:
+            if caps is None:
+                return {"weight": uncapped}
+            return {"uncapped_weight": uncapped, "weight_cap": caps, "weight": with_caps(uncapped, caps)}
+
         if plan.arm.rule != "own":
             recorded = number(record.summary.get("beta_work")), "WEIGHT_COLLAPSE" in str(record.summary.get("flags"))
             sharp = weights.sharpness(plan, columns, played.round, *recorded)
             shared = weights.shared_terms(columns, sharp)
+            shared |= capped(shared.pop("weight"))
             played.flag("WEIGHT_COLLAPSE", sharp.collapsed)
             # If one client's gate or score is not the replayed one, nobody's weight can be.
             if check.agree_on(columns, "gate", "score"):
@@ -149,14 +166,28 @@ class Replay:
             columns |= shared
         elif self._rule and not check.findings and not played.alone:
             try:
-                columns["weight"], self._state.rule = play_rule(
-                    plan, self._rule, record.clients, columns, self._state.rule
-                )
-                check.compare({"weight": columns["weight"]})
+                given, self._state.rule = play_rule(plan, self._rule, record.clients, columns, self._state.rule)
+                check.compare(capped(given))
+                columns |= capped(given)
             except NotApprovedError as error:  # of a module that the rule imports only when it is called
                 self._rule, self.rule_refusal = None, error
         check.check_sum()
         played.findings += check.findings
+
+    def _weigh_equally(self, played: Replayed) -> None:
+        if findings := attendance_findings(self._plan, played.round, played.record):
+            played.findings += findings
+            return
+        self._state.averages = {}
+        self._note_attendance(played, [row["client_id"] for row in played.record.clients])
+        check_equal_weights(played)
+
+    def _note_attendance(self, played: Replayed, present: list[int]) -> None:
+        plan, state = self._plan, self._state
+        absent = sorted(set(range(len(plan.clients.names))) - set(present))
+        state.absent_since = {client: state.absent_since.get(client, played.round) for client in absent}
+        played.flag("PARTIAL", len(present) < len(plan.schedule.called(played.round)))
+        played.flag("SELECTION_TIED", plan.schedule.tied)
 
     def _smooth(self, played: Replayed, uploads: Uploads, fit: Fit) -> Columns:
         """The absent keep their averages, until a refit clears everyone's."""
@@ -169,10 +200,7 @@ class Replay:
         columns = weights.client_terms(plan, played.inputs)
         for name, values in state.averages.items():
             values[uploads.ids] = columns[name]
-        absent = sorted(set(range(clients)) - set(uploads.ids))
-        state.absent_since = {client: state.absent_since.get(client, played.round) for client in absent}
-        played.flag("PARTIAL", len(uploads.ids) < len(plan.schedule.called(played.round)))
-        played.flag("SELECTION_TIED", plan.schedule.tied)
+        self._note_attendance(played, uploads.ids)
         played.flag("EMA_STALE_RESET", not refits and bool(np.isnan(earlier["ema_s"]).any()))
         if refits:
             played.flags += fit.flags(plan, uploads.d, played.record.summary)
@@ -229,7 +257,7 @@ class Replay:
             message = next(iter(missing + extra), disagreement("flags", flags, played.flags))
             played.findings.append(Finding(played.round, None, "flag", message))
             return
-        assert state.averages
+        assert state.averages is not None
         smoothed = {name: [None if math.isnan(x) else x for x in own.tolist()] for name, own in state.averages.items()}
         due = self._fit_state() | {"absent_since": list(map(list, state.absent_since.items()))}
         if self._rule:
@@ -248,7 +276,9 @@ class Replay:
         summary["unscheduled"] = (
             sorted(set(range(len(plan.clients.names))) - set(plan.schedule.called(played.round))) or None
         )
-        summary |= {f"clients_{c.rate}": fmean(row[c.rate] for row in rows) for c in plan.channels}
+        summary |= {
+            f"clients_{c.rate}": None if plan.noisy else fmean(row[c.rate] for row in rows) for c in plan.channels
+        }
         summary |= {name: float(columns[name][0]) if name in columns else None for name in ("beta_sched", "beta_work")}
         if "weight" in columns:
             entropy = weights.entropy(columns["weight"])

@@ -22,12 +22,13 @@ class RowCheck:
         named = {finding.client for finding in findings}
         self._named = np.array([row["client_id"] in named for row in rows])
         self.weights = numbers(rows, "weight")
+        self._softmax = "uncapped_weight" if plan.caps_weights else "weight"  # the column that the split gives
 
     def compare(self, columns: Columns) -> None:
         """In the order given, which is from cause to effect."""
         for name, replayed in columns.items():
             recorded = numbers(self._rows, name)
-            wrong = differ(recorded, replayed, WEIGHT_TOLERANCE if name == "weight" else TOLERANCE)
+            wrong = differ(recorded, replayed, WEIGHT_TOLERANCE if name in ("weight", self._softmax) else TOLERANCE)
             places = np.flatnonzero(wrong & ~self._named)
             self._named |= wrong
             others = ""
@@ -46,7 +47,7 @@ class RowCheck:
         """log Z is wrong for everyone when one client's terms are, and then the exact split says whose."""
         unsplit, log_z = self._unsplit(), differ(numbers(self._rows, "log_z"), shared["log_z"])
         if log_z.all() and unsplit.any() and not unsplit.all():
-            shared = {name: values for name, values in shared.items() if name not in ("log_z", "weight")}
+            shared = {name: values for name, values in shared.items() if name not in ("log_z", "weight", self._softmax)}
         self.compare(shared)
 
     def check_split(self) -> None:
@@ -54,7 +55,9 @@ class RowCheck:
         split = self._split()
         for place in np.flatnonzero(self._unsplit() & ~self._named)[:_FEW]:
             row, source = self._rows[place], "exp(log_p + log_gate + beta_score - log_z) in its row is"
-            message = f"weight is recorded as {row.get('weight')!r:.80}, but {source} {float(split[place])!r}"
+            message = (
+                f"{self._softmax} is recorded as {row.get(self._softmax)!r:.80}, but {source} {float(split[place])!r}"
+            )
             self.findings.append(Finding(self._round, row["client_id"], "split", message))
 
     def check_sum(self) -> None:
@@ -66,7 +69,7 @@ class RowCheck:
         return np.asarray(np.exp(log_p + log_gate + beta_score - log_z))
 
     def _unsplit(self) -> NDArray[np.bool_]:
-        return differ(self.weights, self._split(), SUM_TOLERANCE)
+        return differ(numbers(self._rows, self._softmax), self._split(), SUM_TOLERANCE)
 
     def _origin(self, name: str, row: Row) -> tuple[str, str]:
         """The check that a column belongs to, and what its replayed value came from."""
@@ -74,8 +77,8 @@ class RowCheck:
             if name == channel.bound:
                 events = self._plan.events(channel)
                 return "count", f"{events} = {row[events]} of {row['n_episodes']} gives"
-        if name == "weight" and self._plan.arm.rule == "own":
-            return "weight", "the rule gives"
+        if name in ("weight", self._softmax):
+            return "weight", "the rule gives" if self._plan.arm.rule == "own" else "the replay gives"
         kinds = {"expected": "curve", "e": "residual", "margin": "residual", "ema": "average", "log": "split"}
         kinds |= {"c": "cap", "beta": "beta", "p": "share", "lambda": "score", "mu": "score"}
         return kinds.get(name.partition("_")[0], name), "the replay gives"

@@ -43,6 +43,8 @@ def _verdict(report: Data) -> list[str]:
         lines = [f"INCOMPLETE: all but the weights follows from the raw records, in {rounds}."]
     else:
         lines = [f"FAILED: {counted(found, 'finding')} in {rounds}" + (", the earliest first." if found > 1 else ".")]
+    if merges := report.get("merges_checked"):
+        lines.append(f"The merge was done again from the kept uploads in {counted(merges, 'round')}.")
     if not report["independent"] and report["e_inf"] is not None:
         lines.append("NOT INDEPENDENT: the weights were replayed by your own rule, the code that made them.")
     lines += [f"  {_finding(finding)}" for finding in report["findings"][:_FINDINGS_SHOWN]]

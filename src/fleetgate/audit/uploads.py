@@ -22,6 +22,10 @@ def identity(plan: Plan, round_: int) -> Row:
     return {"round": round_, "run_id": plan.header.run_id, "arm": plan.config["arm"], "seed": plan.config["seed"]}
 
 
+def attendance_findings(plan: Plan, round_: int, record: RoundRecord) -> list[Finding]:
+    return [Finding(round_, client, "attendance", why) for client, why in _attendance(plan, round_, record)]
+
+
 def _attendance(plan: Plan, round_: int, record: RoundRecord) -> Iterator[tuple[int | None, str]]:
     everyone, ids = range(len(plan.clients.names)), [row.get("client_id") for row in record.clients]
     absent = record.summary["absent"]
@@ -40,6 +44,8 @@ def _attendance(plan: Plan, round_: int, record: RoundRecord) -> Iterator[tuple[
         yield None, "the round has no clients"
     elif len(rows) == len(valid) and valid != sorted(valid):
         yield None, "the rows are not in the order of the clients' ids"
+    elif record.summary.get("left_out", missed := sorted(called & listed)) != missed:
+        yield None, "left_out does not list the clients that were called on and are absent"
 
 
 def _impossible(plan: Plan, round_: int, row: Row) -> tuple[str, str] | None:
@@ -60,7 +66,11 @@ def _impossible(plan: Plan, round_: int, row: Row) -> tuple[str, str] | None:
             return "count", f"{counts} cannot both come from {episodes} episodes"
     if own and not 0 <= number(row.get("d")) <= 1:
         return "scenario", f"d is {shown(row.get('d'))}, which is no difficulty"
-    known = {"scenario": None} if own else {"scenario": plan.clients.names[client], "d": float(plan.clients.d[client])}
+    known: Row = (
+        {"scenario": None} if own else {"scenario": plan.clients.names[client], "d": float(plan.clients.d[client])}
+    )
+    if own and plan.defended:
+        known = {"scenario": None, "d": 0.0}
     if plan.arm.calls == "first":
         known = {"scenario": "pooled", "d": float(plan.clients.d.mean())}
     if difference := first_difference(row, known, "the scenario manifest has"):
@@ -75,7 +85,7 @@ def _impossible(plan: Plan, round_: int, row: Row) -> tuple[str, str] | None:
 
 def read_uploads(plan: Plan, round_: int, record: RoundRecord) -> tuple[Uploads | None, list[Finding]]:
     """None if they are not fit to replay the round from."""
-    if findings := [Finding(round_, client, "attendance", why) for client, why in _attendance(plan, round_, record)]:
+    if findings := attendance_findings(plan, round_, record):
         return None, findings
     rows = record.clients
     findings = [Finding(round_, row["client_id"], *fault) for row in rows if (fault := _impossible(plan, round_, row))]

@@ -43,7 +43,15 @@ app.add_typer(coupling.coupling, name="coupling")
 app.add_typer(lab.lab, name="lab")
 
 _OPERATING = "Operating a federation"
-for _action in (operations.submit, operations.status, operations.stop, records.runs, records.copy, operations.doctor):
+for _action in (
+    operations.submit,
+    operations.status,
+    operations.stop,
+    operations.bar,
+    records.runs,
+    records.copy,
+    operations.doctor,
+):
     app.command(rich_help_panel=_OPERATING)(_action)
 app.add_typer(certs.certs, name="certs", rich_help_panel=_OPERATING)
 app.add_typer(deploy.deploy, name="deploy", rich_help_panel=_OPERATING)

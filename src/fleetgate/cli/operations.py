@@ -1,4 +1,4 @@
-"""`submit`, `stop`, `status` and `doctor`: an operator's commands."""
+"""`submit`, `stop`, `bar`, `status` and `doctor`: an operator's commands."""
 
 import json
 import textwrap
@@ -16,6 +16,7 @@ from fleetgate.cli.options import (
     Json,
     Overrides,
     Preset,
+    Run,
     Tls,
     TrustCode,
 )
@@ -24,7 +25,9 @@ from fleetgate.core import terminal
 from fleetgate.core.errors import InputError, RunFailedError
 from fleetgate.federation.release_text import reach_warning
 from fleetgate.federation.text import status_blocks
+from fleetgate.report.blocks import Lines
 from fleetgate.report.terminal import print_result
+from fleetgate.report.trust import clients_words
 
 if TYPE_CHECKING:
     from fleetgate.rpc.operator import RemoteOperator
@@ -84,6 +87,8 @@ def submit(
     from fleetgate.federation.release_report import reach
 
     config, model, _ = starting(source, file, preset, overrides or [], trust_code, here=False)[0]
+    if config.has_collusion:
+        raise InputError("clients that collude need the honest updates, so `fleetgate run` plays them, on one machine")
     operator = connect(aggregator, tls, allow_plaintext)
     if out_of_reach := reach(config):
         terminal.err(f"warning: {reach_warning(out_of_reach)}")
@@ -105,6 +110,30 @@ def stop(
             raise RunFailedError(f"the run is off the queue, but is still running after {_STOP_SECONDS} s")
         time.sleep(_POLL_SECONDS)
     print_result(report, as_json, status_blocks)
+
+
+def bar(
+    run: Run,
+    clients: Annotated[str, typer.Argument(metavar="CLIENTS", help="Their ids, such as 3 or 0-3,7.")],
+    reason: Annotated[str, typer.Option(help="Why. It is recorded.")],
+    lift: Annotated[bool, typer.Option("--lift", help="Let them in again.")] = False,
+    aggregator: AggregatorAddress = None,
+    tls: Tls = None,
+    allow_plaintext: AllowPlaintext = False,
+    as_json: Json = False,
+) -> None:
+    """Keep clients out of a run from now on, also while it plays."""
+    from fleetgate.cli.runs import open_run
+    from fleetgate.rpc.identity import parse_ids
+    from fleetgate.store import barring
+
+    ids = parse_ids(clients)
+    if aggregator and not Path(run).is_dir():
+        now = connect(aggregator, tls, allow_plaintext).bar(run, ids, reason, lift)
+    else:
+        barring.bar(store := open_run(run), ids, reason, lift=lift)
+        now = list(barring.barred(store))
+    print_result({"barred": now}, as_json, lambda _: [Lines([f"Barred: {clients_words(now) if now else 'nobody'}"])])
 
 
 def status(

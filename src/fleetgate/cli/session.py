@@ -18,7 +18,7 @@ from fleetgate.exporting.tensorboard_log import TensorBoardLog
 from fleetgate.federation import text
 from fleetgate.federation.client.memory import ClientMemory
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.config_file import check_not_diverged, stored_config
 from fleetgate.federation.definition import allow_task, check_resumable, note_environment
 from fleetgate.federation.inprocess import run_in_process
 from fleetgate.federation.progress import work_from
@@ -27,6 +27,7 @@ from fleetgate.federation.release_text import parent_words, reach_warning
 from fleetgate.federation.server.audit_process import auditing
 from fleetgate.federation.server.webhook import Webhook
 from fleetgate.federation.summary import summarise_run
+from fleetgate.federation.trust_report import noise_words
 from fleetgate.peer import text as peer_text
 from fleetgate.peer.config import stored_peer_config
 from fleetgate.peer.inprocess import play_in_process
@@ -34,10 +35,12 @@ from fleetgate.peer.runs import check_checkpoints
 from fleetgate.peer.tables import summarise_peer_run
 from fleetgate.report.blocks import Block, Lines
 from fleetgate.report.terminal import print_result
+from fleetgate.report.trust import faults_words
 from fleetgate.report.wording import Data, counted, duration
 from fleetgate.rpc.identity import Identity
 from fleetgate.rpc.local import LocalServices
 from fleetgate.store.code import own_folders
+from fleetgate.store.contents import load_model
 from fleetgate.store.deleting import CLIENT_STATE, LOGS, SERVER_STATE
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Row
@@ -76,6 +79,7 @@ class Session:
     def play_federation(self, sites: int, tensorboard: Path | None, accept_reset: bool = False) -> None:
         store = self.store
         config = stored_config(store.header, self.overrides)
+        check_not_diverged(store, self.overrides)
         update_logs = _tensorboard_updater(store, tensorboard)
         if not store.status().final:
             store.wait_until_free()
@@ -92,7 +96,9 @@ class Session:
                 self._following(self._introduction(config), text.round_lines, update_logs),
             ):
                 if self.over_grpc:
-                    self._federation_as_services(config.client_count, sites, accept_reset)
+                    self._federation_as_services(
+                        config.client_count, 1 if config.has_collusion else sites, accept_reset
+                    )
                 else:
                     run_in_process(store, config, memory, self.workers)
         update_logs()
@@ -176,6 +182,10 @@ class Session:
             )
         if parent := self.store.header.config.get("parent"):
             yield parent_words(parent)
+        if faults := self.store.header.config.get("faults"):
+            yield faults_words(faults)
+        if config.privacy.noisy:
+            yield noise_words(config, load_model(self.store, self.store.header.initial_model_sha256))
         if out_of_reach := reach(config):
             yield f"Warning: {reach_warning(out_of_reach)}"
         yield "Ctrl-C stops it, and finished rounds are kept."

@@ -15,13 +15,23 @@ class OperationSettings(Settings):
     worker_deadline: float = key(
         1800.0, "Seconds in which a worker must finish an episode or an iteration, or be replaced", gt=0, le=1e8
     )
-    client_failures: int = key(3, "Failed or refused tries by one client in a round that fail the run", ge=1)
+    client_failures: int = key(3, "Failed or refused tries by one client in a round after which it is given up", ge=1)
     worker_memory_mb: int = key(
         1300, "A worker that grows past this, not counting CUDA, is replaced between jobs", ge=1
     )
-    min_clients: Annotated[int, Field(ge=1)] | Literal["all"] = key(
-        "all", 'Clients over which a round may close at its deadline, flagged PARTIAL; or "all"'
+    min_clients: Annotated[int, Field(ge=1)] | Literal["all", "two-thirds"] = key(
+        "all", 'Clients over which a round may close, flagged PARTIAL; or "two-thirds", or "all"'
     )
+    least_wait: Annotated[float, Field(ge=0, le=1e8)] | Literal["deadline"] = key(
+        "deadline", 'Least seconds to wait for the rest once those have uploaded; or until the "deadline"'
+    )
+    keep_uploads: bool = key(False, "Whether each upload is stored, so that the audit can check the merge")
     own_scenarios: bool = key(True, "Whether a site may train on a scenario of its own, which is recorded")
     telemetry: bool = key(True, "Whether clients send research telemetry")
     audit: bool = key(True, "Whether a process of its own audits each round once it is stored")
+
+    def quorum(self, called: int) -> int:
+        """The fewest of them with which a round may close."""
+        if self.min_clients == "two-thirds":
+            return -(-2 * called // 3)
+        return called if self.min_clients == "all" else min(self.min_clients, called)

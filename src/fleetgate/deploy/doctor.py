@@ -22,6 +22,7 @@ from fleetgate.federation.config_file import load_config
 from fleetgate.rpc.channels import check_health, peers
 from fleetgate.rpc.identity import issued_by, read_credentials, why_invalid
 from fleetgate.rpc.security import Security
+from fleetgate.rpc.trust import trusted_identity
 from fleetgate.store.connections import Connection, RedisConnection, S3Connection
 from fleetgate.store.settings import StoreSettings, store_settings
 
@@ -128,10 +129,12 @@ def _certificate(folder: Path | None) -> Finding:
     if folder is None:
         return "skipped", "no --tls folder is given"
     held = read_credentials(folder)
-    issuer = next((ca for ca in held.authorities if issued_by(held.chain[-1], ca)), None)
+    issuer = next((ca for ca in held.all_authorities if issued_by(held.chain[-1], ca)), None)
     if issuer is None:
         return "failed", f"the certificate in {folder} was not issued by the ca.crt beside it"
     verdict, remark = _dates(min(*held.chain, issuer, key=lambda certificate: certificate.not_valid_after_utc))
+    if verdict != "failed":
+        trusted_identity(held.chain, held)
     return verdict, f"{held.identity}, {remark}"
 
 

@@ -12,9 +12,10 @@ from pydantic import Field
 from fleetgate.core.errors import InputError
 from fleetgate.core.files import read_bytes, read_text, write_atomic
 from fleetgate.core.settings import Settings, validated
-from fleetgate.deploy.secrets import SERVICES, make_folder, provide, site
+from fleetgate.deploy.secrets import SERVICES, make_folder, provide, publish, site, vault_authority
 from fleetgate.rpc.authority import host_name
-from fleetgate.rpc.identity import AUTHORITY, CERTIFICATE, KEY
+from fleetgate.rpc.identity import AUTHORITY, CERTIFICATE, KEY, LIMITED, limited_json
+from fleetgate.rpc.revocation import REVOKED
 from fleetgate.scenarios.streams import MAX_SLOTS
 
 SECRETS, _LAYOUT = "secrets.yaml", "layout.json"
@@ -41,10 +42,16 @@ def write_secrets(out: Path, changes: Mapping[str, Any]) -> tuple[Layout, list[s
     make_folder(out, 0o700)
     write_atomic(out / ".gitignore", b"*\n")
     write_atomic(out / _LAYOUT, layout.model_dump_json(indent=2).encode())
-    changed = provide(out / "vault", {out / name: need for name, need in needs.items()})
+    folders = {out / name: need for name, need in needs.items()}
+    # A client pod mounts its files one by one, so each must exist even while it lists nothing.
+    if not (authority := vault_authority(out / "vault", folders)).lists():
+        authority.revoke([])
+    changed = provide(out / "vault", folders)
+    if not (out / "client-0" / LIMITED).exists():
+        publish(out / "client-0" / LIMITED, limited_json([]))
 
     files = {name: {path.name: path for path in (out / name).glob("[!.]*")} for name in SERVICES if name != "operator"}
-    files["client"] = {AUTHORITY: out / "client-0" / AUTHORITY}
+    files["client"] = {name: out / "client-0" / name for name in (AUTHORITY, LIMITED, REVOKED)}
     for pod in pods:
         files["client"] |= {f"{pod}.crt": out / pod / CERTIFICATE, f"{pod}.key": out / pod / KEY}
     secrets = [_secret(name, layout.namespace, paths) for name, paths in files.items()]

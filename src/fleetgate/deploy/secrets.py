@@ -17,6 +17,8 @@ from fleetgate.core.files import read_text, write_atomic, writing
 from fleetgate.rpc import identity as ids
 from fleetgate.rpc.authority import Authority, host_name
 from fleetgate.rpc.identity import Identity
+from fleetgate.rpc.limits import limited_files
+from fleetgate.rpc.revocation import REVOKED, updated
 from fleetgate.scenarios.design import RUNS
 
 REDIS_PASSWORD, S3_ACCESS_KEY, S3_SECRET_KEY = "redis-password", "s3-access-key", "s3-secret-key"
@@ -83,13 +85,12 @@ def provide(vault: Path, folders: Mapping[Path, Needs], given: Mapping[str, str]
 
     `vault` keeps the authority and the passwords, and is for no service. `given` holds passwords that others chose.
     """
-    make_folder(vault, 0o700)
-    authority = _authority(vault / "ca", folders)
+    authority = vault_authority(vault, folders)
     given, changes = given or {}, []
     for folder, needs in folders.items():
         make_folder(folder, 0o755)
-        if needs.identity and (change := _certify(authority, folder, needs.identity, needs.hosts)):
-            changes.append(f"{change} {folder / ids.CERTIFICATE}")
+        if needs.identity:
+            changes += _certify(authority, folder, needs.identity, needs.hosts) + _pass_on_trust(authority, folder)
         files = {name: given.get(name) or _password(vault / name) for name in needs.passwords}
         if needs.service in ("dashboard", "minio-reader"):  # which have no certificate, but check those of the stores
             files[ids.AUTHORITY] = (vault / "ca" / ids.AUTHORITY).read_text()
@@ -142,8 +143,9 @@ def _redis_users(password: str, reader_password: str) -> str:
     return f"requirepass {password}\nuser {READER} on #{digest} {_READER_RIGHTS}\n"
 
 
-def _authority(folder: Path, served: Collection[Path]) -> Authority:
-    if not folder.exists():
+def vault_authority(vault: Path, served: Collection[Path]) -> Authority:
+    make_folder(vault, 0o700)
+    if not (folder := vault / "ca").exists():
         if issued := next((place for place in served if (place / ids.CERTIFICATE).exists()), None):
             raise InputError(
                 f"{issued} holds a certificate, but its authority {folder} is gone; "
@@ -157,18 +159,36 @@ def _authority(folder: Path, served: Collection[Path]) -> Authority:
     return Authority(folder)
 
 
-def _certify(authority: Authority, folder: Path, identity: Identity, hosts: tuple[str, ...]) -> str | None:
-    path, change = folder / ids.CERTIFICATE, None
+def _certify(authority: Authority, folder: Path, identity: Identity, hosts: tuple[str, ...]) -> list[str]:
+    path, changes = folder / ids.CERTIFICATE, []
     held = ids.read_certificates(path)[0] if path.exists() else None
+    if held:
+        authority.record(held)
+        # Whoever took the old key may still read this folder, so only the operator can tell when a new one is safe.
+        if authority.has_revoked(held):
+            return [f"{path} is revoked; for a new key, delete that file and run this again"]
     wanted = (authority.certificate.subject, identity, {str(host_name(host).value) for host in hosts})
     with writing(folder):
         if not held or (held.issuer, ids.identity_of(held), set(ids.hosts_of(held)) - {ids.METRICS_HOST}) != wanted:
             path.unlink(missing_ok=True)
             authority.issue(folder, identity, hosts, key_mode=0o644)
-            change = "issued"
+            changes.append(f"issued {path}")
         elif held.not_valid_after_utc - datetime.now(UTC) < RENEW_WITHIN:
             authority.renew(folder)
-            change = "renewed"
+            changes.append(f"renewed {path}")
         for name in (ids.CERTIFICATE, ids.KEY, ids.AUTHORITY):
             (folder / name).chmod(0o644)
-    return change
+    return changes
+
+
+def _pass_on_trust(authority: Authority, folder: Path) -> list[str]:
+    """The vault's revocations and limited authorities."""
+    files = {}
+    if lists := updated(folder / REVOKED, authority.lists(), ids.read_authorities(folder)[0]):
+        files[folder / REVOKED] = lists
+    if (authority.folder / ids.LIMITED).exists():
+        files |= limited_files(folder, ids.read_limited(authority.folder))
+    changes = [f"updated {path}" for path, data in files.items() if not path.exists() or path.read_bytes() != data]
+    for path, data in files.items():
+        publish(path, data)
+    return changes

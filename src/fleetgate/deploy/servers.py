@@ -234,7 +234,8 @@ def write_servers(inventory: Inventory, beside: Path, checkout: Path, out: Path)
         )
     report += secrets.first_run_warning({id_ for site in inventory.clients for id_ in parse_ids(site.ids)})
     stale = [path.parent for path in sorted(out.glob(f"*/{_COMPOSE}")) if path.parent.name not in topology.hosts]
-    return report + [f"{folder} is no longer in the inventory, but its secrets still work" for folder in stale]
+    still = "its passwords still work, and so does any certificate that you have not revoked"
+    return report + [f"{folder} is no longer in the inventory, but {still}" for folder in stale]
 
 
 def _load(path: Path) -> Document:

@@ -13,10 +13,12 @@ from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.release_report import current_release
 from fleetgate.federation.release_text import bound_words, parent_words, release_words
 from fleetgate.federation.report_card import alike, report_card
+from fleetgate.federation.trust_report import trust_report
 from fleetgate.policy.model import Model
 from fleetgate.policy.network import Network
 from fleetgate.report.blocks import Block, Bullets, Paragraph, Report, Section, Table, section, simple_table
 from fleetgate.report.markdown import to_markdown
+from fleetgate.report.trust import client_words, privacy_words
 from fleetgate.sim.own.layout import ACTION_RULE, OBSERVATION_RULE, Part
 from fleetgate.sim.own.outline import Layout
 from fleetgate.store.contents import episode_results, own_scenario_clients, round_record
@@ -27,7 +29,6 @@ from fleetgate.store.records import CANDIDATE, RoundRecord, Row, decode
 _LIMITS = (
     "It was trained and measured in simulation only, on the scenarios above. It is not fit to control a real machine.",
     "There is no formal guarantee of safety. The server's tests compare it with earlier models, not with a standard.",
-    "The clients were assumed honest. There is no formal privacy: parameters can reveal a client's scenario.",
     "The intervals cover the choice of episodes. They say nothing of how another training seed would have done.",
     "A runtime rounds differently from Fleetgate, so single episodes may end differently under it.",
 )
@@ -122,6 +123,19 @@ def _release(store: RunStore, round_: int | None, client: int | None, config: Ru
     return [Paragraph(" ".join(sentences))]
 
 
+def _trust(store: RunStore, config: RunConfig) -> list[Block]:
+    report = trust_report(store, store.summaries(), config)
+    clients = ["The server ran no defence that looks at single updates, so the clients were assumed honest."]
+    if report["defended"] and not report["secure_aggregation"]:
+        clients = [
+            "The server clipped updates, checked claims and capped weights. A small backdoor can pass all of that."
+        ]
+    privacy = privacy_words(report, bool(config.parent))
+    if not report["privacy"]:
+        privacy.append("There is no formal privacy: parameters can reveal a client's scenario.")
+    return [Paragraph(" ".join(clients + client_words(report))), Paragraph(" ".join(privacy))]
+
+
 def _scenarios(store: RunStore) -> Table:
     private = own_scenario_clients(store)
     rows = [
@@ -210,6 +224,7 @@ def model_card(
         section("Network", _network(model.network)),
         section("Measured rates", *_measured(acceptance, evaluations, config)),
         section("Training scenarios", _scenarios(store)),
+        section("Clients and privacy", *_trust(store, config)),
         section("SHA-256", simple_table(["Of", "SHA-256"], [row for row in hashes.items() if row[1]], left=2)),
         section("Limits", Bullets(limits)),
     ]

@@ -12,18 +12,27 @@ from fleetgate.aggregate.acceptance.finetuning import FineTuning
 from fleetgate.aggregate.acceptance.pass_test import PassTest
 from fleetgate.aggregate.budget import EpisodeUse
 from fleetgate.aggregate.check import Check
+from fleetgate.aggregate.check.clipping import Clipping
+from fleetgate.aggregate.check.difficulty import KnownDifficulty
+from fleetgate.aggregate.check.drift import Drift
 from fleetgate.aggregate.check.finite import Finite
+from fleetgate.aggregate.check.frozen import Frozen
+from fleetgate.aggregate.check.haste import Haste
 from fleetgate.aggregate.check.rates import PossibleRates
 from fleetgate.aggregate.check.shape import Shape
+from fleetgate.aggregate.fallback import ByShares, Fallback, HalfStep
 from fleetgate.aggregate.merge import Merge
 from fleetgate.aggregate.merge.distillation import Distillation
 from fleetgate.aggregate.merge.fednova import FedNova
 from fleetgate.aggregate.merge.mean import Mean
+from fleetgate.aggregate.merge.robust import Robust
 from fleetgate.aggregate.merge.separate import Separate
 from fleetgate.aggregate.optimiser import Optimiser
 from fleetgate.aggregate.optimiser.full_step import FullStep
 from fleetgate.aggregate.optimiser.momentum import Momentum
+from fleetgate.aggregate.settings import DefenceSettings
 from fleetgate.aggregate.weighting import Weighting
+from fleetgate.aggregate.weighting.equal import Equal
 from fleetgate.aggregate.weighting.fedavg import FedAvg
 from fleetgate.aggregate.weighting.sgda import Sgda
 from fleetgate.core.errors import unknown
@@ -37,6 +46,7 @@ from fleetgate.learn.lppo_lag import LppoLag
 from fleetgate.learn.own import OwnLearner
 from fleetgate.learn.ppo_penalty import PpoPenalty
 from fleetgate.learn.settings import FedProxSettings
+from fleetgate.privacy.settings import PrivacySettings
 
 NAME_PATTERN = r"^[A-Za-z][A-Za-z0-9_-]{0,39}$"
 Participation = Literal["everyone", "random-half", "nearest-half", "rotating-half", "pooled"]
@@ -54,6 +64,8 @@ class Arm:
     optimiser: Optimiser = FullStep()
     checks: tuple[Check, ...] = (Shape(), Finite(), PossibleRates())
     participation: Participation = "everyone"
+    fallback: Fallback = ByShares()
+    defended: bool = False  # whether claims are checked, suspects named and weights capped
 
     def configured(self, config: Settings) -> Self:
         """With each part's settings from a run's config. A part names its fields for the tables that it takes."""
@@ -64,6 +76,22 @@ class Arm:
 
         single = {name: part(getattr(self, name)) for name in _SINGLE_PARTS}
         return replace(self, **single, steps=tuple(map(part, self.steps)), checks=tuple(map(part, self.checks)))
+
+    def guarded(self, defence: DefenceSettings, privacy: PrivacySettings, *, driving: bool) -> Self:
+        """With the defences that its privacy leaves room for."""
+        if privacy.noisy:  # whatever was measured of one client would lie outside the budget
+            return replace(self, weighting=Equal(), checks=(Shape(), Finite()))
+        trimmed = ByShares(Robust("trimmed-mean", defence))  # what spoils the weighted mean may spoil the plain one too
+        arm = self if defence.merge == "arm" else replace(self, merge=Robust(defence.merge, defence), fallback=trimmed)
+        if privacy.secure_aggregation:
+            arm = replace(arm, fallback=HalfStep())
+        if not defence.enabled or self.pooled or self.merge.per_client:  # there, no client can harm another
+            return arm
+        arm = replace(arm, defended=True, checks=(*arm.checks, KnownDifficulty()))
+        if privacy.secure_aggregation:
+            return arm
+        checks = (*arm.checks, Frozen(self.learner.frozen), Clipping(defence), Drift(defence))
+        return replace(arm, checks=(*checks, Haste(defence)) if driving else checks, fallback=trimmed)
 
     @property
     def plugins(self) -> dict[str, str]:

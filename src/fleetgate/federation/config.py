@@ -19,6 +19,7 @@ from fleetgate.aggregate.settings import (
     MAX_N_EVAL,
     AcceptanceSettings,
     CurveSettings,
+    DefenceSettings,
     DistillSettings,
     FinetuneSettings,
     MomentumSettings,
@@ -29,8 +30,10 @@ from fleetgate.aggregate.settings import (
 )
 from fleetgate.core.operation import OperationSettings
 from fleetgate.core.settings import Settings, chosen, key, merged
+from fleetgate.faults.settings import COLLUDING, Fault, check_faults
 from fleetgate.federation import arms
 from fleetgate.federation.arms import Arm, OwnArm
+from fleetgate.federation.conflicts import check_conflicts
 from fleetgate.federation.lineage import Parent
 from fleetgate.federation.presets import PRESETS
 from fleetgate.learn.fleet.learner import FleetPpo
@@ -41,6 +44,7 @@ from fleetgate.learn.settings import (
     LagrangianSettings,
     PpoSettings,
 )
+from fleetgate.privacy.settings import PrivacySettings
 from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS, Namespace, Streams
 from fleetgate.sim.driving.settings import DrivingSettings, EngineName, OwnClient
 from fleetgate.sim.driving.shipped import SHIPPED_MODELS
@@ -94,7 +98,10 @@ class RunConfig(Settings):
     initial_model: str = key(BUILTIN_MODEL, 'theta_0: a model file, or "builtin"', pattern=r"^[^\x00]+$")
     hidden: int = chosen(64, "Units in each hidden layer; theta_0 must match", ge=1, le=1024)
     device: Device = key("cpu", 'Where the evaluator takes gradients: "cpu" or "cuda"')
+    faults: list[Fault] = key([], "Clients that are broken or lie, as [[faults]] tables", max_length=MAX_SLOTS)
     release: ReleaseSettings = ReleaseSettings()
+    defence: DefenceSettings = DefenceSettings()
+    privacy: PrivacySettings = PrivacySettings()
     fleet: FleetSettings = FleetSettings()
     momentum: MomentumSettings = MomentumSettings()
     ppo: PpoSettings = PpoSettings()
@@ -147,8 +154,14 @@ class RunConfig(Settings):
     @model_validator(mode="after")
     def _enough_clients(self) -> Self:
         least = self.operation.min_clients
-        if least != "all" and least > self.client_count:
+        if isinstance(least, int) and least > self.client_count:
             raise ValueError(f"operation.min_clients is {least}, but the run has {self.client_count} clients")
+        return self
+
+    @model_validator(mode="after")
+    def _parts_go_together(self) -> Self:
+        check_faults(self.faults, self.client_count)
+        check_conflicts(self._named_arm(), self.client_count, self.defence, self.privacy, self.operation, self.faults)
         return self
 
     @model_validator(mode="after")
@@ -191,14 +204,25 @@ class RunConfig(Settings):
         """Its parts have this config's settings. Those that are the user's are not loaded."""
         cached = self._cached()
         if cached.arm is None:
-            arm = self.arms[self.arm].arm(self.arm) if self.arm in self.arms else arms.ARMS[self.arm]
-            arm = arm.configured(self)
+            arm = self._named_arm().configured(self).guarded(self.defence, self.privacy, driving=self.task == "driving")
             cached.arm = replace(arm, learner=arm.learner.going_on()) if self.parent and self.parent.trained else arm
         return cached.arm
+
+    def _named_arm(self) -> Arm:
+        return self.arms[self.arm].arm(self.arm) if self.arm in self.arms else arms.ARMS[self.arm]
 
     def refits(self, round_: int) -> bool:
         """Clients that keep their own models have no common model to fit curves to, after theta_0."""
         return round_ == 0 if self.find_arm().merge.per_client else self.curves.refits(round_)
+
+    @property
+    def has_collusion(self) -> bool:
+        return any(fault.kind in COLLUDING for fault in self.faults)
+
+    @property
+    def caps_weights(self) -> bool:
+        masked = self.privacy.secure_aggregation and not self.privacy.noisy
+        return self.find_arm().defended or masked or self.defence.takes_a_median
 
     @property
     def local_iterations(self) -> int:
@@ -266,10 +290,12 @@ class RunConfig(Settings):
             values["own_task"] = self.own_task.model_dump(mode="json", exclude_defaults=True)
         if self.learner_sha256:
             values["learner_sha256"] = self.learner_sha256
-        if self.release.enabled:  # whole, since the audit knows no defaults
-            values["release"] = self.release.model_dump()
-        else:  # its other keys then do nothing, and must not change the run's id
-            values.pop("release", None)
+        defends = self.defence.enabled or self.defence.merge != "arm"
+        for table, in_use in {"release": self.release.enabled, "defence": defends, "privacy": self.privacy.on}.items():
+            if in_use:  # whole, since the audit knows no defaults
+                values[table] = getattr(self, table).model_dump()
+            else:  # its other keys then do nothing, and must not change the run's id
+                values.pop(table, None)
         if self.parent:
             values["parent"] = self.parent.model_dump(exclude_none=True)
         return values
@@ -323,5 +349,5 @@ def departures(config: RunConfig) -> dict[str, Any]:
     return {
         name: value
         for name, value in config.listed_keys().items()
-        if value != protocol.get(name) and name.partition(".")[0] not in ("arm", "seed", "operation")
+        if value != protocol.get(name) and name.partition(".")[0] not in ("arm", "seed", "operation", "faults")
     }

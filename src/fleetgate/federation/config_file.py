@@ -30,6 +30,7 @@ from fleetgate.federation.presets import (
     FLEET_PRESETS,
     PRESETS,
     SAFEGUARDS,
+    UNDER_A_BUDGET,
     fleet_schedule,
 )
 from fleetgate.learn.fleet.learner import FleetPpo
@@ -37,6 +38,7 @@ from fleetgate.sim.driving.settings import OwnClient
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.own.outline import BUILTIN_TASKS, Outline
 from fleetgate.sim.own.trial import outline
+from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RunHeader
 
 _COMMENT_COLUMN = 32
@@ -46,7 +48,7 @@ _UNDER_A_GENERIC_COST = {
     "sgda.lambda": "Weight of the cost rate in the score [chosen]",
     "sgda.mu": "Unused: this task has no V",
 }
-_OF_NO_LEARNER = ("arm", "engine", "namespace", "driving", "release")
+_OF_NO_LEARNER = ("arm", "engine", "namespace", "driving", "release", "defence", "operation")
 log = logging.getLogger(__name__)
 
 
@@ -66,6 +68,8 @@ def load_config(
     if other_arm and _has_fleet_learner(stated) != _has_fleet_learner(given):
         given = overridden(_for_other_learner(stated, given), overrides)
     defaults = _inherited(parent, preset, given) if parent else merged(base or {}, _preset_keys(preset, given))
+    if isinstance(privacy := given.get("privacy"), Mapping) and privacy.get("epsilon", "off") != "off":
+        defaults = merged(defaults, UNDER_A_BUDGET)
     config = _resolved(defaults, given, code_folders(file))
     # A file that states its format was printed with every key, so those say nothing of what its user meant.
     if unread := unread_keys(config, overridden({}, overrides) if "format_version" in given else given):
@@ -103,7 +107,7 @@ def _preset_keys(preset: str | None, given: Mapping[str, Any]) -> dict[str, Any]
 
 def _inherited(parent: RunConfig, preset: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """The parent's keys. Those that a preset would set for a run's length or learner stay only while both do."""
-    keys: dict[str, Any] = parent.every_key() | {"initial_model": BUILTIN_MODEL}
+    keys: dict[str, Any] = parent.every_key() | {"initial_model": BUILTIN_MODEL, "faults": []}
     keys["arms"] = {name: arm for name, arm in keys["arms"].items() if name == parent.arm}
     if not parent.release.enabled:
         keys = merged(keys, SAFEGUARDS)
@@ -196,6 +200,15 @@ def stored_config(header: RunHeader, overrides: Sequence[str] = ()) -> RunConfig
     return config
 
 
+def check_not_diverged(store: RunStore, overrides: Sequence[str]) -> None:
+    """Or it would seem that new keys, such as `min_clients`, had been taken."""
+    if overrides and store.status().state == "diverged":
+        raise InputError(
+            f"{store.name} has diverged, which is its result, so --set can change nothing. To train on from its "
+            "release, use `fleetgate run --from` or `submit --from`, with --set operation.min_clients=two-thirds"
+        )
+
+
 def check_federation(header: RunHeader) -> None:
     if header.kind != "federation":
         raise InputError(
@@ -254,10 +267,13 @@ def to_toml(config: RunConfig) -> str:
     values = config.every_key()
     if config.own_task:
         del values["driving"]
+    faults = values.pop("faults")
     lines = commented(config, values, _UNDER_A_GENERIC_COST if config.generic_cost else {})
     if isinstance(config.clients, list):
         for client in values["clients"]:
             lines += ["", "[[clients]]", tomli_w.dumps(client).strip()]
+    for fault in faults:
+        lines += ["", "[[faults]]", *(_one_line(name, value) for name, value in fault.items())]
     if config.arms:
         lines += ["", tomli_w.dumps({"arms": values["arms"]}).strip()]
     return "\n".join(lines) + "\n"
@@ -266,6 +282,10 @@ def to_toml(config: RunConfig) -> str:
 def commented(settings: Settings, values: Mapping[str, Any], meanings: Mapping[str, str]) -> list[str]:
     """The keys in `values` as lines of TOML, but for tables that the user names or lists."""
     return ["# [chosen] marks a value that the method leaves open.", *_table_lines(settings, values, "", meanings)]
+
+
+def _one_line(name: str, value: Any) -> str:
+    return tomli_w.dumps({name: value}, indent=0).replace(",\n]", "]").replace("\n", "")
 
 
 def _table_lines(settings: Settings, values: Mapping[str, Any], path: str, meanings: Mapping[str, str]) -> list[str]:
@@ -282,6 +302,6 @@ def _table_lines(settings: Settings, values: Mapping[str, Any], path: str, meani
                 *_table_lines(value, values[name], f"{path}{name}.", meanings),
             ]
         elif not (isinstance(value, dict) or (isinstance(value, list) and value and isinstance(value[0], Settings))):
-            line = tomli_w.dumps({name: values[name]}, indent=0).replace(",\n]", "]").replace("\n", "")
+            line = _one_line(name, values[name])
             keys.append(f"{line:<{_COMMENT_COLUMN}} # {meanings.get(path + name, field.description)}")
     return keys + tables

@@ -22,9 +22,10 @@ from fleetgate.sim.task import Task
 from fleetgate.store import lifecycle
 from fleetgate.store.code import RULE_SOURCE, joined_source, stored_folders, stored_plugins
 from fleetgate.store.interface import RunStore
+from fleetgate.store.ledger import ledger
 from fleetgate.store.lifecycle import ENVIRONMENT, RunDefinition
 from fleetgate.store.migration import check_as_audited
-from fleetgate.store.records import Row, RunHeader, decode, encode_checked, inherited_name
+from fleetgate.store.records import LEDGER, Row, RunHeader, decode, encode_checked, inherited_name
 from fleetgate.store.verdicts import MANIFEST
 
 MAX_CLIENT_ROUNDS = 500_000
@@ -104,9 +105,11 @@ def define_run(
         seeds.DOCUMENT: encode_checked(seeds.seed_plan(config, task)),
     }
     documents |= {inherited_name(each.sha256): each.blob for each in earlier}
+    if config.privacy.noisy:
+        documents[LEDGER] = ledger(0)
     if imported:
         documents[RULE_SOURCE] = source
-    name = f"{config.arm}-{size}-s{config.seed}-v{PROTOCOL_VERSION}"
+    name = f"{config.arm}-{size}-s{config.seed}-v{PROTOCOL_VERSION}" + ("-faults" if config.faults else "")
     code_folders = folders if imported or config.own_task else []
     return lifecycle.define(
         name, stored, config_sha256, model.blob, documents, rule_sha256=rule_sha256, rule_folders=code_folders

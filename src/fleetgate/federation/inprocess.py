@@ -25,6 +25,6 @@ def hosting_clients(inbox: Inbox, pool: WorkerPool, memory: ClientMemory) -> Ite
 
 
 def run_in_process(store: RunStore, config: RunConfig, memory: ClientMemory, workers: int) -> None:
-    inbox = Inbox(store.header.run_id, config)
+    inbox = Inbox(store.header.run_id, config, local=True)
     with WorkerPool(workers, config.operation) as pool, hosting_clients(inbox, pool, memory):
         run_to_end(store, config, inbox, PoolEvaluator(config, pool))

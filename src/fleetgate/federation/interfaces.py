@@ -1,6 +1,6 @@
 """How the round, the clients and the evaluator talk to each other, on any transport."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -10,12 +10,15 @@ from fleetgate.core.environment import Machine
 from fleetgate.core.errors import FleetgateError, RunFailedError
 from fleetgate.learn.teachers import Distilled
 from fleetgate.policy.model import Model
+from fleetgate.privacy.messages import Signer, Stage
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 
 Refusal = Literal["stale", "unknown-client", "oversized", "misshapen", "non-finite", "impossible-rates", "conflict"]
 # A client's try failed, and may be repeated; it cannot go on; it lost its multiplier and starts afresh;
 # it trained on its site's own scenario.
 Incident = Literal["failed", "fatal", "multiplier-reset", "own-scenario"]
+# Why a round went without a client that it had called on.
+Cause = Literal["late", "failed", "refused", "barred"]
 NO_RUN = "it is playing no run"
 # For the progress display only: (client id, its steps so far this round, whether it is done).
 OnClientSteps = Callable[[int, float, bool], None]
@@ -36,6 +39,9 @@ class Offer(NamedTuple):
     finished: bool = False  # the run has ended
     absent_since: Mapping[int, int] = {}  # for a client that missed the last round, the first that it missed
     other_models: Mapping[int, str] = {}  # by client id, for those that do not start from model_sha256
+    # Under masking, the work may be to answer a stage's prompts in place of training. `step` names that asking.
+    stage: Stage | None = None
+    step: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,7 @@ class Upload:
     """All that a decision ever learns from a client."""
 
     assignment: Assignment
-    parameters: bytes  # safetensors
+    parameters: bytes  # safetensors, which under masking holds no tensor
     sr: float
     cr: float
     v: float | None
@@ -79,6 +85,12 @@ class Aggregator(Protocol):
 
     def heartbeat(self, client_ids: Sequence[int]) -> None: ...
 
+    def prompts(self, step: int, client_ids: Sequence[int]) -> dict[int, bytes]:
+        """Of those clients that the step still waits for."""
+
+    def answer(self, step: int, answers: Mapping[int, bytes | str]) -> None:
+        """Text is a refusal, with its reason."""
+
 
 class Contribution(NamedTuple):
     client_id: int
@@ -91,6 +103,11 @@ class Contribution(NamedTuple):
     machine: Machine | None = None
 
 
+class Absence(NamedTuple):
+    cause: Cause
+    detail: str = ""  # in part the client's own words
+
+
 class Liveness(NamedTuple):
     silent_seconds: float  # since play began, if it was never heard
     heard: bool
@@ -98,10 +115,24 @@ class Liveness(NamedTuple):
 
 
 class Fleet(Protocol):
+    signer: Signer
+
     def train(
         self, round_: int, model: Model | Sequence[Model], on_steps: OnClientSteps, absent_since: Mapping[int, int]
     ) -> list[Contribution]:
         """Send the clients on the round's schedule a model, or each its own. Returns the checked updates, by id."""
+
+    def left_out(self) -> dict[int, Absence]:
+        """By the latest call of `train`."""
+
+    def broadcast(self) -> Model:
+        """The same call's model."""
+
+    def ask(self, stage: Stage, prompts: Mapping[int, bytes], least: int) -> dict[int, bytes | str]:
+        """One stage of masking in that round. Returns once all have answered, or `least` have and the rest are late."""
+
+    def bar(self, clients: Collection[int]) -> None:
+        """These, and no others, get no work from now on."""
 
     def waiting_for(self) -> list[str]:
         """In words, for displays."""

@@ -8,8 +8,14 @@ from typing import Any
 Keys = dict[str, Any]
 DEFAULT = "default"
 # Every preset but the protocol has these.
-SAFEGUARDS: Keys = {"release": {"enabled": True}}
-_DEVELOPMENT: Keys = {"namespace": "development", "driving": {"maps_per_stratum": 8}}
+SAFEGUARDS: Keys = {
+    "release": {"enabled": True},
+    "defence": {"enabled": True},
+    "operation": {"min_clients": "two-thirds", "least_wait": 60.0},
+}
+# A budget of privacy sets this, so that it is refused only where a user asks for it.
+UNDER_A_BUDGET: Keys = {"operation": {"telemetry": False}}
+_DEVELOPMENT: Keys = SAFEGUARDS | {"namespace": "development", "driving": {"maps_per_stratum": 8}}
 
 PRESETS: dict[str, Keys] = {
     DEFAULT: SAFEGUARDS | {"engine": "twin"},

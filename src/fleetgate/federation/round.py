@@ -5,29 +5,36 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fleetgate.aggregate import suspicion
 from fleetgate.aggregate.acceptance import Candidate, Decision
 from fleetgate.aggregate.bounds import pessimistic_bounds
 from fleetgate.aggregate.merge import Cohort, Merged
-from fleetgate.aggregate.merge.mean import weighted_average
 from fleetgate.aggregate.release import tested_rounds
 from fleetgate.aggregate.residuals import residuals
 from fleetgate.aggregate.weighting import Scores, Weights
+from fleetgate.aggregate.weighting.cap import capped
+from fleetgate.core.arrays import Vector
 from fleetgate.federation.arms import Arm
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.interfaces import Contribution, Evaluator, Fleet
+from fleetgate.federation.interfaces import Absence, Contribution, Evaluator, Fleet
 from fleetgate.federation.progress import Progress
+from fleetgate.federation.schedule import called_in
+from fleetgate.federation.server.claims import with_claims_checked
 from fleetgate.federation.server.episodes import ServerEpisodes
 from fleetgate.federation.server.releasing import ReleaseTest, judge
 from fleetgate.federation.server.scoring import client_rows, refit, reward_scale
 from fleetgate.federation.server.state import Anchor, ClientModels, ServerState
 from fleetgate.policy.model import Model
+from fleetgate.privacy.masks import greatest_weight
 from fleetgate.sim.episode import EpisodeResult
 
 
 class PlayedRound(NamedTuple):
     before: ServerState
     state: ServerState  # with the working model that the round publishes
-    contributions: list[Contribution]
+    arrived: list[Contribution]
+    contributions: list[Contribution]  # the same, after the checks
+    left_out: dict[int, Absence]
     scores: Scores
     weights: Weights
     merged: Merged
@@ -59,20 +66,30 @@ class Federation:
 
         # 2. Broadcast. The clients train, score and upload, and each upload goes through the arm's checks.
         self.progress.begin(t, "clients")
-        contributions = self.fleet.train(t, state.model, self.progress.client, state.absent_since)
-        state.note_attendance(t, [each.client_id for each in contributions], config.client_count)
+        arrived = self.fleet.train(t, state.model, self.progress.client, state.absent_since)
+        clients, left_out = [each.client_id for each in arrived], self.fleet.left_out()
+        state.note_attendance(t, clients, config.client_count)
         self.progress.begin(t, "aggregate")
-        contributions = self._reviewed(contributions, state)
+        contributions = self._reviewed(arrived, state)
+
+        # Beyond the method: check some of their claims, and name suspects.
+        if arm.defended:
+            contributions = self._examined(server, arrived, contributions, left_out)
 
         # 3. Residuals: how each client did for its difficulty.
         scores = self._score(t, contributions, state)
 
         # 4 to 6. The gate, the score and the weights.
         weights = arm.weighting(scores, state.parts["weighting"])
+        if config.caps_weights:
+            weights = capped(weights, self._caps(t, clients, state))
 
         # Merge the uploads.
-        uploads = [each.update.parameters for each in contributions]
-        cohort = Cohort(state.start.parameters, uploads, weights.weights, [config.local_gradient_steps] * len(uploads))
+        uploads, steps = (
+            [each.update.parameters for each in contributions],
+            [config.local_gradient_steps] * len(clients),
+        )
+        cohort = Cohort(state.start.parameters, uploads, weights.weights, steps, clients, t)
         merged = arm.merge(cohort, state.parts["merge"], server.distill)
 
         if arm.merge.per_client:
@@ -89,7 +106,9 @@ class Federation:
 
         # Beyond the method: now and then, test the working model for release.
         test = self._release(t, state, server) if t in tested_rounds(config.rounds, config.release) else None
-        return PlayedRound(before, state, contributions, scores, weights, merged, decision, server.results, test)
+        return PlayedRound(
+            before, state, arrived, contributions, left_out, scores, weights, merged, decision, server.results, test
+        )
 
     def _release(self, t: int, state: ServerState, server: ServerEpisodes) -> ReleaseTest:
         test = judge(server, state.model, state.anchors)
@@ -109,8 +128,37 @@ class Federation:
             updates = check.review(updates, starts, state.parts["checks"])
         return [each._replace(update=updates[each.client_id]) for each in contributions]
 
+    def _examined(
+        self,
+        server: ServerEpisodes,
+        arrived: list[Contribution],
+        reviewed: list[Contribution],
+        left_out: dict[int, Absence],
+    ) -> list[Contribution]:
+        config = self.config
+        if config.defence.checked_clients and not (self.arm.weighting.by_share or config.privacy.secure_aggregation):
+            reviewed = with_claims_checked(server, arrived, reviewed)
+        measures = {each.client_id: each.update.measures for each in reviewed}
+        measures |= {client: {"refused": 1} for client, why in left_out.items() if why.cause == "refused"}
+        suspicion.weigh(server.round, measures, server.state.parts["suspicion"])
+        return reviewed
+
+    def _caps(self, t: int, clients: list[int], state: ServerState) -> Vector:
+        suspects = suspicion.suspects(state.parts["suspicion"])
+        most = self.config.defence.weight_cap if self.arm.defended else len(clients)
+        caps: Vector = np.array([1.0 if client in suspects else most for client in clients]) / len(clients)
+        if self.config.defence.takes_a_median:  # so that the bad have under half of the weight
+            caps = np.minimum(caps, 1 / (2 * self.config.defence.tolerated_of(len(clients)) + 1))
+        if self.config.privacy.secure_aggregation:
+            caps = np.minimum(caps, greatest_weight(len(clients), len(called_in(self.config, t))))
+        return caps
+
     def _score(self, t: int, contributions: list[Contribution], state: ServerState) -> Scores:
         config, scoring = self.config, self.config.scoring
+        if config.privacy.noisy:  # so no client has sent a scalar
+            share = 1 / len(contributions)
+            rows = [{"round": t, "client_id": each.client_id, "p": share} for each in contributions]
+            return Scores(t, {"p": np.full(len(rows), share)}, rows)
         clients, updates = [each.client_id for each in contributions], [each.update for each in contributions]
         counts = {
             channel: [round(update.rates[channel] * scoring.episodes) for update in updates]
@@ -126,8 +174,11 @@ class Federation:
 
     def _candidates(self, cohort: Cohort, merged: Merged, scores: Scores, state: ServerState) -> dict[Candidate, Model]:
         previous = state.start
+        if merged.parameters[0] is cohort.start:  # the merge took no step, and momentum must not take one for it
+            state.parts["optimiser"].clear()
         own = previous.with_parameters(self.arm.optimiser(cohort.start, merged.parameters[0], state.parts["optimiser"]))
         if self.arm.weighting.by_share:  # so there is no other average to fall back on
             return {Candidate.PREVIOUS: previous, Candidate.AVERAGE: own}
-        average = previous.with_parameters(weighted_average(cohort.uploads, scores.columns["p"]))
+        by_share = cohort._replace(weights=scores.columns["p"])
+        average = previous.with_parameters(self.arm.fallback(by_share, merged.parameters[0]))
         return {Candidate.PREVIOUS: previous, Candidate.AVERAGE: average, Candidate.AGGREGATE: own}

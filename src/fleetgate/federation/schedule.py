@@ -59,6 +59,10 @@ def schedule(config: RunConfig) -> Schedule:
     return _SCHEDULES[config.find_arm().participation](config)
 
 
+def called_in(config: RunConfig, round_: int) -> list[int]:
+    return schedule(config).called[round_]
+
+
 def client_scenarios(config: RunConfig) -> list[Scenario]:
     """The scenario that each client's rates are from. A pooled learner's is all of them, at their mean D."""
     scenarios = config.build_task().clients()

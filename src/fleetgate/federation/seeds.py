@@ -70,8 +70,8 @@ def _client_departures(block: SeedBlock, client: Row) -> list[str]:
     )
     if first is None or last is None or episodes is None:
         return []
-    if last - first + 1 != episodes:
-        return [f"{block} ran {episodes:.0f} episodes on the seeds {first:.0f} to {last:.0f}"]
+    if last - first + 1 != episodes or not 0 < episodes <= MAX_EPISODES or abs(first) > 2**53:
+        return [f"{block} ran {episodes:.17g} episodes on the seeds {first:.17g} to {last:.17g}"]
     return departures(block, range(int(first), int(last) + 1))
 
 

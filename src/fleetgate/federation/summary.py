@@ -11,6 +11,7 @@ from fleetgate.aggregate.acceptance.power import is_weak, power
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.release_report import current_release, first_and_last
+from fleetgate.federation.trust_report import trust_report
 from fleetgate.store.contents import learner_hashes, round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row
@@ -19,6 +20,7 @@ _POWER_ROUNDS = 10
 _ROUND_FIELDS = (
     *("round", "label", "flags", "k_eff", "model_sha256", "sr", "cr", "c_ind", "clients_sr", "clients_cr"),
     *("agg_failed", "avg_failed", "ft_failed", "absent", "unscheduled", "release_outcome", "release_round"),
+    *("suspects", "new_suspects", "left_out", "left_out_causes", "dropped_out"),
 )
 
 
@@ -62,6 +64,7 @@ def summarise_run(store: RunStore) -> dict[str, Any]:
         "model_sha256": rounds[-1]["model_sha256"] if rounds else header.initial_model_sha256,
         "release": current_release(store, rounds, config),
         "first_and_last": first_and_last(store, rounds, config),
+        **trust_report(store, rounds, config),
         "parent": header.config.get("parent"),
         "generic_cost": config.generic_cost,
         "learners": learner_hashes(last) if last else None,

@@ -2,8 +2,10 @@
 
 import json
 
+from fleetgate.core.terminal import one_line
 from fleetgate.federation.release_text import first_and_last_words, model_name, parent_words, release_words
 from fleetgate.report.blocks import Block, Lines
+from fleetgate.report.trust import client_words, clients_words, privacy_words
 from fleetgate.report.wording import Data, counted, duration
 from fleetgate.store.columns import CANDIDATES
 
@@ -31,6 +33,8 @@ def round_lines(row: Data) -> Lines:
     """A round's decision and rates; then, indented, what failed, its flags and who was missing."""
     if row["label"]:
         decided, rates = row["label"], f"SR {row['sr']:.2f}  CR {row['cr']:.2f}  C_ind {row['c_ind']:.2f}"
+    elif row.get("clients_sr") is None:
+        decided, rates = "merged", "with noise"
     else:
         decided, rates = "merged", f"clients' SR {row['clients_sr']:.2f}  CR {row['clients_cr']:.2f}"
     first = (
@@ -43,11 +47,13 @@ def round_lines(row: Data) -> Lines:
     ]
     missed = sorted(set(row.get("absent") or ()) - set(row.get("unscheduled") or ()))
     absent = f"without client {', '.join(map(str, missed))}" if missed else ""
+    dropped = f"dropped out of the sum: {clients_words(row['dropped_out'])}" if row.get("dropped_out") else ""
+    named = f"SUSPECT: {clients_words(row['new_suspects'])}" if row.get("new_suspects") else ""
     tuned = row["label"] == "REVERT" and "FT_APPLIED" in row["flags"]
     changed = (
         "the clients' models were refused; the hash is new because the previous model was fine-tuned" if tuned else ""
     )
-    details = filter(None, ["; ".join(failures), changed, " ".join(row["flags"]), absent, _tested(row)])
+    details = filter(None, ["; ".join(failures), changed, " ".join(row["flags"]), absent, dropped, named, _tested(row)])
     return Lines([first, *(" " * 10 + detail for detail in details)], wrap=True)
 
 
@@ -115,6 +121,8 @@ def outcome(summary: Data, audit: str = "") -> list[Block]:
     if summary["health"]:
         lines.append(_health(summary["health"]))
     blocks: list[Block] = [_release(summary), Lines(lines, wrap=True)]
+    if trust := [*map(one_line, client_words(summary)), *privacy_words(summary, bool(summary["parent"]))]:
+        blocks.append(Lines(trust, wrap=True))
     if summary["pass_power"] and summary["pass_power"]["weak"]:
         blocks.append(_weak_power(summary["pass_power"]))
     return blocks

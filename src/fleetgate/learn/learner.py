@@ -67,6 +67,11 @@ class Learner(ABC):
         """Where a run starts, unless its config names a model."""
         return task.initial_model(hidden)
 
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        """The tensors that it never changes."""
+        return ()
+
     def initial_state(self) -> State:
         """Empty if it remembers nothing between rounds."""
         return {}
@@ -95,6 +100,10 @@ class MethodLearner(Learner):
     @property
     def seconds_per_step(self) -> float:
         return self.ppo.epochs * {"compiled": 3e-6, "torch": 4e-5}[self.ppo.backend]
+
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        return () if self.ppo.train_sigma else ("log_std",)
 
 
 def ppo_iteration(ppo: "Ppo", settings: PpoSettings, rollout: Rollout, batch: "Batch", advantages: Vector) -> Iteration:

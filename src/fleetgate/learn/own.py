@@ -30,6 +30,10 @@ class OwnLearner(Plugin, MethodLearner):
     def name(self) -> str:
         return self.path
 
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        return ()  # it may take its own gradients
+
     def loaded_on_site(self, sha256: str | None) -> Self:
         """If the site allows it, and has the source that the run began with."""
         imported = import_named(self.kind, self.path, approval.allowed_folders(self.kind, self.path))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, groupby, islice
 from typing import TypeVar
 
 import grpc
@@ -28,6 +29,7 @@ from fleetgate.rpc.v1 import aggregator_pb2 as pb
 from fleetgate.rpc.v1 import aggregator_pb2_grpc as stubs
 
 T = TypeVar("T")
+_MAX_PROMPT_BYTES = 64 * 2**20
 log = logging.getLogger(__name__)
 
 
@@ -67,13 +69,18 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
             finished=offer.finished,
             absent_since=offer.absent_since,
             other_models=offer.other_models,
+            stage=codecs.encode_enum(pb.Stage, offer.stage) if offer.stage else pb.STAGE_UNSPECIFIED,
+            step=offer.step,
         )
 
     def FetchModel(
         self, request: pb.FetchModelRequest, context: grpc.ServicerContext
     ) -> Iterator[pb.FetchModelResponse]:
-        with self._guard.admit(context, "client"):
-            for chunk in codecs.pieces(self._inbox().model(request.sha256), codecs.CHUNK_BYTES):
+        with self._guard.admit(context, "client") as caller:
+            inbox = self._inbox()
+            if caller.identity and caller.identity.client_ids <= inbox.barred:
+                raise InputError("its clients are barred from this run")
+            for chunk in codecs.pieces(inbox.model(request.sha256), codecs.CHUNK_BYTES):
                 yield pb.FetchModelResponse(chunk=counters.sent(chunk))
 
     def Upload(self, request_iterator: Iterator[pb.UploadRequest], context: grpc.ServicerContext) -> pb.UploadResponse:
@@ -112,6 +119,26 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
             self._inbox().heartbeat(request.client_ids)
         return pb.HeartbeatResponse()
 
+    def FetchPrompts(
+        self, request: pb.FetchPromptsRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.FetchPromptsResponse]:
+        with self._guard.admit(context, "client", request.client_ids):
+            for client, prompt in self._inbox().prompts(request.step, request.client_ids).items():
+                for chunk in codecs.at_least_one_piece(prompt):
+                    yield pb.FetchPromptsResponse(client_id=client, chunk=counters.sent(chunk))
+
+    def Answer(self, request_iterator: Iterator[pb.AnswerRequest], context: grpc.ServicerContext) -> pb.AnswerResponse:
+        with self._guard.admit(context, "client") as caller:
+            inbox = self._inbox()
+            for (step, client), parts in groupby(request_iterator, lambda part: (part.step, part.client_id)):
+                caller.speaks_for([client])
+                first = next(parts)
+                data = codecs.join_chunks((part.chunk for part in chain([first], parts)), inbox.answer_limit())
+                if not context.is_active():
+                    raise PeerAwayError("the answer was cut short")
+                inbox.answer(step, {client: first.refusal if first.HasField("refusal") else counters.received(data)})
+        return pb.AnswerResponse()
+
 
 class RemoteAggregator:
     """Implements `Aggregator` on whichever of the peers it last joined. Every call is safe to repeat."""
@@ -145,7 +172,12 @@ class RemoteAggregator:
         response = self._call(lambda stub: stub.Poll(request, CALL_SECONDS))
         assignments = [codecs.decode_assignment(assignment) for assignment in response.assignments]
         absent_since, other_models = dict(response.absent_since), dict(response.other_models)
-        return Offer(assignments, response.model_sha256 or None, response.finished, absent_since, other_models)
+        if any(assignment.run_id != self.run_id for assignment in assignments):
+            raise InputError("the aggregator offered work in another run than the one that was joined")
+        offer = Offer(assignments, response.model_sha256 or None, response.finished, absent_since, other_models)
+        if response.stage:
+            return offer._replace(stage=codecs.decode_enum(pb.Stage, response.stage), step=response.step)
+        return offer
 
     def model(self, sha256: str) -> bytes:
         def fetch(stub: stubs.AggregatorServiceStub) -> bytes:
@@ -180,6 +212,27 @@ class RemoteAggregator:
 
     def heartbeat(self, client_ids: Sequence[int]) -> None:
         self._call(lambda stub: stub.Heartbeat(pb.HeartbeatRequest(client_ids=client_ids), CALL_SECONDS))
+
+    def prompts(self, step: int, client_ids: Sequence[int]) -> dict[int, bytes]:
+        def fetch(stub: stubs.AggregatorServiceStub) -> dict[int, bytes]:
+            responses = stub.FetchPrompts(pb.FetchPromptsRequest(step=step, client_ids=client_ids), CALL_SECONDS)
+            return {
+                client: counters.received(codecs.join_chunks((part.chunk for part in parts), _MAX_PROMPT_BYTES))
+                for client, parts in islice(groupby(responses, lambda part: part.client_id), len(client_ids) + 1)
+            }
+
+        return self._call(fetch)
+
+    def answer(self, step: int, answers: Mapping[int, bytes | str]) -> None:
+        def requests() -> Iterator[pb.AnswerRequest]:
+            for client, answer in answers.items():
+                if isinstance(answer, str):
+                    yield pb.AnswerRequest(step=step, client_id=client, refusal=answer)
+                    continue
+                for chunk in codecs.at_least_one_piece(answer):
+                    yield pb.AnswerRequest(step=step, client_id=client, chunk=counters.sent(chunk))
+
+        self._call(lambda stub: stub.Answer(requests(), CALL_SECONDS))
 
     def _call(self, call: Callable[[stubs.AggregatorServiceStub], T]) -> T:
         return self._peer.call(stubs.AggregatorServiceStub, call, "the aggregator")

@@ -14,7 +14,7 @@ from tenacity import Retrying, retry_if_exception, retry_if_exception_type, stop
 
 from fleetgate.core.errors import InputError, RunFailedError
 from fleetgate.federation.interfaces import PeerAwayError
-from fleetgate.rpc.guard import TOO_MANY_CALLS
+from fleetgate.rpc.guard import TOO_MANY_CALLS, admit_any_role
 from fleetgate.rpc.security import PLAINTEXT, Pems, Security
 from fleetgate.rpc.versions import with_releases_named
 
@@ -29,7 +29,7 @@ _REOPEN_SECONDS = 2.0
 _CONNECT_SECONDS = 30  # gRPC gives up a try at connecting after 20
 _HEALTH_SECONDS = 10
 _Code = grpc.StatusCode
-# An expired certificate is UNAUTHENTICATED, which ends once it is renewed.
+# An expired or revoked certificate is UNAUTHENTICATED, which ends once it is renewed or replaced.
 _TRANSIENT = (_Code.UNAVAILABLE, _Code.DEADLINE_EXCEEDED, _Code.CANCELLED, _Code.UNAUTHENTICATED)
 _REFUSED = (_Code.INVALID_ARGUMENT, _Code.FAILED_PRECONDITION, _Code.PERMISSION_DENIED, _Code.UNIMPLEMENTED)
 
@@ -116,6 +116,22 @@ def peers(addresses: str, security: Security) -> list[Peer]:
     return [Peer(address.strip(), security) for address in addresses.split(",")]
 
 
+class _Health(health.HealthServicer):
+    """Refuses a revoked caller too, which is how `doctor` tells a site that has no list."""
+
+    def __init__(self, security: Security) -> None:
+        super().__init__()
+        self._security = security
+
+    def Check(self, request: Any, context: grpc.ServicerContext) -> Any:
+        admit_any_role(context, self._security)
+        return super().Check(request, context)
+
+    def Watch(self, request: Any, context: grpc.ServicerContext, send_response_callback: Any = None) -> Any:
+        admit_any_role(context, self._security)
+        return super().Watch(request, context, send_response_callback)
+
+
 @contextmanager
 def serving(
     address: str, register: Callable[[grpc.Server], None], threads: int, security: Security = PLAINTEXT
@@ -124,7 +140,7 @@ def serving(
     security.check(address)
     server = grpc.server(ThreadPoolExecutor(threads), options=_SHARED_OPTIONS + _SERVER_OPTIONS)
     register(server)
-    state = health.HealthServicer()  # which begins as SERVING
+    state = _Health(security)  # which begins as SERVING
     health_pb2_grpc.add_HealthServicer_to_server(state, server)
     try:
         credentials = security.server_credentials()

@@ -27,6 +27,10 @@ def pieces(whole: S, size: int) -> Iterator[S]:
     return (whole[start : start + size] for start in range(0, len(whole), size))
 
 
+def at_least_one_piece(data: bytes) -> list[bytes]:
+    return list(pieces(data, CHUNK_BYTES)) or [b""]
+
+
 def join_chunks(chunks: Iterable[bytes], limit: int) -> bytes:
     """Stops reading once past the limit, so that the caller sees the excess and holds little of it."""
     data = bytearray()

@@ -19,11 +19,11 @@ from prometheus_client.registry import Collector
 from fleetgate import __version__
 from fleetgate.core.errors import InputError
 from fleetgate.core.network import split_address
-from fleetgate.rpc import identity as ids
 from fleetgate.rpc.counters import TRANSFER_BYTES
 from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.metrics import Computed, gauge
 from fleetgate.rpc.security import PLAINTEXT, Pems, Security
+from fleetgate.rpc.trust import read_chain, trusted_identity
 
 Page = Callable[[], tuple[HTTPStatus, bytes]]
 _SILENCE_SECONDS = 10
@@ -34,8 +34,8 @@ class _Handler(BaseHTTPRequestHandler):
     server: "_Server"
 
     def do_GET(self) -> None:
-        if not self._may_read():
-            status, body = HTTPStatus.FORBIDDEN, b"this needs a monitor's or an operator's certificate\n"
+        if why := self._why_refused():
+            status, body = HTTPStatus.FORBIDDEN, f"{why}\n".encode()
         elif page := self.server.pages.get(self.path.partition("?")[0]):
             status, body = page()
         else:
@@ -46,17 +46,20 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    def _may_read(self) -> bool:
-        if not isinstance(self.connection, ssl.SSLSocket):
-            return True
-        certificate = x509.load_der_x509_certificate(self.connection.getpeercert(binary_form=True) or b"")
+    def _why_refused(self) -> str | None:
+        if not (credentials := self.server.security.credentials()):
+            return None
+        shown = self.connection._sslobj.get_unverified_chain()  # public only from Python 3.13
         try:
-            identity = ids.identity_of(certificate)
-        except InputError:
-            return False
+            chain = read_chain("".join(certificate.public_bytes() for certificate in shown).encode())
+            identity = trusted_identity(chain, credentials)
+        except InputError as error:
+            return str(error)
         if self.server.guard:
-            self.server.guard.note(identity, certificate)
-        return identity.role in ("monitor", "operator")
+            self.server.guard.note(identity, chain[0])
+        return (
+            None if identity.role in ("monitor", "operator") else "this needs a monitor's or an operator's certificate"
+        )
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
@@ -66,6 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
 def _tls_context(pems: Pems) -> ssl.SSLContext:
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cadata=pems.authorities.decode())
     context.verify_mode = ssl.CERT_REQUIRED
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in gRPC, a trusted authority need not be a root
+    context.options |= ssl.OP_NO_TICKET  # a session that a ticket resumes has lost the caller's intermediates
+    context.num_tickets = 0
     with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` takes a key only by its path
         file.write(pems.key + pems.chain)
         context.load_cert_chain(file.name)
@@ -74,7 +80,7 @@ def _tls_context(pems: Pems) -> ssl.SSLContext:
 
 class _Server(ThreadingHTTPServer):
     def __init__(self, address: str, pages: Mapping[str, Page], security: Security, guard: Guard | None) -> None:
-        self.pages, self._security, self.guard = pages, security, guard
+        self.pages, self.security, self.guard = pages, security, guard
         host, port = split_address(address)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
@@ -82,7 +88,7 @@ class _Server(ThreadingHTTPServer):
     def finish_request(self, request: Any, client_address: Any) -> None:
         # On the connection's own thread, so that a silent caller holds up no other.
         request.settimeout(_SILENCE_SECONDS)
-        pems = self._security.pems()
+        pems = self.security.server_pems()
         with _tls_context(pems).wrap_socket(request, server_side=True) if pems else nullcontext(request) as connection:
             super().finish_request(connection, client_address)
 
@@ -121,7 +127,7 @@ def serving_metrics(
         yield gauge("build_info", "The release", {(__version__, service): 1}, "version", "service")
         known = {**(guard.certificates() if guard else {}), **certificates()}
         if own := security.credentials():
-            soonest = min(own.authorities, key=lambda authority: authority.not_valid_after_utc)
+            soonest = min(own.all_authorities, key=lambda authority: authority.not_valid_after_utc)
             known |= {str(own.identity): own.chain[0], "authority": soonest}
         ends = {(subject,): found.not_valid_after_utc.timestamp() for subject, found in known.items()}
         yield gauge("certificate_expiry_timestamp_seconds", "When a certificate expires", ends, "subject")

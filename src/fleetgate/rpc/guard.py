@@ -3,10 +3,10 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import grpc
@@ -15,8 +15,9 @@ from cryptography import x509
 from fleetgate.core.errors import FleetgateError, InputError
 from fleetgate.federation.interfaces import PeerAwayError
 from fleetgate.rpc.counters import CALLS_REFUSED
-from fleetgate.rpc.identity import Identity, Role, format_ids, identity_of, why_invalid
+from fleetgate.rpc.identity import Identity, Role, format_ids
 from fleetgate.rpc.security import PLAINTEXT, Security
+from fleetgate.rpc.trust import LapsedError, check_chain, read_chain, trusted_identity
 
 # For each certificate, or in plaintext each connection.
 CALLS_A_SECOND = 200
@@ -38,12 +39,18 @@ class _TokenBucket:
 class Caller(NamedTuple):
     context: grpc.ServicerContext
     identity: Identity | None  # None in plaintext, where anyone may do anything
+    check_again: Callable[[], object] = lambda: None
 
     def speaks_for(self, client_ids: Collection[int]) -> None:
-        if self.identity and (others := set(client_ids) - self.identity.client_ids):
-            who = f"{self.identity.role} {format_ids(others):.200}"
-            why = f"the certificate is for {self.identity}, and may not speak for {who}"
-            _refuse(self.context, grpc.StatusCode.PERMISSION_DENIED, why)
+        self.check_again()  # a stream may have been held open since before a revocation
+        _check_ids(self, client_ids)
+
+
+def _check_ids(caller: Caller, client_ids: Collection[int]) -> None:
+    if caller.identity and (others := set(client_ids) - caller.identity.client_ids):
+        who = f"{caller.identity.role} {format_ids(others):.200}"
+        why = f"the certificate is for {caller.identity}, and may not speak for {who}"
+        _refuse(caller.context, grpc.StatusCode.PERMISSION_DENIED, why)
 
 
 def _refuse(context: grpc.ServicerContext, code: grpc.StatusCode, why: str) -> NoReturn:
@@ -52,15 +59,29 @@ def _refuse(context: grpc.ServicerContext, code: grpc.StatusCode, why: str) -> N
     context.abort(code, why)
 
 
-@lru_cache(8192)
-def _read(pem: bytes) -> tuple[x509.Certificate, Identity]:
-    certificate = x509.load_pem_x509_certificate(pem)
-    return certificate, identity_of(certificate)
+def _shown(context: grpc.ServicerContext) -> tuple[bytes, bytes]:
+    """The caller's certificate, and the others that it sent. Those are not the chain that TLS verified."""
+    auth = context.auth_context()
+    own: Iterable[Any] = auth.get("x509_pem_cert", ())
+    others: Iterable[Any] = auth.get("x509_pem_cert_chain", ())
+    return b"".join(own), b"".join(others)
+
+
+def _code(error: InputError) -> grpc.StatusCode:
+    return grpc.StatusCode.UNAUTHENTICATED if isinstance(error, LapsedError) else grpc.StatusCode.PERMISSION_DENIED
+
+
+def admit_any_role(context: grpc.ServicerContext, security: Security) -> None:
+    if credentials := security.credentials():
+        try:
+            check_chain(read_chain(b"".join(_shown(context))), credentials)
+        except InputError as error:
+            context.abort(_code(error), str(error))
 
 
 class Guard:
     def __init__(self, security: Security = PLAINTEXT) -> None:
-        self._tls = security.folder is not None
+        self._security = security
         self._lock = threading.Lock()
         self._buckets: dict[object, _TokenBucket] = {}
         self._seen: dict[str, tuple[float, x509.Certificate]] = {}
@@ -76,11 +97,11 @@ class Guard:
     @contextmanager
     def admit(self, context: grpc.ServicerContext, role: Role, client_ids: Collection[int] = ()) -> Iterator[Caller]:
         """Our errors inside the block go to the caller, whose `Peer.call` raises them again."""
-        pems: Iterable[Any] = context.auth_context().get("x509_pem_cert", ())
-        pem: bytes = next(iter(pems), b"")
+        pem, others = _shown(context)
         with self._rate_limited(pem or context.peer(), context):
-            caller = Caller(context, self._identify(pem, role, context) if self._tls else None)
-            caller.speaks_for(client_ids)
+            identify = partial(self._identify, pem + others, role, context)
+            caller = Caller(context, identify(), identify)
+            _check_ids(caller, client_ids)
             try:
                 yield caller
             except PeerAwayError as error:
@@ -89,18 +110,19 @@ class Guard:
                 code = grpc.StatusCode.INVALID_ARGUMENT if isinstance(error, InputError) else grpc.StatusCode.ABORTED
                 context.abort(code, str(error)[:2000])
 
-    def _identify(self, pem: bytes, role: Role, context: grpc.ServicerContext) -> Identity:
+    def _identify(self, pem: bytes, role: Role, context: grpc.ServicerContext) -> Identity | None:
+        """At every call: TLS knows nothing of revocations and limits, and checks dates only as a connection opens."""
+        if not (credentials := self._security.credentials()):
+            return None
         try:
-            certificate, identity = _read(pem)
-        except ValueError as error:
-            _refuse(context, grpc.StatusCode.PERMISSION_DENIED, str(error))
+            chain = read_chain(pem)
+            identity = trusted_identity(chain, credentials)
+        except InputError as error:
+            _refuse(context, _code(error), str(error))
         if identity.role != role:
             why = f"the certificate is for the role {identity.role}, and this call needs {role}"
             _refuse(context, grpc.StatusCode.PERMISSION_DENIED, why)
-        # TLS checks the dates only as a connection opens.
-        if why_not := why_invalid(certificate):
-            _refuse(context, grpc.StatusCode.UNAUTHENTICATED, f"the certificate for {identity} {why_not}")
-        self.note(identity, certificate)
+        self.note(identity, chain[0])
         return identity
 
     @contextmanager

@@ -1,7 +1,8 @@
 """Who a peer is. A certificate says so in one URI among its alternative names."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
@@ -14,12 +15,16 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 
 from fleetgate.core.errors import InputError
 from fleetgate.core.files import read_text
+from fleetgate.rpc.revocation import REVOKED, Revoked, key_digest, read_lists, revoked_by
 from fleetgate.scenarios.streams import MAX_SLOTS
 
 Role = Literal["aggregator", "evaluator", "client", "operator", "monitor", "store", "coordinator", "peer"]
 ROLES: tuple[Role, ...] = get_args(Role)
 WITH_IDS = ("client", "peer")
+DIALLED = ("aggregator", "evaluator", "store", "coordinator", "peer")
 CERTIFICATE, KEY, AUTHORITY = "tls.crt", "tls.key", "ca.crt"
+# Apart from ca.crt, since whatever dials a server believes all of that: gRPC, the stores' clients and Prometheus.
+LIMITED = "limited.json"
 # Every service's certificate has this host name, so that Prometheus can scrape it at any address.
 METRICS_HOST = "fleetgate-metrics"
 _URN = "urn:fleetgate:"
@@ -66,13 +71,17 @@ def hosts_of(certificate: x509.Certificate) -> list[str]:
     return [*names.get_values_for_type(x509.DNSName), *map(str, names.get_values_for_type(x509.IPAddress))]
 
 
+def name_of(certificate: x509.Certificate) -> str:
+    return certificate.subject.rfc4514_string()[:200]
+
+
 def identity_of(certificate: x509.Certificate) -> Identity:
     uris = _alternative_names(certificate).get_values_for_type(x509.UniformResourceIdentifier)
     claims = [uri.removeprefix(_URN) for uri in uris if uri.startswith(_URN)]
     role, _, ids = claims[0].partition(":") if len(claims) == 1 else ("", "", "")
     if role not in ROLES or (role in WITH_IDS) != bool(ids):
         raise InputError(
-            f"the certificate of {certificate.subject.rfc4514_string()} needs exactly one alternative name "
+            f"the certificate of {name_of(certificate)} needs exactly one alternative name "
             f"such as {_URN}operator or {_URN}client:0-3"
         )
     # OpenSSL's command line takes a comma for the end of the name.
@@ -111,7 +120,7 @@ def key_pem(key: PrivateKeyTypes) -> bytes:
 def issued_by(certificate: x509.Certificate, authority: x509.Certificate) -> bool:
     try:
         certificate.verify_directly_issued_by(authority)
-    except (ValueError, TypeError, InvalidSignature):
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
         return False
     return True
 
@@ -126,16 +135,80 @@ def why_invalid(certificate: x509.Certificate) -> str | None:
     return None
 
 
+class Limited(NamedTuple):
+    """An authority that vouches only for callers, with these roles and at most these ids."""
+
+    certificate: x509.Certificate
+    grants: tuple[Identity, ...]
+
+    def permits(self, identity: Identity) -> bool:
+        return any(identity.role == role and identity.client_ids <= client_ids for role, client_ids in self.grants)
+
+    def __str__(self) -> str:
+        return f"{name_of(self.certificate)} is trusted only for {' and '.join(map(str, self.grants))}"
+
+
+def read_limited(folder: Path) -> tuple[Limited, ...]:
+    if not (path := folder / LIMITED).exists():
+        return ()
+    text = read_text(path, "file of limited authorities", _MAX_PEM_BYTES)
+    try:
+        return tuple(
+            Limited(
+                x509.load_pem_x509_certificate(entry["certificate"].encode()),
+                tuple(Identity(role, parse_ids(ids) if ids else frozenset()) for role, ids in entry["grants"].items()),
+            )
+            for entry in json.loads(text)["authorities"]
+        )
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise InputError(f"{path} is damaged; remove it, and run `fleetgate certs trust` again") from None
+
+
+def limited_json(limited: Iterable[Limited]) -> bytes:
+    entries = [
+        {
+            "grants": {role: format_ids(client_ids) for role, client_ids in grants},
+            "certificate": certificates_pem([certificate]).decode(),
+        }
+        for certificate, grants in limited
+    ]
+    return json.dumps({"format_version": 1, "authorities": entries}, indent=2).encode()
+
+
+def unlimited(authorities: Iterable[x509.Certificate], limited: Sequence[Limited]) -> list[x509.Certificate]:
+    """Limits hold for a key, so no other certificate of the same authority escapes them."""
+    keys = {key_digest(each.certificate) for each in limited}
+    return [authority for authority in dict.fromkeys(authorities) if key_digest(authority) not in keys]
+
+
+def read_authorities(folder: Path) -> tuple[list[x509.Certificate], tuple[Limited, ...]]:
+    limited = read_limited(folder)
+    if not (authorities := unlimited(read_certificates(folder / AUTHORITY), limited)):
+        raise InputError(f"{folder / LIMITED} limits every authority in {AUTHORITY}; one must be without limits")
+    return authorities, limited
+
+
 class Credentials(NamedTuple):
-    """A folder with tls.crt, tls.key and ca.crt."""
+    """A folder with tls.crt, tls.key and ca.crt, and perhaps limited.json and ca.crl."""
 
     identity: Identity
     chain: list[x509.Certificate]  # its own first
     key: PrivateKeyTypes
-    authorities: list[x509.Certificate]
+    authorities: list[x509.Certificate]  # those without limits
+    limited: tuple[Limited, ...]
+    revoked: Revoked
+
+    @property
+    def all_authorities(self) -> tuple[x509.Certificate, ...]:
+        return (*self.authorities, *(each.certificate for each in self.limited))
+
+
+def read_own(folder: Path) -> tuple[Identity, list[x509.Certificate], PrivateKeyTypes]:
+    chain = read_certificates(folder / CERTIFICATE)
+    key = read_key(folder / KEY, chain[0])
+    return identity_of(chain[0]), chain, key
 
 
 def read_credentials(folder: Path) -> Credentials:
-    chain = read_certificates(folder / CERTIFICATE)
-    key, authorities = read_key(folder / KEY, chain[0]), read_certificates(folder / AUTHORITY)
-    return Credentials(identity_of(chain[0]), chain, key, authorities)
+    own, (authorities, limited) = read_own(folder), read_authorities(folder)
+    return Credentials(*own, authorities, limited, revoked_by(read_lists(folder / REVOKED, authorities)))

@@ -4,7 +4,8 @@ import itertools
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import grpc
 
 from fleetgate.core.errors import InputError
 from fleetgate.federation.config import RunConfig
+from fleetgate.federation.config_file import check_federation
 from fleetgate.federation.continuation import earlier_models
 from fleetgate.federation.definition import define_run
 from fleetgate.federation.server import orders
@@ -23,6 +25,7 @@ from fleetgate.rpc.channels import CALL_SECONDS, Peer, retrying
 from fleetgate.rpc.guard import Caller, Guard
 from fleetgate.rpc.v1 import operator_pb2 as pb
 from fleetgate.rpc.v1 import operator_pb2_grpc as stubs
+from fleetgate.store.barring import bar, barred
 from fleetgate.store.catalog import check_reachable
 
 T = TypeVar("T")
@@ -66,6 +69,15 @@ class OperatorServicer(stubs.OperatorServiceServicer):
             self._order(caller, "stop", request.run_id, lambda: orders.stop(self._catalog, request.run_id))
         return pb.StopResponse()
 
+    def Bar(self, request: pb.BarRequest, context: grpc.ServicerContext) -> pb.BarResponse:
+        with self._guard.admit(context, "operator") as caller:
+            check_reachable(self._catalog)
+            store = orders.find_run(self._catalog, request.run_id)
+            check_federation(store.header)
+            act = partial(bar, store, set(request.client_ids), request.reason, lift=request.lift, by=context.peer())
+            self._order(caller, "bar", request.run_id, act)
+            return pb.BarResponse(client_ids=barred(store))
+
     def Status(self, request: pb.StatusRequest, context: grpc.ServicerContext) -> pb.StatusResponse:
         with self._guard.admit(context, "operator"):
             return pb.StatusResponse(status_json=json.dumps(service_status(self._dispatcher, request.run_id or None)))
@@ -100,6 +112,10 @@ class RemoteOperator:
 
     def stop(self, run_id: str) -> None:
         self._call(lambda stub: stub.Stop(pb.StopRequest(run_id=run_id), CALL_SECONDS))
+
+    def bar(self, run_id: str, clients: Collection[int], reason: str, lift: bool) -> list[int]:
+        request = pb.BarRequest(run_id=run_id, client_ids=clients, reason=reason, lift=lift)
+        return list(self._call(lambda stub: stub.Bar(request, CALL_SECONDS)).client_ids)
 
     def status(self, run_id: str | None = None) -> dict[str, Any]:
         response = self._call(lambda stub: stub.Status(pb.StatusRequest(run_id=run_id or ""), CALL_SECONDS))

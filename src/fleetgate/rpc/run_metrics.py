@@ -12,6 +12,8 @@ from fleetgate.aggregate.acceptance import Label
 from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.aggregate.bounds import CHANNELS
 from fleetgate.aggregate.release import Outcome
+from fleetgate.aggregate.suspicion import Ground
+from fleetgate.federation.interfaces import Cause
 from fleetgate.federation.progress import STAGES
 from fleetgate.federation.release_text import falling_safety
 from fleetgate.federation.server.dispatch import Dispatcher
@@ -25,7 +27,7 @@ from fleetgate.store.records import Row, State
 _FLAGS = (
     *("FT_APPLIED", "FT_ROLLBACK", "WEIGHT_COLLAPSE", "PARTIAL", "EMA_STALE_RESET", "MULTIPLIER_RESET", "OWN_SCENARIO"),
     *(f"FIT_{kind}_{channel.letter.upper()}" for kind in ("FALLBACK", "WEAK") for channel in CHANNELS),
-    *("FIT_SUPPORT_WEAK", "SELECTION_TIED", "UNCONDITIONAL"),
+    *("FIT_SUPPORT_WEAK", "SELECTION_TIED", "UNCONDITIONAL", "DROPOUT", "SUM_REFUSED", "BUDGET_SPENT"),
 )
 
 
@@ -89,8 +91,26 @@ def _recorded(view: RunView, state: str) -> Iterator[Metric]:
         yield gauge("pass_weak", "Whether PASS has too little power at this n_eval", {(): power["weak"]})
     if view.release and view.release["bound"]:
         yield from _release(view, view.release)
+    if view.trust:
+        yield from _trust(view, view.trust)
     if rounds:
         yield from _last_round(view)
+
+
+def _trust(view: RunView, trust: Row) -> Iterator[Metric]:
+    clients, barred = range(view.config.client_count), {each["client"] for each in trust["barred"]}
+    if trust["defended"]:
+        named = {(each["client"], each["ground"]) for each in trust["accusations"]}
+        suspects = {(str(c), ground): (c, ground) in named for c in clients for ground in get_args(Ground)}
+        yield gauge("client_suspect", "Whether a client is a suspect, on that ground", suspects, "client", "ground")
+    yield gauge(
+        "client_barred", "Whether an operator has barred it", {(str(c),): c in barred for c in clients}, "client"
+    )
+    causes = Counter(cause for row in view.summaries for cause in row.get("left_out_causes", ()))
+    yield counter("left_out", "Clients left out of a round", {(c,): causes[c] for c in get_args(Cause)}, "cause")
+    if budget := trust["privacy"]:
+        yield gauge("epsilon_spent", "Of the budget of privacy", {(): budget["epsilon"]})
+        yield gauge("epsilon_target", "The budget of privacy", {(): budget["target_epsilon"]})
 
 
 def _release(view: RunView, release: Row) -> Iterator[Metric]:

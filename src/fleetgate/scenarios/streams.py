@@ -32,6 +32,7 @@ class Streams(NamedTuple):
     namespace: Namespace
     run_seed: int
     parent: str = ""  # what a run goes on from, so that it meets none of that run's episodes again
+    secret: str = ""  # a site's own, so that the server cannot work out its update
 
     def seeds(self, role: Role, round_: int, slot: int, count: int = MAX_EPISODES) -> range:
         """The seeds of one slot's episodes in one round, in order."""
@@ -48,6 +49,9 @@ class Streams(NamedTuple):
         block = int.from_bytes(digest[:8], "big") + round_ * MAX_SLOTS + slot
         tag = NAMESPACES.index(self.namespace) * _ROLE_CODES + ROLES.index(role)
         first = tag * _RANGE + block * MAX_EPISODES % _RANGE
+        if self.secret:  # anywhere in the range, and anew for each block, since there are few enough blocks to try all
+            place = hashlib.sha256(f"{self.secret}/{first}".encode()).digest()
+            first = tag * _RANGE + int.from_bytes(place, "big") % (_RANGE - MAX_EPISODES)
         return range(first, first + count)
 
 

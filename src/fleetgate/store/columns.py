@@ -16,6 +16,13 @@ CLIENT_CONTEXT_COLUMNS = (
     *("ema_sr_lower", "ema_cr_upper", "ema_v_upper", "scenario", "engine", "attempts", "multiplier_reset"),
     "own_scenario",
 )
+# Only a run that uses the defences, or masks, has these.
+CLIENT_DEFENCE_COLUMNS = (
+    *("update_norm", "size_ratio", "clip_factor", "drift_ratio", "drift_factor", "haste", "haste_factor"),
+    *("frozen_changed", "d_claimed"),
+    *("check_successes", "check_unsafe", "check_steps", "misreported", "misreported_allowed"),
+    *("uncapped_weight", "weight_cap", "in_sum"),
+)
 CLIENT_COLUMNS = (
     *CLIENT_DECISION_COLUMNS,
     *("d_dist", "d_traf", "d_geo", "d_sem", "d_kin", "d_perc", "d6", "lambda_local", "train_steps", "score_steps"),

@@ -1,6 +1,7 @@
 """Copying a run between any two stores, which is also backup and restore."""
 
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,10 +10,14 @@ from fleetgate.core.errors import InputError, StorageError
 from fleetgate.store.code import RULE_SOURCE
 from fleetgate.store.contents import published_blobs, round_record
 from fleetgate.store.interface import RunStore, StoreDownError
+from fleetgate.store.ledger import ledger, sums_charged
 from fleetgate.store.migration import check_as_audited
 from fleetgate.store.records import (
     AUDIT_RECORD,
+    BARRING,
+    BY_HAND,
     DOCUMENT_NAME,
+    LEDGER,
     ChecksumError,
     RoundRecord,
     Row,
@@ -21,7 +26,6 @@ from fleetgate.store.records import (
     decode,
     inherited_name,
 )
-from fleetgate.store.releases import decisions_by_hand
 from fleetgate.store.verdicts import (
     faults_before,
     fingerprint,
@@ -73,6 +77,9 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
                 round_record(source, round_)  # nothing is dropped unless what replaces it can be read
             lease.set_status(Status("interrupted"))
             lease.keep_rounds(len(theirs))
+        if LEDGER in target.documents():  # what was spent since a backup stays spent
+            with suppress(ChecksumError):
+                documents[LEDGER] = ledger(max(sums_charged(source), sums_charged(target)))
         for name, data in documents.items():
             target.put_document(name, data)
         # The source's verdict is on the source's header and records, and a copy mends neither in place.
@@ -96,9 +103,10 @@ def copy_run(source: RunStore, target: RunStore | None, create: Create, *, rewin
         failed = _audit_failed(target)
         if rewind:
             kept = {*documents, AUDIT_RECORD} if failed else set(documents)
-            # A release that a person withdrew since the backup must stay withdrawn.
-            for name in set(target.documents()) - kept - set(decisions_by_hand(target)):
-                target.delete_document(name)
+            for name in set(target.documents()) - kept:
+                # A release that a person withdrew since the backup must stay withdrawn, and a client barred.
+                if not re.fullmatch(f"{BY_HAND}|{BARRING}", name):
+                    target.delete_document(name)
         if verdict and target.rounds_done() == done and (not failed or _passes_these_records(verdict, plan, copied)):
             write_report(target, verdict)
         _check_unrepaired(target, done)

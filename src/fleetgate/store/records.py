@@ -24,10 +24,13 @@ AUDIT_RECORD = "audit_record.json"
 STATE_TENSORS = "state"  # the key, in a record's `models`, of the server's tensors, such as a momentum
 CANDIDATE = "candidate"  # the same of the model in a release test, and the purpose of its episodes
 BY_HAND = r"release-by-hand-[0-9]+-[0-9a-f]+\.json"
+BARRING = r"barring-[0-9]+-[0-9a-f]+\.json"
+LEDGER = "privacy_ledger.json"
 # What a run keeps beside its rounds. A run's folder may hold the user's own files too.
 DOCUMENT_NAME = re.compile(
     r"resolved_config\.toml|rule_source\.txt|(audit_record|scenario_manifest|seeds|environment(-from-round-[0-9]+)?)\.json"
     rf"|machines-from-round-[0-9]+\.json|{BY_HAND}|inherited-[0-9a-f]{{64}}\.safetensors"
+    rf"|{BARRING}|{re.escape(LEDGER)}"
 )
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -109,6 +112,11 @@ class RoundRecord:
 def learner_name(client: int) -> str:
     """The key, in a record's `models`, of a client's own model."""
     return f"learner_{client}"
+
+
+def upload_name(client: int) -> str:
+    """The same of a client's upload, in a run that keeps them."""
+    return f"upload_{client}"
 
 
 def anchor_name(place: int) -> str:

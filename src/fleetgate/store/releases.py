@@ -1,25 +1,19 @@
-"""Which model a run hands out: what its tests decided, and what people decided by hand.
+"""Which model a run hands out: what its tests decided, and what people decided by hand, which needs no lease."""
 
-A decision by hand is a document of its own, so it needs no lease, and two of them cannot overwrite each other.
-"""
-
-import getpass
 import re
-import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Literal
 
 from fleetgate.core.errors import InputError
+from fleetgate.store.by_hand import put_decision, signed
 from fleetgate.store.contents import finished_round, published_models
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import BY_HAND, Row, built, decode, encode_checked
+from fleetgate.store.records import BY_HAND, Row, built, decode
 
 if TYPE_CHECKING:
     from fleetgate.policy.model import Model
 
-MAX_REASON = 1000
 # A run without the release test, such as one under the protocol, hands out its latest round.
 How = Literal["start", "test", "latest", "promotion", "rollback"]
 
@@ -106,14 +100,7 @@ def roll_back(store: RunStore, reason: str) -> Release:
 
 
 def _record(store: RunStore, release: Release, reason: str) -> Release:
-    if not 0 < len(reason.strip()) <= MAX_REASON:
-        raise InputError(f"give --reason in 1 to {MAX_REASON:,} characters; it is recorded with the decision")
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        user = None
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    release = replace(release, rounds_done=store.rounds_done(), reason=reason.strip(), by=user, at=now)
-    name = f"release-by-hand-{len(decisions_by_hand(store)):06d}-{uuid.uuid4().hex[:8]}.json"
-    store.put_document(name, encode_checked(asdict(release), indent=1))
+    reason, by, at = signed(reason)
+    release = replace(release, rounds_done=store.rounds_done(), reason=reason, by=by, at=at)
+    put_decision(store, "release-by-hand", asdict(release))
     return release

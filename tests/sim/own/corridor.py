@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+import psutil
 
 from fleetgate import GymTask, Scenario
 
@@ -27,6 +28,15 @@ class Corridor(gymnasium.Env):
         return {"left": self.left}, speed, self.left == 0, False, info
 
 
+class AtTheSite(Corridor):
+    """The clients' scenarios need something that the evaluator lacks."""
+
+    def step(self, action):
+        if self.risk in (0.2, 0.9) and "fleetgate_evaluator" in psutil.Process().parent().cmdline():
+            raise FileNotFoundError("site-data.csv")
+        return super().step(action)
+
+
 def corridors(*difficulties):
     return [Scenario(d, {"risk": d}) for d in np.array(difficulties)]
 
@@ -34,3 +44,4 @@ def corridors(*difficulties):
 SUITES = {"clients": corridors(0.2, 0.5, 0.9), "fit": corridors(0, 0.5, 1), "accept": corridors(0.5, 0.1, 0.3)}
 GENERIC = GymTask(name="corridor", make=Corridor, tests={"steep": corridors(1)}, **SUITES)
 SPLIT = GymTask(name="corridor", make=Corridor, collisions=True, **SUITES)
+SITE_ONLY = GymTask(name="corridor", make=AtTheSite, **SUITES)

@@ -12,7 +12,7 @@ import pytest
 from fleetgate.store.embedded import EmbeddedStore
 from support.audit import tamper
 from support.dashboard import Dashboard, chromium, settled, visiting
-from support.processes import fleetgate, fleetgate_json, settings
+from support.processes import fleetgate, fleetgate_executable, fleetgate_json, settings
 from support.servers import ROOT
 from support.services import Deployment
 
@@ -96,6 +96,14 @@ def test_a_task_with_the_split_has_v_and_runs_the_distilling_arm(home):
     assert fleetgate_json("run", *keys, *HERE, "--out=split", cwd=home)["audit"]["ok"]
     row = EmbeddedStore(home / "split").rounds()[0].clients[2]
     assert min(row["collisions"], row["violations"]) > 0
+
+
+def test_a_claim_that_the_evaluator_cannot_play_goes_unchecked(home):
+    keys = settings("task=corridor:SITE_ONLY", "arm=E6", "defence.checked_clients=3", *SMALL)
+    shown = json.loads(fleetgate_executable("run", *keys, "--out=runs/site-only", "--json", cwd=home).stdout)
+    assert (shown["status"], shown["suspects"], shown["audit"]["ok"]) == ("completed", [], True)
+    rows = EmbeddedStore(home / "runs/site-only").rounds()[0].clients
+    assert ["misreported" in row for row in rows] == [False, True, False]
 
 
 def test_a_model_file_never_makes_a_command_import_its_task(home, run):

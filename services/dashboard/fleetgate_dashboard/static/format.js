@@ -44,7 +44,8 @@ export const moment = (iso) => (Date.parse(iso) ? moments.format(new Date(iso)) 
 
 export const RATES = { sr: "SR", cr: "CR", v: "V", c_ind: "C_ind" };
 export const CONDITIONS = { reward: "reward", cost: "C_ind", hard_cost: "C_ind on the hard layer" };
-export const CANDIDATES = { prev: "previous model", agg: "weighted aggregate", avg: "plain average", ft: "fine-tuned model", candidate: "candidate for release" };
+/** Opening a run adds `agg` and `avg`, which depend on its defences and its privacy. */
+export const CANDIDATES = { prev: "previous model", ft: "fine-tuned model", candidate: "candidate for release" };
 /** A release test names each release by its place in the run. */
 export const modelName = (name) => CANDIDATES[name] ?? "release";
 /** Whom a candidate was tested against: in short, and in full. */
@@ -65,6 +66,10 @@ const FLAGS = {
   FT_ROLLBACK: "The fine-tuned model did not pass, and was dropped",
   WEIGHT_COLLAPSE: "The weights fell on too few clients even at the lowest beta. An arm that tests its models then bars the aggregate",
   PARTIAL: "The round went without some clients",
+  DROPOUT: "The masked sum went without some clients, whose updates never came",
+  SUM_REFUSED: "A client spoilt the masked sum, and masking hides which. The round took no step from the clients' updates",
+  BUDGET_SPENT: "Retries had spent the budget of privacy. The round took no step from the clients' updates",
+  SUSPECT: "A client was named a suspect",
   UNCONDITIONAL: "In this arm the tests are run, and decide nothing",
   SELECTION_TIED: "Every client is as near the mean as every other, so lots alone chose among the least used",
   EMA_STALE_RESET: "A client that had missed a refit came back, and its averages restarted",

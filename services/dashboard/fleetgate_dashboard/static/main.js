@@ -2,7 +2,7 @@
 
 import { ApiError, get } from "./api.js";
 import { callout, code, fill, h, link, note, state } from "./dom.js";
-import { sentence } from "./format.js";
+import { CANDIDATES, sentence } from "./format.js";
 import { place, recall, remember, returnTo } from "./place.js";
 import { View, trouble } from "./view.js";
 
@@ -54,7 +54,9 @@ async function build(view) {
   if (needsClients) view.get(`/runs/${run}/series/weight`, { limit: 1 }).catch(() => null);
   const missing = () => Promise.reject(new ApiError("offline", "its scripts could not be loaded, so reload this page"));
   const [found, module] = await Promise.all([asked, import(`./views/${name}.js`).catch(missing)]);
+  view.signal.throwIfAborted();
   view.run = found;
+  Object.assign(CANDIDATES, found?.candidate_names);
   await module.default(view, where);
 }
 
@@ -150,7 +152,7 @@ function signIn(why) {
       h("button", {}, "Sign in"),
     ),
   );
-  for (const id of ["about", "outage"]) document.getElementById(id).replaceChildren();
+  for (const id of ["about", "outage", "faults"]) document.getElementById(id).replaceChildren();
   root.setAttribute("aria-busy", "false");
   document.title = "Sign in · Fleetgate";
   fill(document.getElementById("trail"), () => null);

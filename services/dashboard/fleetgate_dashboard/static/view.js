@@ -66,13 +66,14 @@ export class View {
     if (first && slow.answer) await this.#refreshAll().catch(() => null);
   }
 
-  /** Name the view, in the tab and in the trail. Each step is [text, address]. */
+  /** Name the view, in the tab and in the trail, and say if its run has faults. Each step is [text, address]. */
   locate(...steps) {
     const run = this.run ? [[this.run.name, this.home]] : [];
     const trail = [["Runs", "/"], ...run, ...steps];
     document.title = [...trail.slice(trail.length > 1).map(([text]) => text).reverse(), "Fleetgate"].join(" · ");
     const here = h("span", { "aria-current": "page" }, trail.pop()[0]);
     fill(document.getElementById("trail"), () => [trail.map(([text, href]) => link(href, text)), here]);
+    fill(document.getElementById("faults"), () => this.run?.faults);
   }
 
   /** A choice that the address holds, if it is one of the options; or else the first of them. */

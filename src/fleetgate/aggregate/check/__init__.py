@@ -16,6 +16,10 @@ class Update(NamedTuple):
     parameters: Tensors
     rates: dict[Channel, float]
     difficulty: float
+    measures: Mapping[str, float] = {}  # what the checks found, under the records' names
+
+    def measured(self, parameters: Tensors, **measures: float) -> "Update":
+        return self._replace(parameters=parameters, measures={**self.measures, **measures})
 
 
 class Expected(NamedTuple):

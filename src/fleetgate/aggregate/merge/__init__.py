@@ -8,7 +8,8 @@ from fleetgate.aggregate.budget import EpisodeUse
 from fleetgate.core.arrays import Vector
 from fleetgate.core.tensors import State, Tensors
 
-MergeName = Literal["averaged", "normalised", "distilled", "none", "own"]  # as the dashboard's API gives it
+# As the dashboard's API gives it.
+MergeName = Literal["averaged", "normalised", "distilled", "none", "own", "robust", "masked", "noisy"]
 Teacher = tuple[float, Tensors]  # a client's weight, and its upload
 
 
@@ -19,6 +20,8 @@ class Cohort(NamedTuple):
     uploads: Sequence[Tensors]
     weights: Vector  # shape (K,), summing to 1
     gradient_steps: Sequence[int] = ()  # by the config, never by a client's word
+    clients: Sequence[int] = ()
+    round: int = 0
 
 
 class Merged(NamedTuple):
@@ -26,6 +29,7 @@ class Merged(NamedTuple):
     # For the records: columns with a value for each client, and values for the round.
     client_terms: Mapping[str, Sequence[float]] = {}
     round_terms: Mapping[str, float | None] = {}
+    flags: Sequence[str] = ()
 
 
 # Has the evaluator draw a student towards its teachers. Returns the student, and its KL before and after.

@@ -26,7 +26,7 @@ class Membership:
     ) -> None:
         self._aggregator, self._client_ids, self._new_site = aggregator, client_ids, new_site
         self._site: Site | None = None
-        self._run_id = ""
+        self._joined: tuple[object, ...] = ()
         self._left = threading.Event()
         self.connected = False
 
@@ -53,13 +53,14 @@ class Membership:
         # Which of our ids a run has is known only from its config.
         config, run_id = self._aggregator.join([]), self._aggregator.run_id
         ids = sorted(id_ for id_ in self._client_ids if id_ < config.client_count)
-        if self._site and run_id != self._run_id:
+        # An update in hand was trained under the old config, and must not be sent under weaker privacy.
+        if self._site and (run_id, config.privacy, config.rounds) != self._joined:
             self._site.leave()
             self._site = None
         self._aggregator.join(ids)
         if self._aggregator.run_id != run_id:
             raise PeerAwayError("the aggregator went on to another run")
-        self._site, self._run_id = self._site or self._new_site(config, ids), run_id
+        self._site, self._joined = self._site or self._new_site(config, ids), (run_id, config.privacy, config.rounds)
         self._site.config, self._site.pool.limits = config, config.operation
         log.info("joined" if ids else "this run has none of our client ids", extra={"run_id": run_id, "clients": ids})
         return self._site

@@ -1,19 +1,22 @@
-"""A client's only memory between rounds: its learner's state, kept by round so that a retry repeats.
+"""A client's memory between rounds: its learner's state, kept by round so that a retry repeats, and a few notes.
 
 Each round has a JSON file. If the state holds arrays, they lie beside it, and the JSON has their hash.
 """
 
 import hashlib
+import secrets
 from pathlib import Path
 from typing import NamedTuple
 
 from fleetgate.core.errors import InputError, StorageError
-from fleetgate.core.files import write_atomic
+from fleetgate.core.files import read_bytes, write_atomic
 from fleetgate.core.tensors import State, pack_state, unpack_state
 from fleetgate.federation.interfaces import Assignment
+from fleetgate.policy.model import Model, read_model
 from fleetgate.store import migration
 from fleetgate.store.records import RUN_ID, Row, decode, encode_checked
 
+_MAX_NOTE_BYTES = 2**20
 _ARRAYS = "arrays_sha256"
 
 
@@ -72,6 +75,30 @@ class ClientMemory:
     def keep(self, finished: Assignment, state: State) -> None:
         self._write(finished._replace(round=finished.round + 1), state, was_reset=False)
 
+    def note(self, assignment: Assignment, name: str) -> Row:
+        """Empty if there is none. One that is damaged is an error, since it may have held a pledge."""
+        path = self._note_path(assignment, name)
+        return decode(read_bytes(path, "note", _MAX_NOTE_BYTES), str(path)) if path.exists() else {}
+
+    def put_note(self, assignment: Assignment, name: str, values: Row) -> None:
+        write_atomic(self._note_path(assignment, name), encode_checked(values), mode=0o600)
+
+    def secret(self, assignment: Assignment) -> str:
+        """New in each round, so that a folder from a backup cannot repeat a later update whose pledge it has lost."""
+        if not (kept := self.note(assignment, "secret")):
+            self.put_note(assignment, "secret", kept := {"secret": secrets.token_hex(32)})
+        return str(kept["secret"])
+
+    def first_model(self, assignment: Assignment, model: Model) -> Model:
+        """The earliest that this was called with, for that client and run."""
+        path = self._path(assignment).with_name("first-model.safetensors")
+        if not path.exists():
+            write_atomic(path, model.file())
+        return read_model(path)
+
+    def _note_path(self, assignment: Assignment, name: str) -> Path:
+        return self._path(assignment).with_suffix(f".{name}.json")
+
     def copy_to(self, other: "ClientMemory", run_id: str) -> None:
         """Add what the other lacks of one run, or holds damaged. A damaged file is never passed on."""
         damaged = []
@@ -83,6 +110,8 @@ class ClientMemory:
                 _store(copy, path.read_bytes(), _read(path)[1])
             else:
                 damaged.append(path)
+        for path in (self._folder / run_id).glob("client-*/first-model.safetensors"):
+            write_atomic(other._folder / path.relative_to(self._folder), read_model(path).file())
         if damaged:
             raise StorageError(f"{damaged[0]} is damaged, and was not copied. Restore that file, or delete it")
 

@@ -4,23 +4,30 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fleetgate.core import approval
 from fleetgate.core.environment import this_machine
 from fleetgate.core.errors import FleetgateError, InputError, RunFailedError, StorageError, reason_for
 from fleetgate.core.pool import WorkerPool
-from fleetgate.core.tensors import State, pack_state
+from fleetgate.core.tensors import State, Tensors, pack_state
+from fleetgate.faults.settings import COLLUDING, faults_of
+from fleetgate.faults.tampering import colluded
 from fleetgate.federation import jobs
+from fleetgate.federation.client.checks import Demands, check_model, check_offer
+from fleetgate.federation.client.masking import Masking
 from fleetgate.federation.client.memory import ClientMemory, Remembered
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.continuation import carried_from
 from fleetgate.federation.interfaces import Aggregator, Assignment, Offer, PeerAwayError, UploadRefusedError
-from fleetgate.policy.model import Model, decode_model
+from fleetgate.federation.schedule import called_in
+from fleetgate.policy.model import Model, decode_model, decode_tensors, encode_tensors
+from fleetgate.privacy.messages import Signer, Unsigned
 from fleetgate.sim.driving.settings import OwnClient
 
 HEARTBEAT_SECONDS = 5.0
@@ -36,6 +43,7 @@ class _Attempt:
     assignment: Assignment
     model: Model
     memory_round: int  # whose saved state it starts from: an earlier one if the client missed rounds
+    absent_since: Mapping[int, int] = field(default_factory=dict)  # of all the clients in its offer
     job: Future[jobs.ClientResult] | None = None
     abandoned: bool = False
 
@@ -56,10 +64,14 @@ class Site:
     memory: ClientMemory
     telemetry: bool = True
     scenario: OwnClient | None = None  # the site's own, in place of those in the config
+    demands: Demands = Demands()
+    signer: Signer = field(default_factory=Unsigned)
+    own_seeds: bool = False  # under masking. On one machine there is nobody to hide from, and the run can repeat
     _busy: dict[Assignment, _Attempt] = field(default_factory=dict)
     _described: dict[int, dict[str, float]] = field(default_factory=dict)
     # Each client's latest result, by its inputs, for an aggregator that restarts and asks again.
     _latest: dict[int, tuple[object, jobs.ClientResult]] = field(default_factory=dict)
+    _training: dict[int, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
     _left: threading.Event = field(default_factory=threading.Event)
     _delivering: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_DELIVERIES_AT_ONCE))
 
@@ -71,10 +83,11 @@ class Site:
         threading.Thread(target=self._send_heartbeats, args=(ended,), daemon=True).start()
         try:
             while not self._left.is_set():
-                offer = self.aggregator.poll(self.client_ids, list(self._busy), wait)
+                offer = self.aggregator.poll(self._answering, list(self._busy), wait)
                 if offer.finished:
                     break
-                self._start(offer)
+                check_offer(offer, self.config, self._answering)
+                (self._answer if offer.stage else self._start)(offer)
             self.abandon()
         finally:
             ended.set()
@@ -89,8 +102,22 @@ class Site:
             if attempt.assignment.round != but_round:
                 attempt.abandon()
 
+    @cached_property
+    def _answering(self) -> list[int]:
+        return [client for client in self.client_ids if "silent" not in faults_of(client, self.config.faults)]
+
+    @cached_property
+    def _masking(self) -> Masking:
+        return Masking(self.memory, self.signer, self.own_seeds)
+
+    def _answer(self, offer: Offer) -> None:
+        assert offer.stage
+        prompts = self.aggregator.prompts(offer.step, [each.client_id for each in offer.assignments])
+        asked = {each: prompts[each.client_id] for each in offer.assignments if each.client_id in prompts}
+        self.aggregator.answer(offer.step, self._masking.answers(self.config, offer.stage, offer.step, asked))
+
     def _start(self, offer: Offer) -> None:
-        if not (offer.model_sha256 and (common := self._fetch(offer.model_sha256))):
+        if not (offer.assignments and offer.model_sha256 and (common := self._fetch(offer.model_sha256))):
             return
         self.abandon(but_round=offer.assignments[0].round)
         # The longest absent first, so that a site too slow for all its clients gives each a turn.
@@ -100,13 +127,13 @@ class Site:
             model = self._fetch(other) if other else common
             if model is None or self._left.is_set():
                 return
-            self._busy[assignment] = attempt = _Attempt(assignment, model, memory_round)
+            self._busy[assignment] = attempt = _Attempt(assignment, model, memory_round, offer.absent_since)
             threading.Thread(target=self._run, args=(attempt,), daemon=True).start()
 
     def _send_heartbeats(self, ended: threading.Event) -> None:
         while not ended.wait(HEARTBEAT_SECONDS):
             with suppress(FleetgateError):
-                self.aggregator.heartbeat(self.client_ids)
+                self.aggregator.heartbeat(self._answering)
 
     def _fetch(self, sha256: str) -> Model | None:
         try:
@@ -140,11 +167,19 @@ class Site:
 
     def _train_and_upload(self, attempt: _Attempt) -> None:
         assignment, client = attempt.assignment, attempt.assignment.client_id
-        state, was_reset = self._recall(assignment._replace(round=attempt.memory_round))
-        inputs = (assignment, attempt.model.sha256, pack_state(state))
-        if client not in self._latest or self._latest[client][0] != inputs:
-            self._latest[client] = (inputs, self._train(attempt, state))
-        result = self._latest[client][1]
+        config = self.config
+        self.demands.check(config)
+        check_model(attempt.model, config)
+        result, was_reset, secret = self._result(attempt)
+        upload, faults = result.upload, faults_of(client, config.faults)
+        if not faults.keys().isdisjoint(COLLUDING) and not result.diverged:
+            parameters = colluded(self._honest_uploads(attempt), attempt.model.parameters, faults)
+            upload = replace(upload, parameters=encode_tensors(parameters))
+        if config.privacy.on and result.diverged:
+            log.warning("its training gave NaN or infinity, so it sends an update of 0", extra=assignment._asdict())
+        if config.privacy.secure_aggregation:
+            self._masking.hold(assignment, attempt.model, upload.parameters, secret)
+            upload = replace(upload, parameters=encode_tensors({}))
         # Before the upload, since the next round may begin the moment that it arrives.
         if result.state:
             self.memory.keep(assignment, result.state)
@@ -152,14 +187,37 @@ class Site:
         with self._delivering:
             if was_reset:
                 self.aggregator.report(assignment, "multiplier-reset", "")
-            if self.scenario:
+            if self.scenario or jobs.claims_own_scenario(config, client):
                 self.aggregator.report(assignment, "own-scenario", "")
             if self._sends_telemetry:
                 self.aggregator.telemetry(
                     assignment, result.telemetry | self._described.get(client, {}), this_machine()
                 )
-            self.aggregator.upload(result.upload)
+            self.aggregator.upload(upload)
         log.info("uploaded", extra=assignment._asdict())
+
+    def _result(self, attempt: _Attempt) -> tuple[jobs.ClientResult, bool, str]:
+        """With whether its state was started afresh, and the secret of its seeds."""
+        assignment, client = attempt.assignment, attempt.assignment.client_id
+        with self._training[client]:
+            state, was_reset = self._recall(assignment._replace(round=attempt.memory_round))
+            secret = self._masking.secret(assignment) if self.config.privacy.secure_aggregation else ""
+            inputs = (assignment, attempt.model.sha256, pack_state(state), secret)
+            if client not in self._latest or self._latest[client][0] != inputs:
+                self._latest[client] = (inputs, self._train(attempt, state, secret))
+            return self._latest[client][1], was_reset, secret
+
+    def _honest_uploads(self, colluder: _Attempt) -> list[Tensors]:
+        """Any that this process has not made, as after a restart, are trained again."""
+        called = called_in(self.config, colluder.assignment.round)
+        honest = [client for client in called if not faults_of(client, self.config.faults)]
+        if not honest or not set(honest) <= set(self.client_ids):
+            raise InputError("clients that collude need the round's honest clients on their own site")
+        attempts = (
+            _Attempt(theirs, colluder.model, colluder.absent_since.get(theirs.client_id, theirs.round))
+            for theirs in (colluder.assignment._replace(client_id=client) for client in honest)
+        )
+        return [decode_tensors(self._result(attempt)[0].upload.parameters) for attempt in attempts]
 
     def _recall(self, assignment: Assignment) -> Remembered:
         learner, parent = self.config.find_arm().learner, self.config.parent
@@ -183,7 +241,7 @@ class Site:
             raise InputError(f"its site has a scenario of its own, but arm {config.arm} pools those in the config")
         return config.model_copy(update={"clients": [self.scenario] * config.client_count})
 
-    def _train(self, attempt: _Attempt, state: State) -> jobs.ClientResult:
+    def _train(self, attempt: _Attempt, state: State, secret: str) -> jobs.ClientResult:
         assignment, client = attempt.assignment, attempt.assignment.client_id
         steps_so_far, told = 0, time.monotonic()
 
@@ -200,6 +258,7 @@ class Site:
         config = self._config_with_own_scenario if self.scenario else self.config
         # The components of a site's own difficulty would give its knobs away.
         describe = self._sends_telemetry and not self.scenario and client not in self._described
+        replays = "replay" in faults_of(client, config.faults)
         attempt.job = self.pool.submit(
             jobs.train_and_score,
             config,
@@ -208,8 +267,13 @@ class Site:
             state,
             describe,
             approval.snapshot(),
+            secret,
+            self.memory.first_model(assignment, attempt.model) if replays else None,
             on_steps=on_steps,
         )
+        if config.privacy.on and isinstance(error := attempt.job.exception(), Exception) and not attempt.abandoned:
+            log.error("%s", reason_for(error), extra=assignment._asdict())
+            raise RunFailedError("its site's log says why")  # the error's own words may quote the client's data
         result = attempt.job.result()
         if result.description is not None:
             self._described[client] = result.description

@@ -50,6 +50,10 @@ class ServerEpisodes:
     def for_release(self, purpose: str, model: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
         return self._evaluate("release", purpose, model, episodes, self.config.acceptance_engine)
 
+    def for_claim(self, upload: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
+        """Only their counts are kept, in the client's row."""
+        return self.evaluator.evaluate(upload, episodes, self.config.engine, lambda _: None)
+
     def sham(self, purpose: str, model: Model) -> None:
         self.roll_out(purpose, model)
 

@@ -9,6 +9,7 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Evaluator
 from fleetgate.federation.server.inbox import Inbox
 from fleetgate.federation.server.runner import play_leased
+from fleetgate.privacy.messages import Signer
 from fleetgate.store.interface import Lease, LeaseLostError, RunStore
 from fleetgate.store.lifecycle import HaltedError
 
@@ -23,17 +24,18 @@ class Host:
         self,
         new_evaluator: Callable[[RunConfig], HaltableEvaluator],
         on_progress: Callable[[dict[str, Any] | None], None] = lambda _: None,
+        signer: Signer | None = None,
     ) -> None:
         """`on_progress` is called with None when play ends."""
-        self._new_evaluator, self._on_progress = new_evaluator, on_progress
+        self._new_evaluator, self._on_progress, self._signer = new_evaluator, on_progress, signer
         self._lock = threading.Lock()
         self._evaluator: HaltableEvaluator | None = None
         self.closing = threading.Event()
         self.inbox: Inbox | None = None  # kept after its run ends, to tell the sites so
         self.progress: dict[str, Any] | None = None
 
-    def play(self, store: RunStore, lease: Lease, config: RunConfig) -> None:
-        inbox, evaluator = Inbox(store.header.run_id, config), self._new_evaluator(config)
+    def play(self, store: RunStore, lease: Lease, config: RunConfig, *, local: bool = False) -> None:
+        inbox, evaluator = Inbox(store.header.run_id, config, self._signer, local=local), self._new_evaluator(config)
         with self._lock:
             if self.closing.is_set():
                 raise HaltedError

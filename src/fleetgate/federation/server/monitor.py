@@ -14,11 +14,12 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.release_report import current_release
 from fleetgate.federation.server.orders import current_order, failed_runs
+from fleetgate.federation.trust_report import trust_report
 from fleetgate.store.catalog import Catalog
 from fleetgate.store.contents import round_record
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Order, Row, Status
-from fleetgate.store.releases import Release, decisions_by_hand, releases
+from fleetgate.store.releases import Release, releases
 
 _REFRESH_SECONDS = 1.0
 _CERTIFICATE_SECONDS = 600.0
@@ -34,7 +35,8 @@ class RunView(NamedTuple):
     clients: list[Row]  # of the last round
     releases: Sequence[Release] = ()
     release: Row | None = None  # as `show --json` has it
-    by_hand: Sequence[str] = ()
+    trust: Row | None = None  # likewise
+    documents: Sequence[str] = ()  # each decision by hand adds one
 
 
 def _is_there(store: RunStore) -> bool:
@@ -55,9 +57,10 @@ def _refreshed(store: RunStore, view: RunView | None) -> RunView:
     if fresh := store.summaries(len(view.summaries)):
         last = round_record(store, fresh[-1]["round"])
         view = view._replace(summaries=view.summaries + fresh, clients=last.clients)
-    if (by_hand := decisions_by_hand(store)) != view.by_hand or fresh or not view.release:
+    if (documents := store.documents()) != view.documents or fresh or not view.release:
         release = current_release(store, view.summaries, view.config)
-        view = view._replace(releases=releases(store, view.summaries), release=release, by_hand=by_hand)
+        view = view._replace(releases=releases(store, view.summaries), release=release, documents=documents)
+        view = view._replace(trust=trust_report(store, view.summaries, view.config))
     return view._replace(status=status)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from fleetgate.core.errors import InputError, unknown
-from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.config_file import check_not_diverged, stored_config
 from fleetgate.store.catalog import Catalog
 from fleetgate.store.interface import RunStore
 from fleetgate.store.lifecycle import RunDefinition, open_or_create
@@ -52,6 +52,7 @@ def submit_once(catalog: Catalog, definition: RunDefinition, by: str) -> None:
 def resume(catalog: Catalog, run_id: str, overrides: Sequence[str], by: str) -> None:
     store = find_run(catalog, run_id)
     stored_config(store.header, overrides)  # which checks them
+    check_not_diverged(store, overrides)
     earlier = [order for order in open_orders(catalog) if order.run_id == run_id]
     if store.status().final or any(order.overrides == list(overrides) for order in earlier):
         return

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import numpy as np
 
+from fleetgate.aggregate import suspicion
 from fleetgate.aggregate.curves import fit_flags
 from fleetgate.aggregate.weighting import entropy
 from fleetgate.federation.config import RunConfig
@@ -14,7 +15,16 @@ from fleetgate.federation.server.state import ClientModels
 from fleetgate.policy.model import Model
 from fleetgate.sim.episode import EpisodeResult, count
 from fleetgate.store.interface import Lease, RunStore
-from fleetgate.store.records import STATE_TENSORS, RoundRecord, Row, anchor_name, encode, in_release_test, learner_name
+from fleetgate.store.records import (
+    STATE_TENSORS,
+    RoundRecord,
+    Row,
+    anchor_name,
+    encode,
+    in_release_test,
+    learner_name,
+    upload_name,
+)
 
 _TRAINING_ENGINE = ("fit", "distill", "ft_sample", "sham_ft_sample")  # the purposes that run on it
 
@@ -34,6 +44,9 @@ def commit(
     summary = identity | {"accept_engine": accept_engine} | _summary(played, config, schedule)
     state, tensors = played.state.stored(config.client_count)
     models = {name: store.put_blob(model.blob) for name, model in _models(played).items()}
+    for each in played.arrived if config.operation.keep_uploads else ():
+        upload = played.before.model_of(each.client_id).with_parameters(each.update.parameters)
+        models[upload_name(each.client_id)] = store.put_blob(upload.blob)
     if tensors:
         models[STATE_TENSORS] = store.put_blob(tensors)
     record = RoundRecord(
@@ -76,6 +89,7 @@ def _clients(played: PlayedRound) -> list[Row]:
     return [
         contribution.telemetry
         | row
+        | dict(contribution.update.measures)
         | {name: values[place] for name, values in columns.items()}
         | {"attempts": contribution.attempts, "multiplier_reset": contribution.multiplier_reset}
         | {"own_scenario": contribution.own_scenario}
@@ -86,7 +100,11 @@ def _clients(played: PlayedRound) -> list[Row]:
 def flags(played: PlayedRound, config: RunConfig, schedule: Schedule) -> list[str]:
     refitted, contributions = "fit" in played.episodes, played.contributions
     assert played.state.fit
-    found = fit_flags(played.state.fit, played.scores.columns["d"].tolist(), config.curves) if refitted else []
+    scored = "d" in played.scores.columns
+    found = (
+        fit_flags(played.state.fit, played.scores.columns["d"].tolist(), config.curves) if refitted and scored else []
+    )
+    found += played.merged.flags
     if played.weights.collapse:
         found.append("WEIGHT_COLLAPSE")
     if played.decision:
@@ -94,7 +112,9 @@ def flags(played: PlayedRound, config: RunConfig, schedule: Schedule) -> list[st
     conditions = {
         "PARTIAL": len(contributions) < len(schedule.called[played.scores.round]),
         "SELECTION_TIED": schedule.tied,
-        "EMA_STALE_RESET": not refitted and any(each.client_id not in played.before.averages for each in contributions),
+        "EMA_STALE_RESET": scored
+        and not refitted
+        and any(each.client_id not in played.before.averages for each in contributions),
         "MULTIPLIER_RESET": any(each.multiplier_reset for each in contributions),
         "OWN_SCENARIO": any(each.own_scenario for each in contributions),
     }
@@ -120,6 +140,16 @@ def _summary(played: PlayedRound, config: RunConfig, schedule: Schedule) -> Row:
     }
     if unscheduled := sorted(set(range(config.client_count)) - set(schedule.called[played.scores.round])):
         row["unscheduled"] = unscheduled
+    if played.left_out:
+        causes, details = zip(*played.left_out.values(), strict=True)
+        row |= {"left_out": list(played.left_out), "left_out_causes": list(causes), "left_out_details": list(details)}
+    if dropped := [
+        c["client_id"] for c, x in zip(clients, played.merged.client_terms.get("in_sum", ()), strict=False) if not x
+    ]:
+        row["dropped_out"] = dropped
+    if config.find_arm().defended:
+        row["suspects"] = suspicion.suspects(state.parts["suspicion"])
+        row["new_suspects"] = sorted(set(row["suspects"]) - set(suspicion.suspects(played.before.parts["suspicion"])))
     row |= {name: weights.terms.get(name) for name in ("beta_sched", "beta_work")}
     if weights.collapse:
         row |= weights.collapse._asdict()

@@ -3,29 +3,35 @@
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from fleetgate.core.errors import RunFailedError
+from fleetgate.core.errors import RunFailedError, StorageError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.continuation import inherited_model
 from fleetgate.federation.definition import check_resumable
 from fleetgate.federation.interfaces import Evaluator, Fleet
 from fleetgate.federation.machines import MachineLog
 from fleetgate.federation.progress import Progress
-from fleetgate.federation.round import Federation
+from fleetgate.federation.round import Federation, PlayedRound
 from fleetgate.federation.schedule import schedule
 from fleetgate.federation.seeds import check_seeds_used
 from fleetgate.federation.server import recording
 from fleetgate.federation.server.state import Anchor, ClientModels, ServerState
+from fleetgate.federation.server.sums import merge_of
 from fleetgate.federation.server.webhook import Webhook
 from fleetgate.policy.model import Model
+from fleetgate.privacy.opening import NotOpenedError
 from fleetgate.store import lifecycle
+from fleetgate.store.barring import barred
 from fleetgate.store.contents import last_round
 from fleetgate.store.interface import Lease, RunStore
 from fleetgate.store.records import STATE_TENSORS
 from fleetgate.store.releases import models_of, own_releases
 
 OnProgress = Callable[[dict[str, Any]], None]
+_TRIES_AT_A_SUM = 5
 log = logging.getLogger(__name__)
 
 
@@ -74,6 +80,19 @@ def _restored(store: RunStore, config: RunConfig) -> tuple[int, ServerState]:
     return last.round + 1 if last else 0, state
 
 
+def _play_round(federation: Federation, t: int, state: ServerState) -> PlayedRound:
+    tries = _TRIES_AT_A_SUM
+    while True:
+        try:
+            return federation.play_round(t, state)
+        except NotOpenedError as error:
+            # A try that finds a client at fault is free, as is the next, in which the others give up their updates.
+            tries += 1 if error.at_fault else -1
+            if not tries:
+                raise
+            log.warning("starting the round again: %s", error, extra={"round": t})
+
+
 def _play_rounds(
     store: RunStore,
     lease: Lease,
@@ -92,19 +111,29 @@ def _play_rounds(
         store.set_progress(progress)
 
     progress = Progress(config, first, publish)
-    federation = Federation(config, check_resumable(store, config), fleet, evaluator, progress)
+    arm = check_resumable(store, config)
+    federation = Federation(
+        config, replace(arm, merge=merge_of(config, arm.merge, store, fleet)), fleet, evaluator, progress
+    )
 
     def note_waiting() -> None:
         progress.waiting(store.waiting_for() + fleet.waiting_for() + evaluator.waiting_for(), fleet.liveness())
 
+    def follow_barring() -> None:
+        """Also within a round, which may be waiting for the very client."""
+        with suppress(StorageError):  # the round reports what is wrong with the store
+            fleet.bar(barred(store))
+
     machines, participation = MachineLog(store), schedule(config)
-    with lifecycle.heartbeat(note_waiting):
+    # Apart, since a read that meets an outage waits it out.
+    with lifecycle.heartbeat(note_waiting), lifecycle.heartbeat(follow_barring):
         if config.device != "cpu" and federation.arm.server_ops:
             # Otherwise a missing device would show only after the clients have trained for a round.
             evaluator.try_device(state.start, config.build_task().suites()["ft"].episodes(config.streams, first, 1)[0])
         for t in range(first, config.rounds):
             attempts, started = lease.count_attempt(t), time.monotonic()
-            played = federation.play_round(t, state)
+            fleet.bar(barred(store))
+            played = _play_round(federation, t, state)
             operation = {"attempts": attempts, "seconds": time.monotonic() - started}
             progress.begin(t, "store")
             record = recording.commit(store, lease, played, config, participation, operation)

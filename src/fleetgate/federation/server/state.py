@@ -12,7 +12,7 @@ from fleetgate.federation.interfaces import Contribution
 from fleetgate.policy.model import Model
 from fleetgate.store.records import learner_list
 
-_PARTS = ("checks", "weighting", "merge", "optimiser", "acceptance")
+_PARTS = ("checks", "weighting", "merge", "optimiser", "acceptance", "suspicion")
 
 
 class ClientModels(tuple[Model, ...]):
@@ -77,7 +77,7 @@ class ServerState:
     def stored(self, clients: int) -> tuple[dict[str, Any], bytes | None]:
         """JSON for the round's record, and the parts' arrays if they have any. The model is stored apart."""
         assert self.fit
-        names = next(iter(self.averages.values()))
+        names = next(iter(self.averages.values()), ())
         smoothed = {name: [self.averages.get(client, {}).get(name) for client in range(clients)] for name in names}
         parts, tensors = pack_state(self.parts)
         saved = {

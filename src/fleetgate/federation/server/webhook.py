@@ -1,4 +1,4 @@
-"""Telling a webhook of a release, a rollback, falling safety or a failed run. No result depends on it.
+"""Telling a webhook of a release, a rollback, falling safety, a suspect or a failed run. No result depends on it.
 
 Its address is often a secret, so it comes from the environment, and never from a config, which sites are sent.
 """
@@ -17,6 +17,7 @@ from urllib3.exceptions import HTTPError
 
 from fleetgate.core.errors import InputError, reason_for
 from fleetgate.federation.release_text import falling_safety, verdict_words
+from fleetgate.report.trust import suspect_words
 from fleetgate.store.interface import LeaseLostError, RunStore
 from fleetgate.store.lifecycle import HaltedError
 from fleetgate.store.records import RoundRecord
@@ -24,7 +25,7 @@ from fleetgate.store.releases import releases
 from fleetgate.store.settings import read_secret
 
 VARIABLE = "FLEETGATE_WEBHOOK_URL"
-Event = Literal["release", "rollback", "safety-falling", "run-failed"]
+Event = Literal["release", "rollback", "safety-falling", "suspect", "run-failed"]
 _SECONDS = 3.0
 _RETRY = urllib3.Retry(
     2,
@@ -91,6 +92,9 @@ class Webhook:
             raise
 
     def tell_of_round(self, store: RunStore, record: RoundRecord) -> None:
+        for client in record.summary.get("new_suspects", ()):
+            words = suspect_words(client, record.state["suspicion"]["accusations"])
+            self.tell("suspect", store.header.run_id, words, round=record.round, client=client)
         if not (self._url and (test := record.release)):
             return
         events: dict[Event, bool] = {

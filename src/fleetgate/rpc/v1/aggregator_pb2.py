@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!fleetgate/rpc/v1/aggregator.proto\x12\x0c\x66leetgate.v1\">\n\nAssignment\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x11\n\tclient_id\x18\x03 \x01(\r\"}\n\x0bJoinRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12\x18\n\x10protocol_version\x18\x03 \x01(\r\x12\x19\n\x11generator_version\x18\x04 \x01(\r\x12\x0f\n\x07release\x18\x05 \x01(\t\"3\n\x0cJoinResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x02 \x01(\t\"\x9a\x01\n\x0bPollRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12&\n\x04\x62usy\x18\x03 \x03(\x0b\x32\x18.fleetgate.v1.Assignment\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\r\x12\x0f\n\x07release\x18\x06 \x01(\tJ\x04\x08\x05\x10\x06R\x12reads_other_models\"\xd3\x02\n\x0cPollResponse\x12-\n\x0b\x61ssignments\x18\x01 \x03(\x0b\x32\x18.fleetgate.v1.Assignment\x12\x14\n\x0cmodel_sha256\x18\x02 \x01(\t\x12\x10\n\x08\x66inished\x18\x03 \x01(\x08\x12\x41\n\x0c\x61\x62sent_since\x18\x04 \x03(\x0b\x32+.fleetgate.v1.PollResponse.AbsentSinceEntry\x12\x41\n\x0cother_models\x18\x05 \x03(\x0b\x32+.fleetgate.v1.PollResponse.OtherModelsEntry\x1a\x32\n\x10\x41\x62sentSinceEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a\x32\n\x10OtherModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"#\n\x11\x46\x65tchModelRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\"#\n\x12\x46\x65tchModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"u\n\x0cUploadHeader\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12\n\n\x02sr\x18\x02 \x01(\x01\x12\n\n\x02\x63r\x18\x03 \x01(\x01\x12\x0e\n\x01v\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\t\n\x01\x64\x18\x05 \x01(\x01\x42\x04\n\x02_v\"V\n\rUploadRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fleetgate.v1.UploadHeaderH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"Y\n\x0eUploadResponse\x12\x0f\n\x07\x63ounted\x18\x01 \x01(\x08\x12&\n\x07refusal\x18\x02 \x01(\x0e\x32\x15.fleetgate.v1.Refusal\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\xa5\x02\n\x14SendTelemetryRequest\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12>\n\x06values\x18\x02 \x03(\x0b\x32..fleetgate.v1.SendTelemetryRequest.ValuesEntry\x12@\n\x07machine\x18\x03 \x03(\x0b\x32/.fleetgate.v1.SendTelemetryRequest.MachineEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cMachineEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x17\n\x15SendTelemetryResponse\"w\n\rReportRequest\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12(\n\x08incident\x18\x02 \x01(\x0e\x32\x16.fleetgate.v1.Incident\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\x10\n\x0eReportResponse\"&\n\x10HeartbeatRequest\x12\x12\n\nclient_ids\x18\x01 \x03(\r\"\x13\n\x11HeartbeatResponse*\xcb\x01\n\x07Refusal\x12\x17\n\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x11\n\rREFUSAL_STALE\x10\x01\x12\x1a\n\x16REFUSAL_UNKNOWN_CLIENT\x10\x02\x12\x15\n\x11REFUSAL_OVERSIZED\x10\x03\x12\x15\n\x11REFUSAL_MISSHAPEN\x10\x04\x12\x16\n\x12REFUSAL_NON_FINITE\x10\x05\x12\x1c\n\x18REFUSAL_IMPOSSIBLE_RATES\x10\x06\x12\x14\n\x10REFUSAL_CONFLICT\x10\x07*\x87\x01\n\x08Incident\x12\x18\n\x14INCIDENT_UNSPECIFIED\x10\x00\x12\x13\n\x0fINCIDENT_FAILED\x10\x01\x12\x12\n\x0eINCIDENT_FATAL\x10\x02\x12\x1d\n\x19INCIDENT_MULTIPLIER_RESET\x10\x03\x12\x19\n\x15INCIDENT_OWN_SCENARIO\x10\x04\x32\x98\x04\n\x11\x41ggregatorService\x12=\n\x04Join\x12\x19.fleetgate.v1.JoinRequest\x1a\x1a.fleetgate.v1.JoinResponse\x12=\n\x04Poll\x12\x19.fleetgate.v1.PollRequest\x1a\x1a.fleetgate.v1.PollResponse\x12Q\n\nFetchModel\x12\x1f.fleetgate.v1.FetchModelRequest\x1a .fleetgate.v1.FetchModelResponse0\x01\x12\x45\n\x06Upload\x12\x1b.fleetgate.v1.UploadRequest\x1a\x1c.fleetgate.v1.UploadResponse(\x01\x12X\n\rSendTelemetry\x12\".fleetgate.v1.SendTelemetryRequest\x1a#.fleetgate.v1.SendTelemetryResponse\x12\x43\n\x06Report\x12\x1b.fleetgate.v1.ReportRequest\x1a\x1c.fleetgate.v1.ReportResponse\x12L\n\tHeartbeat\x12\x1e.fleetgate.v1.HeartbeatRequest\x1a\x1f.fleetgate.v1.HeartbeatResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!fleetgate/rpc/v1/aggregator.proto\x12\x0c\x66leetgate.v1\">\n\nAssignment\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05round\x18\x02 \x01(\r\x12\x11\n\tclient_id\x18\x03 \x01(\r\"}\n\x0bJoinRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12\x18\n\x10protocol_version\x18\x03 \x01(\r\x12\x19\n\x11generator_version\x18\x04 \x01(\r\x12\x0f\n\x07release\x18\x05 \x01(\t\"3\n\x0cJoinResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x13\n\x0b\x63onfig_json\x18\x02 \x01(\t\"\x9a\x01\n\x0bPollRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12&\n\x04\x62usy\x18\x03 \x03(\x0b\x32\x18.fleetgate.v1.Assignment\x12\x14\n\x0cwait_seconds\x18\x04 \x01(\r\x12\x0f\n\x07release\x18\x06 \x01(\tJ\x04\x08\x05\x10\x06R\x12reads_other_models\"\x85\x03\n\x0cPollResponse\x12-\n\x0b\x61ssignments\x18\x01 \x03(\x0b\x32\x18.fleetgate.v1.Assignment\x12\x14\n\x0cmodel_sha256\x18\x02 \x01(\t\x12\x10\n\x08\x66inished\x18\x03 \x01(\x08\x12\x41\n\x0c\x61\x62sent_since\x18\x04 \x03(\x0b\x32+.fleetgate.v1.PollResponse.AbsentSinceEntry\x12\x41\n\x0cother_models\x18\x05 \x03(\x0b\x32+.fleetgate.v1.PollResponse.OtherModelsEntry\x12\"\n\x05stage\x18\x06 \x01(\x0e\x32\x13.fleetgate.v1.Stage\x12\x0c\n\x04step\x18\x07 \x01(\x04\x1a\x32\n\x10\x41\x62sentSinceEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\x1a\x32\n\x10OtherModelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\r\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"7\n\x13\x46\x65tchPromptsRequest\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x12\n\nclient_ids\x18\x02 \x03(\r\"8\n\x14\x46\x65tchPromptsResponse\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\"\\\n\rAnswerRequest\x12\x0c\n\x04step\x18\x01 \x01(\x04\x12\x11\n\tclient_id\x18\x02 \x01(\r\x12\x0f\n\x05\x63hunk\x18\x03 \x01(\x0cH\x00\x12\x11\n\x07refusal\x18\x04 \x01(\tH\x00\x42\x06\n\x04part\"\x10\n\x0e\x41nswerResponse\"#\n\x11\x46\x65tchModelRequest\x12\x0e\n\x06sha256\x18\x01 \x01(\t\"#\n\x12\x46\x65tchModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"u\n\x0cUploadHeader\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12\n\n\x02sr\x18\x02 \x01(\x01\x12\n\n\x02\x63r\x18\x03 \x01(\x01\x12\x0e\n\x01v\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\t\n\x01\x64\x18\x05 \x01(\x01\x42\x04\n\x02_v\"V\n\rUploadRequest\x12,\n\x06header\x18\x01 \x01(\x0b\x32\x1a.fleetgate.v1.UploadHeaderH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"Y\n\x0eUploadResponse\x12\x0f\n\x07\x63ounted\x18\x01 \x01(\x08\x12&\n\x07refusal\x18\x02 \x01(\x0e\x32\x15.fleetgate.v1.Refusal\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\xa5\x02\n\x14SendTelemetryRequest\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12>\n\x06values\x18\x02 \x03(\x0b\x32..fleetgate.v1.SendTelemetryRequest.ValuesEntry\x12@\n\x07machine\x18\x03 \x03(\x0b\x32/.fleetgate.v1.SendTelemetryRequest.MachineEntry\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cMachineEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x17\n\x15SendTelemetryResponse\"w\n\rReportRequest\x12,\n\nassignment\x18\x01 \x01(\x0b\x32\x18.fleetgate.v1.Assignment\x12(\n\x08incident\x18\x02 \x01(\x0e\x32\x16.fleetgate.v1.Incident\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\x10\n\x0eReportResponse\"&\n\x10HeartbeatRequest\x12\x12\n\nclient_ids\x18\x01 \x03(\r\"\x13\n\x11HeartbeatResponse*y\n\x05Stage\x12\x15\n\x11STAGE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSTAGE_ADVERTISE\x10\x01\x12\x0f\n\x0bSTAGE_SHARE\x10\x02\x12\x0e\n\nSTAGE_MASK\x10\x03\x12\x11\n\rSTAGE_CONFIRM\x10\x04\x12\x10\n\x0cSTAGE_UNMASK\x10\x05*\xcb\x01\n\x07Refusal\x12\x17\n\x13REFUSAL_UNSPECIFIED\x10\x00\x12\x11\n\rREFUSAL_STALE\x10\x01\x12\x1a\n\x16REFUSAL_UNKNOWN_CLIENT\x10\x02\x12\x15\n\x11REFUSAL_OVERSIZED\x10\x03\x12\x15\n\x11REFUSAL_MISSHAPEN\x10\x04\x12\x16\n\x12REFUSAL_NON_FINITE\x10\x05\x12\x1c\n\x18REFUSAL_IMPOSSIBLE_RATES\x10\x06\x12\x14\n\x10REFUSAL_CONFLICT\x10\x07*\x87\x01\n\x08Incident\x12\x18\n\x14INCIDENT_UNSPECIFIED\x10\x00\x12\x13\n\x0fINCIDENT_FAILED\x10\x01\x12\x12\n\x0eINCIDENT_FATAL\x10\x02\x12\x1d\n\x19INCIDENT_MULTIPLIER_RESET\x10\x03\x12\x19\n\x15INCIDENT_OWN_SCENARIO\x10\x04\x32\xb8\x05\n\x11\x41ggregatorService\x12=\n\x04Join\x12\x19.fleetgate.v1.JoinRequest\x1a\x1a.fleetgate.v1.JoinResponse\x12=\n\x04Poll\x12\x19.fleetgate.v1.PollRequest\x1a\x1a.fleetgate.v1.PollResponse\x12Q\n\nFetchModel\x12\x1f.fleetgate.v1.FetchModelRequest\x1a .fleetgate.v1.FetchModelResponse0\x01\x12\x45\n\x06Upload\x12\x1b.fleetgate.v1.UploadRequest\x1a\x1c.fleetgate.v1.UploadResponse(\x01\x12X\n\rSendTelemetry\x12\".fleetgate.v1.SendTelemetryRequest\x1a#.fleetgate.v1.SendTelemetryResponse\x12\x43\n\x06Report\x12\x1b.fleetgate.v1.ReportRequest\x1a\x1c.fleetgate.v1.ReportResponse\x12L\n\tHeartbeat\x12\x1e.fleetgate.v1.HeartbeatRequest\x1a\x1f.fleetgate.v1.HeartbeatResponse\x12W\n\x0c\x46\x65tchPrompts\x12!.fleetgate.v1.FetchPromptsRequest\x1a\".fleetgate.v1.FetchPromptsResponse0\x01\x12\x45\n\x06\x41nswer\x12\x1b.fleetgate.v1.AnswerRequest\x1a\x1c.fleetgate.v1.AnswerResponse(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,10 +39,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_options = b'8\001'
   _globals['_SENDTELEMETRYREQUEST_MACHINEENTRY']._loaded_options = None
   _globals['_SENDTELEMETRYREQUEST_MACHINEENTRY']._serialized_options = b'8\001'
-  _globals['_REFUSAL']._serialized_start=1688
-  _globals['_REFUSAL']._serialized_end=1891
-  _globals['_INCIDENT']._serialized_start=1894
-  _globals['_INCIDENT']._serialized_end=2029
+  _globals['_STAGE']._serialized_start=1964
+  _globals['_STAGE']._serialized_end=2085
+  _globals['_REFUSAL']._serialized_start=2088
+  _globals['_REFUSAL']._serialized_end=2291
+  _globals['_INCIDENT']._serialized_start=2294
+  _globals['_INCIDENT']._serialized_end=2429
   _globals['_ASSIGNMENT']._serialized_start=51
   _globals['_ASSIGNMENT']._serialized_end=113
   _globals['_JOINREQUEST']._serialized_start=115
@@ -52,37 +54,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POLLREQUEST']._serialized_start=296
   _globals['_POLLREQUEST']._serialized_end=450
   _globals['_POLLRESPONSE']._serialized_start=453
-  _globals['_POLLRESPONSE']._serialized_end=792
-  _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_start=690
-  _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_end=740
-  _globals['_POLLRESPONSE_OTHERMODELSENTRY']._serialized_start=742
-  _globals['_POLLRESPONSE_OTHERMODELSENTRY']._serialized_end=792
-  _globals['_FETCHMODELREQUEST']._serialized_start=794
-  _globals['_FETCHMODELREQUEST']._serialized_end=829
-  _globals['_FETCHMODELRESPONSE']._serialized_start=831
-  _globals['_FETCHMODELRESPONSE']._serialized_end=866
-  _globals['_UPLOADHEADER']._serialized_start=868
-  _globals['_UPLOADHEADER']._serialized_end=985
-  _globals['_UPLOADREQUEST']._serialized_start=987
-  _globals['_UPLOADREQUEST']._serialized_end=1073
-  _globals['_UPLOADRESPONSE']._serialized_start=1075
-  _globals['_UPLOADRESPONSE']._serialized_end=1164
-  _globals['_SENDTELEMETRYREQUEST']._serialized_start=1167
-  _globals['_SENDTELEMETRYREQUEST']._serialized_end=1460
-  _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_start=1367
-  _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_end=1412
-  _globals['_SENDTELEMETRYREQUEST_MACHINEENTRY']._serialized_start=1414
-  _globals['_SENDTELEMETRYREQUEST_MACHINEENTRY']._serialized_end=1460
-  _globals['_SENDTELEMETRYRESPONSE']._serialized_start=1462
-  _globals['_SENDTELEMETRYRESPONSE']._serialized_end=1485
-  _globals['_REPORTREQUEST']._serialized_start=1487
-  _globals['_REPORTREQUEST']._serialized_end=1606
-  _globals['_REPORTRESPONSE']._serialized_start=1608
-  _globals['_REPORTRESPONSE']._serialized_end=1624
-  _globals['_HEARTBEATREQUEST']._serialized_start=1626
-  _globals['_HEARTBEATREQUEST']._serialized_end=1664
-  _globals['_HEARTBEATRESPONSE']._serialized_start=1666
-  _globals['_HEARTBEATRESPONSE']._serialized_end=1685
-  _globals['_AGGREGATORSERVICE']._serialized_start=2032
-  _globals['_AGGREGATORSERVICE']._serialized_end=2568
+  _globals['_POLLRESPONSE']._serialized_end=842
+  _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_start=740
+  _globals['_POLLRESPONSE_ABSENTSINCEENTRY']._serialized_end=790
+  _globals['_POLLRESPONSE_OTHERMODELSENTRY']._serialized_start=792
+  _globals['_POLLRESPONSE_OTHERMODELSENTRY']._serialized_end=842
+  _globals['_FETCHPROMPTSREQUEST']._serialized_start=844
+  _globals['_FETCHPROMPTSREQUEST']._serialized_end=899
+  _globals['_FETCHPROMPTSRESPONSE']._serialized_start=901
+  _globals['_FETCHPROMPTSRESPONSE']._serialized_end=957
+  _globals['_ANSWERREQUEST']._serialized_start=959
+  _globals['_ANSWERREQUEST']._serialized_end=1051
+  _globals['_ANSWERRESPONSE']._serialized_start=1053
+  _globals['_ANSWERRESPONSE']._serialized_end=1069
+  _globals['_FETCHMODELREQUEST']._serialized_start=1071
+  _globals['_FETCHMODELREQUEST']._serialized_end=1106
+  _globals['_FETCHMODELRESPONSE']._serialized_start=1108
+  _globals['_FETCHMODELRESPONSE']._serialized_end=1143
+  _globals['_UPLOADHEADER']._serialized_start=1145
+  _globals['_UPLOADHEADER']._serialized_end=1262
+  _globals['_UPLOADREQUEST']._serialized_start=1264
+  _globals['_UPLOADREQUEST']._serialized_end=1350
+  _globals['_UPLOADRESPONSE']._serialized_start=1352
+  _globals['_UPLOADRESPONSE']._serialized_end=1441
+  _globals['_SENDTELEMETRYREQUEST']._serialized_start=1444
+  _globals['_SENDTELEMETRYREQUEST']._serialized_end=1737
+  _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_start=1644
+  _globals['_SENDTELEMETRYREQUEST_VALUESENTRY']._serialized_end=1689
+  _globals['_SENDTELEMETRYREQUEST_MACHINEENTRY']._serialized_start=1691
+  _globals['_SENDTELEMETRYREQUEST_MACHINEENTRY']._serialized_end=1737
+  _globals['_SENDTELEMETRYRESPONSE']._serialized_start=1739
+  _globals['_SENDTELEMETRYRESPONSE']._serialized_end=1762
+  _globals['_REPORTREQUEST']._serialized_start=1764
+  _globals['_REPORTREQUEST']._serialized_end=1883
+  _globals['_REPORTRESPONSE']._serialized_start=1885
+  _globals['_REPORTRESPONSE']._serialized_end=1901
+  _globals['_HEARTBEATREQUEST']._serialized_start=1903
+  _globals['_HEARTBEATREQUEST']._serialized_end=1941
+  _globals['_HEARTBEATRESPONSE']._serialized_start=1943
+  _globals['_HEARTBEATRESPONSE']._serialized_end=1962
+  _globals['_AGGREGATORSERVICE']._serialized_start=2432
+  _globals['_AGGREGATORSERVICE']._serialized_end=3128
 # @@protoc_insertion_point(module_scope)

@@ -21,6 +21,30 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _Stage:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STAGE_UNSPECIFIED: _Stage.ValueType  # 0
+    STAGE_ADVERTISE: _Stage.ValueType  # 1
+    STAGE_SHARE: _Stage.ValueType  # 2
+    STAGE_MASK: _Stage.ValueType  # 3
+    STAGE_CONFIRM: _Stage.ValueType  # 4
+    STAGE_UNMASK: _Stage.ValueType  # 5
+
+class Stage(_Stage, metaclass=_StageEnumTypeWrapper):
+    """Of secure aggregation. src/fleetgate/privacy/messages.py has each one's prompt and answer."""
+
+STAGE_UNSPECIFIED: Stage.ValueType  # 0
+STAGE_ADVERTISE: Stage.ValueType  # 1
+STAGE_SHARE: Stage.ValueType  # 2
+STAGE_MASK: Stage.ValueType  # 3
+STAGE_CONFIRM: Stage.ValueType  # 4
+STAGE_UNMASK: Stage.ValueType  # 5
+Global___Stage: _TypeAlias = Stage  # noqa: Y015
+
 class _Refusal:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -252,9 +276,15 @@ class PollResponse(_message.Message):
     FINISHED_FIELD_NUMBER: _builtins.int
     ABSENT_SINCE_FIELD_NUMBER: _builtins.int
     OTHER_MODELS_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
     model_sha256: _builtins.str
     """The model from which those assignments start."""
     finished: _builtins.bool
+    stage: Global___Stage.ValueType
+    """If set, the assignments are to answer this stage, and not to train."""
+    step: _builtins.int
+    """Names this asking of it."""
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]: ...
     @_builtins.property
@@ -275,14 +305,109 @@ class PollResponse(_message.Message):
         finished: _builtins.bool = ...,
         absent_since: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
         other_models: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
+        stage: Global___Stage.ValueType = ...,
+        step: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent_since", b"absent_since", "assignments", b"assignments", "finished", b"finished", "model_sha256", b"model_sha256", "other_models", b"other_models"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent_since", b"absent_since", "assignments", b"assignments", "finished", b"finished", "model_sha256", b"model_sha256", "other_models", b"other_models", "stage", b"stage", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PollResponse: _TypeAlias = PollResponse  # noqa: Y015
+
+@_typing.final
+class FetchPromptsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    CLIENT_IDS_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    @_builtins.property
+    def client_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        step: _builtins.int = ...,
+        client_ids: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_ids", b"client_ids", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FetchPromptsRequest: _TypeAlias = FetchPromptsRequest  # noqa: Y015
+
+@_typing.final
+class FetchPromptsResponse(_message.Message):
+    """Part of one client's prompt. Each client that is waited for has at least one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLIENT_ID_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    client_id: _builtins.int
+    chunk: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        client_id: _builtins.int = ...,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "client_id", b"client_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FetchPromptsResponse: _TypeAlias = FetchPromptsResponse  # noqa: Y015
+
+@_typing.final
+class AnswerRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    CLIENT_ID_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    client_id: _builtins.int
+    chunk: _builtins.bytes
+    refusal: _builtins.str
+    """Why it gives no answer."""
+    def __init__(
+        self,
+        *,
+        step: _builtins.int = ...,
+        client_id: _builtins.int = ...,
+        chunk: _builtins.bytes = ...,
+        refusal: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "part", b"part", "refusal", b"refusal"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "client_id", b"client_id", "part", b"part", "refusal", b"refusal", "step", b"step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_part: _TypeAlias = _typing.Literal["chunk", "refusal"]  # noqa: Y015
+    _WhichOneofArgType_part: _TypeAlias = _typing.Literal["part", b"part"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_part) -> _WhichOneofReturnType_part | None: ...
+
+Global___AnswerRequest: _TypeAlias = AnswerRequest  # noqa: Y015
+
+@_typing.final
+class AnswerResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerResponse: _TypeAlias = AnswerResponse  # noqa: Y015
 
 @_typing.final
 class FetchModelRequest(_message.Message):
@@ -334,6 +459,7 @@ class UploadHeader(_message.Message):
     sr: _builtins.float
     """Shares of the scoring episodes: successes, collisions and violations.
     Where a task's cost has no such split, cr is the share with any cost, and v is unset.
+    Under a budget of privacy, all four scalars are 0 or unset.
     """
     cr: _builtins.float
     v: _builtins.float
@@ -368,7 +494,7 @@ class UploadRequest(_message.Message):
     HEADER_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     chunk: _builtins.bytes
-    """Part of a safetensors file of float32 parameters."""
+    """Part of a safetensors file of float32 parameters. Under secure aggregation it holds none."""
     @_builtins.property
     def header(self) -> Global___UploadHeader: ...
     def __init__(

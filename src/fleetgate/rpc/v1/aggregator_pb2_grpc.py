@@ -69,6 +69,16 @@ class AggregatorServiceStub:
                 request_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.HeartbeatRequest.SerializeToString,
                 response_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.HeartbeatResponse.FromString,
                 _registered_method=True)
+        self.FetchPrompts = channel.unary_stream(
+                '/fleetgate.v1.AggregatorService/FetchPrompts',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchPromptsRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchPromptsResponse.FromString,
+                _registered_method=True)
+        self.Answer = channel.stream_unary(
+                '/fleetgate.v1.AggregatorService/Answer',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerResponse.FromString,
+                _registered_method=True)
 
 
 class AggregatorServiceServicer:
@@ -122,6 +132,20 @@ class AggregatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchPrompts(self, request, context):
+        """Under secure aggregation, a poll may name a stage. Its clients then fetch their prompts, and answer them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Answer(self, request_iterator, context):
+        """Safe to repeat. An answer that is no longer waited for is dropped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AggregatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -159,6 +183,16 @@ def add_AggregatorServiceServicer_to_server(servicer, server):
                     servicer.Heartbeat,
                     request_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.HeartbeatRequest.FromString,
                     response_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.HeartbeatResponse.SerializeToString,
+            ),
+            'FetchPrompts': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchPrompts,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchPromptsRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchPromptsResponse.SerializeToString,
+            ),
+            'Answer': grpc.stream_unary_rpc_method_handler(
+                    servicer.Answer,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -350,6 +384,60 @@ class AggregatorService:
             '/fleetgate.v1.AggregatorService/Heartbeat',
             fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.HeartbeatRequest.SerializeToString,
             fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.HeartbeatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchPrompts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fleetgate.v1.AggregatorService/FetchPrompts',
+            fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchPromptsRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchPromptsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Answer(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/fleetgate.v1.AggregatorService/Answer',
+            fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -30,6 +30,10 @@ class AggregatorServiceStub:
     """Optional. No decision reads it."""
     Report: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.ReportRequest, _aggregator_pb2.ReportResponse]
     Heartbeat: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.HeartbeatRequest, _aggregator_pb2.HeartbeatResponse]
+    FetchPrompts: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.FetchPromptsRequest, _aggregator_pb2.FetchPromptsResponse]
+    """Under secure aggregation, a poll may name a stage. Its clients then fetch their prompts, and answer them."""
+    Answer: _grpc.StreamUnaryMultiCallable[_aggregator_pb2.AnswerRequest, _aggregator_pb2.AnswerResponse]
+    """Safe to repeat. An answer that is no longer waited for is dropped."""
 
 class AggregatorServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -87,5 +91,21 @@ class AggregatorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _aggregator_pb2.HeartbeatRequest,
         context: _grpc.ServicerContext,
     ) -> _aggregator_pb2.HeartbeatResponse: ...
+
+    @_abc_1.abstractmethod
+    def FetchPrompts(
+        self,
+        request: _aggregator_pb2.FetchPromptsRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_aggregator_pb2.FetchPromptsResponse]:
+        """Under secure aggregation, a poll may name a stage. Its clients then fetch their prompts, and answer them."""
+
+    @_abc_1.abstractmethod
+    def Answer(
+        self,
+        request_iterator: _abc.Iterator[_aggregator_pb2.AnswerRequest],
+        context: _grpc.ServicerContext,
+    ) -> _aggregator_pb2.AnswerResponse:
+        """Safe to repeat. An answer that is no longer waited for is dropped."""
 
 def add_AggregatorServiceServicer_to_server(servicer: AggregatorServiceServicer, server: _grpc.Server) -> None: ...

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66leetgate/rpc/v1/operator.proto\x12\x0c\x66leetgate.v1\"\x95\x01\n\rSubmitRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12\x19\n\x11generator_version\x18\x03 \x01(\r\x12\x13\n\x0b\x63onfig_json\x18\x04 \x01(\t\x12\x13\n\x0bmodel_chunk\x18\x05 \x01(\x0c\x12\x0f\n\x07release\x18\x06 \x01(\t\" \n\x0eSubmitResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"2\n\rResumeRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x11\n\toverrides\x18\x02 \x03(\t\"\x10\n\x0eResumeResponse\"\x1d\n\x0bStopRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x0e\n\x0cStopResponse\"\x1f\n\rStatusRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"%\n\x0eStatusResponse\x12\x13\n\x0bstatus_json\x18\x01 \x01(\t2\xa1\x02\n\x0fOperatorService\x12\x45\n\x06Submit\x12\x1b.fleetgate.v1.SubmitRequest\x1a\x1c.fleetgate.v1.SubmitResponse(\x01\x12\x43\n\x06Resume\x12\x1b.fleetgate.v1.ResumeRequest\x1a\x1c.fleetgate.v1.ResumeResponse\x12=\n\x04Stop\x12\x19.fleetgate.v1.StopRequest\x1a\x1a.fleetgate.v1.StopResponse\x12\x43\n\x06Status\x12\x1b.fleetgate.v1.StatusRequest\x1a\x1c.fleetgate.v1.StatusResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66leetgate/rpc/v1/operator.proto\x12\x0c\x66leetgate.v1\"\x95\x01\n\rSubmitRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12\x19\n\x11generator_version\x18\x03 \x01(\r\x12\x13\n\x0b\x63onfig_json\x18\x04 \x01(\t\x12\x13\n\x0bmodel_chunk\x18\x05 \x01(\x0c\x12\x0f\n\x07release\x18\x06 \x01(\t\" \n\x0eSubmitResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"2\n\rResumeRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x11\n\toverrides\x18\x02 \x03(\t\"\x10\n\x0eResumeResponse\"\x1d\n\x0bStopRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x0e\n\x0cStopResponse\"N\n\nBarRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x12\n\nclient_ids\x18\x02 \x03(\r\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x0c\n\x04lift\x18\x04 \x01(\x08\"!\n\x0b\x42\x61rResponse\x12\x12\n\nclient_ids\x18\x01 \x03(\r\"\x1f\n\rStatusRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"%\n\x0eStatusResponse\x12\x13\n\x0bstatus_json\x18\x01 \x01(\t2\xdd\x02\n\x0fOperatorService\x12\x45\n\x06Submit\x12\x1b.fleetgate.v1.SubmitRequest\x1a\x1c.fleetgate.v1.SubmitResponse(\x01\x12\x43\n\x06Resume\x12\x1b.fleetgate.v1.ResumeRequest\x1a\x1c.fleetgate.v1.ResumeResponse\x12=\n\x04Stop\x12\x19.fleetgate.v1.StopRequest\x1a\x1a.fleetgate.v1.StopResponse\x12:\n\x03\x42\x61r\x12\x18.fleetgate.v1.BarRequest\x1a\x19.fleetgate.v1.BarResponse\x12\x43\n\x06Status\x12\x1b.fleetgate.v1.StatusRequest\x1a\x1c.fleetgate.v1.StatusResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,10 +43,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STOPREQUEST']._serialized_end=334
   _globals['_STOPRESPONSE']._serialized_start=336
   _globals['_STOPRESPONSE']._serialized_end=350
-  _globals['_STATUSREQUEST']._serialized_start=352
-  _globals['_STATUSREQUEST']._serialized_end=383
-  _globals['_STATUSRESPONSE']._serialized_start=385
-  _globals['_STATUSRESPONSE']._serialized_end=422
-  _globals['_OPERATORSERVICE']._serialized_start=425
-  _globals['_OPERATORSERVICE']._serialized_end=714
+  _globals['_BARREQUEST']._serialized_start=352
+  _globals['_BARREQUEST']._serialized_end=430
+  _globals['_BARRESPONSE']._serialized_start=432
+  _globals['_BARRESPONSE']._serialized_end=465
+  _globals['_STATUSREQUEST']._serialized_start=467
+  _globals['_STATUSREQUEST']._serialized_end=498
+  _globals['_STATUSRESPONSE']._serialized_start=500
+  _globals['_STATUSRESPONSE']._serialized_end=537
+  _globals['_OPERATORSERVICE']._serialized_start=540
+  _globals['_OPERATORSERVICE']._serialized_end=889
 # @@protoc_insertion_point(module_scope)

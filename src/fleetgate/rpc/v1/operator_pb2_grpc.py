@@ -49,6 +49,11 @@ class OperatorServiceStub:
                 request_serializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.StopRequest.SerializeToString,
                 response_deserializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.StopResponse.FromString,
                 _registered_method=True)
+        self.Bar = channel.unary_unary(
+                '/fleetgate.v1.OperatorService/Bar',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.BarRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.BarResponse.FromString,
+                _registered_method=True)
         self.Status = channel.unary_unary(
                 '/fleetgate.v1.OperatorService/Status',
                 request_serializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.StatusRequest.SerializeToString,
@@ -80,6 +85,13 @@ class OperatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Bar(self, request, context):
+        """Keeps clients out of a run from now on, or lets them in again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Status(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -103,6 +115,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.Stop,
                     request_deserializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.StopRequest.FromString,
                     response_serializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.StopResponse.SerializeToString,
+            ),
+            'Bar': grpc.unary_unary_rpc_method_handler(
+                    servicer.Bar,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.BarRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_operator__pb2.BarResponse.SerializeToString,
             ),
             'Status': grpc.unary_unary_rpc_method_handler(
                     servicer.Status,
@@ -191,6 +208,33 @@ class OperatorService:
             '/fleetgate.v1.OperatorService/Stop',
             fleetgate_dot_rpc_dot_v1_dot_operator__pb2.StopRequest.SerializeToString,
             fleetgate_dot_rpc_dot_v1_dot_operator__pb2.StopResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Bar(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fleetgate.v1.OperatorService/Bar',
+            fleetgate_dot_rpc_dot_v1_dot_operator__pb2.BarRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_operator__pb2.BarResponse.FromString,
             options,
             channel_credentials,
             insecure,

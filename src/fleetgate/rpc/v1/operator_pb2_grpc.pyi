@@ -22,6 +22,8 @@ class OperatorServiceStub:
     """Queues a stored run."""
     Stop: _grpc.UnaryUnaryMultiCallable[_operator_pb2.StopRequest, _operator_pb2.StopResponse]
     """Takes a run off the queue. If it is being played, play halts within seconds."""
+    Bar: _grpc.UnaryUnaryMultiCallable[_operator_pb2.BarRequest, _operator_pb2.BarResponse]
+    """Keeps clients out of a run from now on, or lets them in again."""
     Status: _grpc.UnaryUnaryMultiCallable[_operator_pb2.StatusRequest, _operator_pb2.StatusResponse]
 
 class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -48,6 +50,14 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _operator_pb2.StopResponse:
         """Takes a run off the queue. If it is being played, play halts within seconds."""
+
+    @_abc_1.abstractmethod
+    def Bar(
+        self,
+        request: _operator_pb2.BarRequest,
+        context: _grpc.ServicerContext,
+    ) -> _operator_pb2.BarResponse:
+        """Keeps clients out of a run from now on, or lets them in again."""
 
     @_abc_1.abstractmethod
     def Status(

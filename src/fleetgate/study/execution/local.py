@@ -77,7 +77,7 @@ class LocalExecutor:
         on_usage: Callable[[Usage], None],
         memory: ClientMemory | None = None,
     ) -> None:
-        inbox, share = Inbox(store.header.run_id, config), _MeteredPool(self._pool, self._halted, on_usage)
+        inbox, share = Inbox(store.header.run_id, config, local=True), _MeteredPool(self._pool, self._halted, on_usage)
         player = threading.current_thread()
 
         def on_progress(progress: dict[str, Any]) -> None:

@@ -119,5 +119,9 @@ def _check_keys(where: str, keys: Mapping[str, Any]) -> None:
             raise ValueError(f"{where}.{name} cannot be set: the study sets it for each run")
     if keys.get("operation.min_clients", "all") != "all":
         raise ValueError(f"{where}.operation.min_clients cannot be set: a study's rounds wait for every client")
+    if keys.get("privacy.epsilon", "off") != "off":
+        raise ValueError(
+            f"{where}.privacy.epsilon cannot be set: a study needs the clients' scores, and runs that repeat"
+        )
     if keys.get("operation.telemetry", True) is not True:
         raise ValueError(f"{where}.operation.telemetry cannot be off: a study counts steps and multipliers by it")

@@ -7,32 +7,38 @@ import { bullets, button, callout, h, note, row, state } from "../dom.js";
 import { RATES, fixed, listed, signed, tick, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { curvesUnused, neighbours } from "./parts.js";
+import { suspectBadge } from "./trust.js";
 
 const EVENTS = { sr: "Successes", cr: "Collisions", v: "Violations" };
-const TERMS = { log_p: "log p", log_gate: "log g", beta_score: "beta × score", minus_log_z: "− log Z" };
+const TERMS = { log_p: "log p", log_gate: "log g", beta_score: "beta × score", minus_log_z: "− log Z", log_cap: "log cap factor" };
 const TERM_MEANINGS = {
   log_p: "Its share of the steps",
   log_gate: "Its gate",
   beta_score: "Its score, sharpened",
   minus_log_z: "What makes the weights sum to 1",
+  log_cap: "What its cap took, or the others' caps gave it",
 };
 const WHAT_IFS = { dw_gate: "Gate", dw_difficulty: "Difficulty", dw_dist: "Disturbance", dw_traf: "Traffic", dw_geo: "Geometry", dw_sem: "People" };
 
+/** A hostile update's size would not fit beside its axis. */
+const short = (value) => (value < 1e4 ? tick(value) : value.toExponential(1).replace("+", ""));
 const step = (title, figure, ...lines) => h("li", {}, h("h3", {}, title), h("p", { class: "figure" }, figure), lines.map((line) => note(line)));
 
-function lastSteps(run, { record, k_cap: steepness, g_min: floor }, steps) {
+function lastSteps(run, { record, k_cap: steepness, g_min: floor, cap_factor: capFactor }, steps) {
   const margin = `CR bound ${fixed(record.cr_upper)} − c_max ${fixed(record.c_max)} = ${signed(record.margin)}, smoothed to ${signed(record.ema_margin)}`;
   const gate = `g = max(sigmoid(−${tick(steepness)} × ${fixed(record.ema_margin)}), ${tick(floor)})`;
   const halved = record.beta_work < record.beta_sched ? `, lowered from ${fixed(record.beta_sched, 2)} to keep the weights spread` : "";
   const direct = run.difficulty_term ? `, and ${signed(run.difficulty_term * record.d)} for D` : "";
+  const capped = record.weight_cap != null;
   const how = {
-    sgda: `w = p × g × exp(beta × score) / Z, with beta ${fixed(record.beta_work, 2)}${halved}`,
+    sgda: `w = p × g × exp(beta × score) / Z${capped ? " × cap factor" : ""}, with beta ${fixed(record.beta_work, 2)}${halved}`,
     fedavg: run.merge === "none" ? "This is only its share of the steps: nothing is averaged" : "FedAvg gives each client its share, whatever it scored",
     own: "Your own rule chose this, given the gate, the score and all else in the record",
   };
   return h("ol", { class: "steps" },
     step("Score", signed(record.score), `The sum of the last column: ${steps.filter((each) => each.coefficient).map((each) => signed(each.score_term)).join(" ")}${direct}`),
     step("Gate", fixed(record.gate), ...(run.gated || run.rule === "own" ? [margin, gate] : ["This arm keeps every gate open"])),
+    capped && step("Cap factor", fixed(capFactor), `Before the caps its weight was ${weight(record.uncapped_weight)}, and its cap is ${weight(record.weight_cap)}`, "What the caps take goes to the others"),
     step("Weight", weight(record.weight), `× ${fixed(record.weight / record.p, 2)} its share p of ${fixed(record.p, 4)}`, how[run.rule]),
   );
 }
@@ -61,7 +67,7 @@ function stepsPanel(view, path, explanation) {
   });
 }
 
-function splitPanel(view, path) {
+function splitPanel(view, path, record) {
   const chart = new Bars(view, "The terms of the log weight");
   const table = new Table("The exact split", [
     text("Term", null, ({ term }) => TERMS[term]),
@@ -70,7 +76,7 @@ function splitPanel(view, path) {
   ], { sorts: false });
   view.panel({
     title: "The exact split",
-    about: "log w = log p + log g + beta × score − log Z. These terms do add up.",
+    about: `log w = log p + log g + beta × score − log Z${record.weight_cap == null ? "" : " + log cap factor"}. These terms do add up.`,
     span: 6,
     tools: csv(`${path}/split`, "the split"),
     load: () => view.all(`${path}/split`),
@@ -126,22 +132,28 @@ function historyPanel(view, round, client) {
   const { key } = view.run;
   const path = `${runPath(key)}/clients/${client}/rounds`;
   const parts = [
-    ["Weight", 4, (column) => [{ name: "Weight", values: column("weight") }, guide("Share p", column("p"))]],
+    ["Weight", 4, (column) => [{ name: "Weight", values: column("weight") }, guide("Share p", column("p")), { name: "Cap", values: column("weight_cap") }]],
     ["Gate and score", 3, (column) => [{ name: "Gate", values: column("gate") }, { name: "Score", values: column("score") }]],
     ["Its own rates", 2, (column) => ["sr", "cr", "v"].map((rate) => ({ name: RATES[rate], values: column(rate) })), { max: 1 }],
     ["Multiplier", 3, (column) => [{ name: "lambda_local", values: column("lambda_local") }]],
+    ["Size of its update", 2, (column) => [{ name: "Times the usual, at most", values: column("size_ratio") }], { axisLabel: { formatter: short } }],
+    ["Drift from the others", 2, (column) => [{ name: "Times the median client's", values: column("drift_ratio") }]],
+    ["Share of its update kept", 3, (column) => [{ name: "By clipping", values: column("clip_factor") }, { name: "By drift", values: column("drift_factor") }, { name: "By haste", values: column("haste_factor") }], { min: 0, max: 1, splitNumber: 5 }],
+    ["Checks of its claims", 0, (column) => [{ name: "Overclaimed", values: column("misreported") }, { name: "Allowed", values: column("misreported_allowed") }]],
   ].map(([title, digits, lines, y]) => ({ title, digits, lines, y, chart: new RoundChart(view, `${title}, by round`, "short") }));
   view.panel({
     title: "Over the run",
     tools: csv(path, "this client's rounds"),
     version: () => view.run.rounds_done,
     load: () => view.all(path),
-    draw: (rows) =>
-      h("div", { class: "columns" }, parts.map(({ title, digits, lines, y, chart }) => {
+    draw(rows) {
+      if (rows.every((each) => each.weight == null)) return state("It has taken part in no round.");
+      return h("div", { class: "columns" }, parts.map(({ title, digits, lines, y, chart }) => {
         const drawn = lines((name) => rows.map((each) => each[name])).filter((line) => line.values.some((value) => value != null));
         const options = { rounds: span(view.run), digits, y, here: round, open: (other) => view.go(clientPath(key, other, client)) };
         return drawn.length > 0 && h("figure", {}, h("h3", {}, title), chart.lines(drawn, options));
-      })),
+      }));
+    },
   });
 }
 
@@ -155,7 +167,7 @@ export default async function showClient(view, { round, client }) {
     version: () => view.run.rounds_done,
     draw: () => [
       h("div", { class: "row apart" },
-        h("h1", {}, `Client ${client} in round ${round}`),
+        h("h1", {}, `Client ${client} in round ${round}`, view.run.suspects.includes(client) && suspectBadge(explanation.suspect ? "suspect" : "a suspect later")),
         row(
           button(client > 0 && clientPath(key, round, client - 1), "‹ Previous client"),
           button(client + 1 < clients && clientPath(key, round, client + 1), "Next client ›"),
@@ -166,9 +178,9 @@ export default async function showClient(view, { round, client }) {
       bullets(sentences.slice(1)),
     ],
   });
-  if (record) {
+  if (record && !view.run.noisy) {
     stepsPanel(view, path, explanation);
-    splitPanel(view, path);
+    splitPanel(view, path, record);
     counterfactualsPanel(view, path);
   }
   historyPanel(view, round, client);

@@ -9,6 +9,22 @@ export const neighbours = (run, round, to) => [
   button(round + 1 < run.rounds_done && to(round + 1), "Next round ›", "next"),
 ];
 
+/** A function that gives a part of the run. It asks the server only when `version` of the run has changed. */
+export function whenChanged(view, part, version) {
+  let asked, answer;
+  return async () => {
+    const now = String(version(view.run));
+    try {
+      if (asked !== now) answer = await view.get(`${view.home}/${part}`);
+      asked = now;
+    } catch (error) {
+      // The rest of the panel is still worth showing.
+      if (error.kind === "token" || !error.kind) throw error;
+    }
+    return answer;
+  };
+}
+
 export const progress = (run) => h("progress", { value: run.rounds_done, max: run.rounds, "aria-label": "Rounds finished" });
 
 export function powerWarning(power) {

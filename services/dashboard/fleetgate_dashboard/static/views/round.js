@@ -4,10 +4,11 @@ import { clientPath, roundPath, runPath } from "../api.js";
 import { colour, legend } from "../charts/chart.js";
 import { CurveChart, curveLooks } from "../charts/curves.js";
 import { Intervals, digitsFor } from "../charts/intervals.js";
-import { badge, button, code, h, link, note, row } from "../dom.js";
+import { badge, bullets, button, code, h, link, note, row } from "../dom.js";
 import { CANDIDATES, CONDITIONS, RATES, counted, digitsApart, fixed, flagBadge, flagMeaning, gap, labelBadge, listed, outcomeBadge, passBadge, percent, sentence, signed, weight, withoutTests } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { curvesUnused, neighbours, powerWarning } from "./parts.js";
+import { suspectBadge, suspectsNotice } from "./trust.js";
 
 const BOUNDS = { sr: "SR, lower bound", cr: "CR, upper bound", v: "V, upper bound" };
 
@@ -102,20 +103,21 @@ function clientsPanel(view, path, detail) {
     view.run.score_of === "bounds"
       ? number(`Smoothed ${RATES[rate]} bound`, `ema_${rate}_${rate === "sr" ? "lower" : "upper"}`)
       : number(`Smoothed e_${rate[0].toUpperCase()}`, `ema_${rate[0]}`, 3, signed);
-  const table = new Table("Clients in this round", [
-    text("Client", "client_id", ({ client_id: id }) => link(`${path}/clients/${id}`, `Client ${id}`)),
+  const name = ({ client_id: id }) =>
+    row(link(`${path}/clients/${id}`, `Client ${id}`), detail.suspects.some(({ client }) => client === id) && suspectBadge(), detail.dropped_out.includes(id) && badge("warn", "dropped out"));
+  const scores = [
     prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
     number("D", "d"),
     ...rates.map((rate) => number(RATES[rate], rate, 2)),
     ...(view.run.success_only ? ["sr"] : rates).map(smoothed),
     number("Score", "score", 3, signed),
     number("Gate", "gate"),
-    number("Weight", "weight", null, weight),
-  ]);
+  ];
+  const table = new Table("Clients in this round", [text("Client", "client_id", name), ...(view.run.noisy ? [] : scores), number("Weight", "weight", null, weight)]);
   view.panel({
     title: "Clients",
     about: `exp(H) is ${fixed(detail.k_eff, 1)}${view.run.rule === "sgda" ? `, at beta ${fixed(detail.beta_work, 2)}` : ""}.` +
-      (view.run.rule === "fedavg" ? " This arm records the scores, and weighs by share alone." : ""),
+      (view.run.noisy ? " Under a budget of privacy no client sends its scores, and all have the same weight." : view.run.rule === "fedavg" ? " This arm records the scores, and weighs by share alone." : ""),
     tools: csv(`${path}/clients`, "the clients in this round"),
     load: () => view.all(`${path}/clients`),
     draw: (clients) => table.show(clients),
@@ -128,7 +130,8 @@ export default async function showRound(view, { round }) {
   view.locate([`Round ${round}`]);
   const [detail, tests] = await Promise.all([view.get(path), view.all(`${path}/tests`)]);
   const remarks = detail.flags.filter((flag) => !flag.startsWith("FT_"));
-  const absent = `: client ${listed(detail.absent.filter((id) => !detail.unscheduled.includes(id)).map(String))}`;
+  const named = { PARTIAL: detail.absent.filter((id) => !detail.unscheduled.includes(id)), DROPOUT: detail.dropped_out };
+  const leftOut = detail.left_out.map(({ client, words }) => [link(clientPath(key, round, client), `Client ${client}`), ` was left out, since ${words}.`]);
   view.panel({
     version: () => view.run.rounds_done,
     draw: () => [
@@ -141,13 +144,15 @@ export default async function showRound(view, { round }) {
         sentence(`the round's model was tested for release: ${detail.release_words}`), " ",
         link(`${runPath(key)}/releases`, "The evidence"), " · ", link(`${path}/episodes?candidate=candidate`, "Replay that test"),
       ),
-      remarks.map((flag) => h("p", {}, flagBadge(flag), " ", sentence(flagMeaning(flag) + (flag === "PARTIAL" ? absent : "")))),
+      remarks.map((flag) => h("p", {}, flagBadge(flag), " ", sentence(flagMeaning(flag) + (named[flag] ? `: client ${listed(named[flag].map(String))}` : "")))),
+      leftOut.length > 0 && bullets(leftOut),
+      suspectsNotice(view.run, detail.suspects),
       detail.unscheduled.length > 0 && detail.label && note(`Not on this round's schedule: client ${listed(detail.unscheduled.map(String))}.`),
       powerWarning(detail.pass_power),
     ],
   });
   if (tests.length) passPanel(view, path, detail, tests);
   if (detail.published) candidatesPanel(view, path, detail);
-  curvesPanel(view, path, detail, (client) => view.go(clientPath(key, round, client)));
+  if (!view.run.noisy) curvesPanel(view, path, detail, (client) => view.go(clientPath(key, round, client)));
   clientsPanel(view, path, detail);
 }

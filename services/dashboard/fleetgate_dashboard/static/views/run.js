@@ -4,10 +4,11 @@ import { clientPath, roundPath, runPath } from "../api.js";
 import { RoundChart, guide, span } from "../charts/by_round.js";
 import { HeatMap, ramp } from "../charts/heat_map.js";
 import { choice, link, row, state } from "../dom.js";
-import { RATES, fixed, flagBadge, labelBadge, outcomeBadge, weight } from "../format.js";
+import { RATES, counted, fixed, flagBadge, labelBadge, outcomeBadge, weight } from "../format.js";
 import { Table, csv, number, text } from "../table.js";
 import { clientsPanel, heading, healthPanel, identityPanel } from "./run_status.js";
 import { timeline } from "./timeline.js";
+import { suspectBadge } from "./trust.js";
 
 const ORDERS = { id: "id", difficulty: "difficulty, easiest first" };
 const WIDEST_RATIO = 4;
@@ -37,13 +38,15 @@ function linePanel(view, { lines, options, size, ...panel }) {
 }
 
 function weightsPanel(view) {
-  const { key, rule, merge } = view.run;
+  const { key, rule, merge, noisy } = view.run;
   const path = `${runPath(key)}/series/weight`;
   const chart = new HeatMap(view, "Each client's weight in each round", "tall");
   overRounds(view, {
     title: "Weights",
     about: merge === "none"
       ? "Nothing is averaged in this arm. The cells show only each client's share of the steps."
+      : noisy
+      ? "Under a budget of privacy every client that is present has an equal share, so all these cells are alike."
       : rule === "fedavg"
       ? "Under FedAvg every client that is present has an equal share, so all these cells are alike."
       : "Each client's weight against an equal share. Choose a cell to see why.",
@@ -90,40 +93,27 @@ function multipliers(_, rounds) {
 }
 
 function roundsPanel(view) {
-  const { key, server_ops: tested } = view.run;
-  const rates = tested ? ["sr", "cr", "c_ind"].map((rate) => number(RATES[rate], rate)) : [number("Clients' SR", "clients_sr"), number("Clients' CR", "clients_cr")];
+  const { key, server_ops: tested, noisy } = view.run;
+  const reported = noisy ? [] : [number("Clients' SR", "clients_sr"), number("Clients' CR", "clients_cr")];
+  const rates = tested ? ["sr", "cr", "c_ind"].map((rate) => number(RATES[rate], rate)) : reported;
   const table = new Table("Rounds", [
     text("Round", "round", ({ round }) => link(roundPath(key, round), `Round ${round}`)),
     text("Label", "label", ({ label }) => labelBadge(label)),
-    text("Flags", "flags", ({ flags }) => row(flags.map(flagBadge))),
+    text("Flags", "flags", ({ flags, new_suspects: named }) => row(flags.map(flagBadge), named?.length > 0 && suspectBadge(counted(named.length, "new suspect")))),
     view.run.tests_releases && text("Release test", "release_outcome", (round) => outcomeBadge(round.release_outcome)),
     ...rates,
     tested && number("Reward", "reward", 2),
     number("exp(H)", "k_eff", 1),
     number("c_max", "c_max"),
-    number("beta", "beta_work", 2),
+    noisy ? number("Sums charged", "sums_charged", 0) : number("beta", "beta_work", 2),
     number("Seconds", "seconds", 1),
   ]);
   overRounds(view, { title: "Rounds", tools: csv(`${runPath(key)}/rounds`, "rounds"), draw: (rounds) => table.show(rounds) });
 }
 
-export default function showRun(view) {
-  const { key, server_ops: tested, clients, rule, entropy_floor: floor } = view.run;
-  view.locate();
-  heading(view);
-  overRounds(view, { title: "Decisions", draw: (rounds) => timeline(view.run, rounds) });
-  linePanel(view, {
-    title: "Outcomes",
-    about: tested ? "The working model, on the round's acceptance episodes." : "The mean of the clients' own scores.",
-    span: 5,
-    size: "tall",
-    options: { y: { min: 0, max: 1, splitNumber: 5 } },
-    lines: (column) =>
-      (tested ? ["sr", "cr", "c_ind"] : ["sr", "cr", "v"])
-        .map((rate) => ({ name: RATES[rate], values: column(tested ? rate : `clients_${rate}`) }))
-        .filter((line) => line.values[0] != null),
-  });
-  weightsPanel(view);
+/** What shapes the weights and the clients' training. */
+function weightingPanels(view) {
+  const { key, clients, rule, entropy_floor: floor } = view.run;
   linePanel(view, {
     title: "Effective clients",
     span: 3,
@@ -152,6 +142,28 @@ export default function showRun(view) {
   });
   const path = `${runPath(key)}/series/lambda_local`;
   linePanel(view, { title: "Multipliers", span: 3, size: "short", load: () => view.all(path), lines: multipliers });
+}
+
+export default function showRun(view) {
+  const { server_ops: tested, noisy } = view.run;
+  view.locate();
+  heading(view);
+  overRounds(view, { title: "Decisions", draw: (rounds) => timeline(view.run, rounds) });
+  linePanel(view, {
+    title: "Outcomes",
+    about: tested ? "The working model, on the round's acceptance episodes." : !noisy && "The mean of the clients' own scores.",
+    span: 5,
+    size: "tall",
+    options: { y: { min: 0, max: 1, splitNumber: 5 } },
+    lines: (column) =>
+      noisy && !tested
+        ? state("Under a budget of privacy no client sends its scores, and this arm does not test each round's model.")
+        : (tested ? ["sr", "cr", "c_ind"] : ["sr", "cr", "v"])
+          .map((rate) => ({ name: RATES[rate], values: column(tested ? rate : `clients_${rate}`) }))
+          .filter((line) => line.values[0] != null),
+  });
+  weightsPanel(view);
+  if (!noisy) weightingPanels(view);
   clientsPanel(view);
   roundsPanel(view);
   healthPanel(view);

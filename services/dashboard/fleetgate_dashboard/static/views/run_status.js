@@ -1,12 +1,13 @@
 // A run's present state: the head of its page, its health, its audit, and which clients are alive.
 
 import { clientPath, roundPath, runPath } from "../api.js";
-import { badge, bullets, callout, code, facts, h, link, note, state, tile } from "../dom.js";
+import { badge, bullets, callout, code, facts, h, link, note, row, state, tile } from "../dom.js";
 import { NONE, counted, digitsApart, duration, fixed, listed, moment, percent, sentence, statusBadge, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { always } from "../view.js";
 import { auditWords, findingPlace, healthWords, powerWarning, progress, silenceWarning, timeLeft } from "./parts.js";
 import { currentRelease, releaseSummary } from "./release_summary.js";
+import { barredBadge, currentTrust, privacyNotice, privacyTile, suspectBadge, suspectsNotice } from "./trust.js";
 
 const MOST_FINDINGS = 10;
 const PRESENCE = { training: ["good", "▶"], idle: ["", "✓"], silent: ["bad", "✗"], "never heard": ["warn", "?"] };
@@ -61,10 +62,11 @@ function healthTile(run) {
 
 export function heading(view) {
   const audited = () => view.latest(view.home) ?? view.run;
+  const parts = [currentRelease(view), currentTrust(view)];
   view.panel({
     version: () => [view.run, audited()],
-    load: currentRelease(view),
-    draw(release) {
+    load: () => Promise.all(parts.map((part) => part())),
+    draw([release, trust]) {
       const { run } = view;
       const engines = run.engine + (run.accept_engine === run.engine ? "" : ` (acceptance in ${run.accept_engine})`);
       const pace = run.steps_per_second ? `, ${fixed(run.steps_per_second, 0)} steps/s` : "";
@@ -75,6 +77,7 @@ export function heading(view) {
           note(`Arm ${run.arm} (${run.arm_alias}) · ${counted(run.clients, "client")} · seed ${run.seed} · ${engines} · created ${moment(run.created)}`),
         ),
         h("div", { class: "stack" },
+          suspectsNotice(run, trust?.suspects, trust),
           releaseSummary(run, release),
           stateNotice(run),
           auditFindings(audited()),
@@ -83,8 +86,10 @@ export function heading(view) {
             run.status === "running" && tile("Time left", timeLeft(run), run.phase, pace),
             run.c_ind != null && tile("Working model", `C_ind ${fixed(run.c_ind, 2)}`, rates),
             healthTile(run),
+            privacyTile(trust),
             auditTile(audited()),
           ),
+          privacyNotice(trust),
           powerWarning(run.pass_power),
         ),
       ];
@@ -110,27 +115,28 @@ function fleet(run, clients) {
 }
 
 export function clientsPanel(view) {
-  const { key } = view.run;
+  const { key, noisy } = view.run;
   const path = `${runPath(key)}/clients`;
   const name = ({ client_id: id, last_round: round }) => (round == null ? `Client ${id}` : link(clientPath(key, round, id), `Client ${id}`));
   const presence = (client) => (client.state === "silent" ? `silent for ${duration(client.silent_seconds)}` : (client.state ?? NONE));
   const table = new Table("Clients", [
-    text("Client", "client_id", name),
+    text("Client", "client_id", (client) => row(name(client), client.suspect && suspectBadge(), client.barred && barredBadge())),
     prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
     number("D", "d"),
     view.run.status !== "completed" && text("Now", "state", presence),
     number("Rounds present", "rounds_present", 0),
     number("Mean weight", "mean_weight", null, weight),
     number("Latest weight", "weight", null, weight),
-    number("Gate", "gate"),
-    number("Multiplier", "lambda_local"),
+    !noisy && number("Gate", "gate"),
+    !noisy && number("Multiplier", "lambda_local"),
   ]);
+  const trusted = currentTrust(view);
   view.panel({
     title: "Clients",
     tools: [csv(path, "clients"), csv(`${runPath(key)}/client-records`, "the clients' records", {}, "CSV of every round")],
-    version: () => (view.run.status === "running" ? always() : [view.run.status, view.run.rounds_done]),
-    load: () => view.all(path),
-    draw: (clients) => [fleet(view.run, clients), table.show(clients)],
+    version: () => (view.run.status === "running" ? always() : [view.run.status, view.run.rounds_done, view.run.barrings]),
+    load: () => Promise.all([view.all(path), trusted()]),
+    draw: ([clients, trust]) => [fleet(view.run, clients), trust?.absence_words.length > 0 && bullets(trust.absence_words), table.show(clients)],
   });
 }
 

@@ -6,6 +6,7 @@ import { badge, bullets, choice, code, h, link, note, row, state } from "../dom.
 import { NONE, counted, listed, moment, statusBadge } from "../format.js";
 import { Table, csv, number, pager, phrase, prose, text } from "../table.js";
 import { auditWords, findingPlace, healthWords, progress, timeLeft } from "./parts.js";
+import { suspectBadge } from "./trust.js";
 import { always } from "../view.js";
 
 const PAGE = 20;
@@ -31,6 +32,11 @@ function healthBadge(run) {
   if (run.health === "unhealthy") return badge("warn", "! unhealthy", `Outside the limit on ${listed(run.health_breached)}`);
   return run.health ? h("span", { class: "soft" }, healthWords(run)) : NONE;
 }
+
+const marks = ({ faults, suspects }) => [
+  faults && [" ", badge("warn", "has faults", faults)],
+  suspects.length > 0 && [" ", suspectBadge(counted(suspects.length, "suspect"))],
+];
 
 const remaining = (run) => (run.seconds_left == null ? run.stalled_seconds && timeLeft(run) : `${timeLeft(run)} left`);
 
@@ -66,7 +72,7 @@ async function compare(view, parameters, gone = []) {
   }
 }
 
-/** Every run that a line lacks, by name. `tick` adds runs to the chart. */
+/** Every run that a line lacks, or that has faults, by name. `tick` adds runs to the chart. */
 function omissions({ runs, gone, parameters }, tick) {
   const having = (use) => runs.filter((run) => run.use === use);
   const said = (words, some, ...more) => some.length > 0 && [`${words}: ${listed(some.map((run) => run.name))}.`, more];
@@ -78,6 +84,7 @@ function omissions({ runs, gone, parameters }, tick) {
   const longest = (series) => Math.max(...having("drawn").filter((run) => run.series === series).map((run) => run.rounds));
   const short = having("drawn").filter((run) => parameters.by === "arm" && run.rounds < longest(run.series));
   const lines = [
+    said("With faults, on purpose", having("drawn").filter((run) => run.has_faults)),
     ...unticked,
     said("Missing from later rounds", short.map((run) => ({ name: `${run.name} (${counted(run.rounds, "round")})` }))),
     said("Left out, since a seed counts once", having("same seed")),
@@ -111,7 +118,7 @@ export default function showRuns(view) {
   const table = new Table("Runs", [
     prose("Run", null, (run) => h("div", { class: "named" },
       tickBox(run) || h("span"),
-      h("div", {}, PAGES[run.kind] ? link(PAGES[run.kind](run.key), run.name) : run.name, run.reason && note(run.reason)),
+      h("div", {}, PAGES[run.kind] ? link(PAGES[run.kind](run.key), run.name) : run.name, marks(run), run.reason && note(run.reason)),
     )),
     text("Status", null, (run) => [statusBadge(run), run.status === "running" && note(remaining(run))]),
     text("Rounds", null, (run) => (run.rounds ? [`${run.rounds_done} of ${run.rounds}`, progress(run)] : NONE)),
@@ -183,7 +190,7 @@ export default function showRuns(view) {
     draw(data) {
       const lacking = omissions(data, (keys) => view.choose("run", [...charted(), ...keys]));
       if (!data.parameters.run.length) return [state("No run with a finished round is ticked."), lacking];
-      if (!data.rows.length) return [state("The ticked runs have no such value. An arm without ServerOps has only its clients' rates."), lacking];
+      if (!data.rows.length) return [state("The ticked runs have no such value. An arm without ServerOps has only its clients' rates, and a budget of privacy hides those."), lacking];
       const lines = asLines(data.rows, data.parameters.by);
       const rounds = Math.max(...lines.map((line) => line.values.length));
       data.drawn ??= chart.lines(lines, { rounds, y: { scale: true } });

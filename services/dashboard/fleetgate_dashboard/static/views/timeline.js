@@ -21,14 +21,19 @@ document.addEventListener("keydown", (event) => {
   to.focus();
 });
 
+/** The naming of a suspect gets a lane too. */
+const marks = (round) => (round.new_suspects?.length ? [...round.flags, "SUSPECT"] : round.flags);
+
 export function timeline(run, rounds) {
-  const flags = [...new Set(rounds.flatMap((round) => round.flags))].sort();
+  const flags = [...new Set(rounds.flatMap(marks))].sort();
   const toCome = Math.min(run.rounds - rounds.length, MOST_TO_COME);
   const every = [1, 2, 5, 10].find((step) => (rounds.length + toCome) / step <= 2 * TICKS) ?? 10;
   const focused = [...document.querySelectorAll(LINKS)].indexOf(document.activeElement);
   const stop = focused < 0 ? rounds.length - 1 : focused;
   const tick = (round) => h("span", { class: "tick" }, round % every ? "" : round);
-  const column = ({ round, label, flags: own, release_outcome: outcome }) => {
+  const column = (record) => {
+    const { round, label, release_outcome: outcome } = record;
+    const own = marks(record);
     const words = [`Round ${round}`, label ?? "untested", ...own, ...(outcome ? [outcome] : [])].join(", ");
     return h("a", { href: roundPath(run.key, round), title: words, "aria-label": words, tabindex: round === stop ? 0 : -1 },
       tick(round),

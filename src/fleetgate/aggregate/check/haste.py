@@ -1,0 +1,65 @@
+"""No driver keeps asking for more throttle than is usual for its difficulty.
+
+A client that puts no price on safety sends updates of the usual size and drift. What marks it is their direction.
+Only this one is checked, since the honest clients with the hardest scenarios pull just as hard towards the brake.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fleetgate.aggregate.check import Check, Update
+from fleetgate.aggregate.check.drift import LEAST_CLIENTS, MEMORY
+from fleetgate.aggregate.settings import DefenceSettings
+from fleetgate.aggregate.updates import ratios, shortened
+from fleetgate.core.arrays import Vector
+from fleetgate.core.tensors import State, Tensors
+
+_MAD_TO_SD = 1.4826  # of a normal distribution
+_MOST_DEVIATION = 4  # in one round
+_LEAST_RUN = 0.1  # of difficulty, so that clients who are nearly alike give no steep line
+
+
+def _throttle_bias(parameters: Tensors) -> float:
+    return float(parameters[max(name for name in parameters if name.startswith("actor.") and "bias" in name)][-1])
+
+
+def above_trend(scores: Vector, difficulties: Vector) -> Vector:
+    """Above Tukey's resistant line. Easy scenarios rightly ask for speed, and without them a driver learns to wait."""
+    order, third = np.argsort(difficulties, kind="stable"), (len(scores) + 1) // 3
+    rise, run = (np.median(each[order[-third:]]) - np.median(each[order[:third]]) for each in (scores, difficulties))
+    levelled = scores - min(rise, 0) / max(run, _LEAST_RUN) * difficulties
+    return np.asarray(levelled - np.median(levelled))
+
+
+@dataclass(frozen=True)
+class Haste(Check):
+    """Haste is a running z-score of the change in the throttle's bias, less the trend of those over difficulty.
+
+    Past the limit, an update is multiplied by (limit / haste)^4. It names nobody, since the honest can come close.
+    """
+
+    defence: DefenceSettings = DefenceSettings()
+
+    def review(self, updates: dict[int, Update], starts: Mapping[int, Tensors], state: State) -> dict[int, Update]:
+        if len(updates) < LEAST_CLIENTS:
+            return updates
+        pushes = np.array([_throttle_bias(each.parameters) - _throttle_bias(starts[c]) for c, each in updates.items()])
+        pushes -= np.median(pushes)
+        sizes = ratios(np.abs(pushes), _MAD_TO_SD * np.median(np.abs(pushes)))
+        deviations = np.sign(pushes) * np.minimum(sizes, _MOST_DEVIATION)
+
+        sums, scores = state.setdefault("throttle_sums", {}), []
+        for client, deviation in zip(map(str, updates), deviations.tolist(), strict=True):
+            total, variance = sums.get(client, (0.0, 0.0))
+            total, variance = sums[client] = [MEMORY * total + deviation, MEMORY**2 * variance + 1]
+            scores.append(total / math.sqrt(variance))
+
+        reviewed, hastes = {}, above_trend(np.array(scores), np.array([each.difficulty for each in updates.values()]))
+        for (client, update), haste in zip(updates.items(), hastes.tolist(), strict=True):
+            factor = (self.defence.haste / max(haste, self.defence.haste)) ** 4
+            parameters = shortened(update.parameters, starts[client], dict.fromkeys(update.parameters, factor))
+            reviewed[client] = update.measured(parameters, haste=haste, haste_factor=factor)
+        return reviewed
