@@ -64,6 +64,7 @@ def test_a_whole_run_has_the_weights_labels_and_model_of_our_aggregator(tmp_path
         "acceptance.reward_margin=0",
         "acceptance.eps_c=0",
         "sgda.beta_max=9",
+        "defence.enabled=false",
     )
     ours, task, evaluator = (
         play(create(tmp_path, config), config, pool),

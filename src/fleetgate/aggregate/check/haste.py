@@ -52,9 +52,9 @@ class Haste(Check):
         deviations = np.sign(pushes) * np.minimum(sizes, _MOST_DEVIATION)
 
         sums, scores = state.setdefault("throttle_sums", {}), []
-        for client, deviation in zip(map(str, updates), deviations.tolist(), strict=True):
-            total, variance = sums.get(client, (0.0, 0.0))
-            total, variance = sums[client] = [MEMORY * total + deviation, MEMORY**2 * variance + 1]
+        for client, deviation in zip(updates, deviations.tolist(), strict=True):
+            total, variance = sums.get(str(client), (0.0, 0.0))
+            total, variance = sums[str(client)] = [MEMORY * total + deviation, MEMORY**2 * variance + 1]
             scores.append(total / math.sqrt(variance))
 
         reviewed, hastes = {}, above_trend(np.array(scores), np.array([each.difficulty for each in updates.values()]))
