@@ -56,6 +56,7 @@ def test_a_policy_in_python_and_under_onnxruntime(tmp_path, monkeypatch):
     assert run_python_of("export.md")["actions"].shape == (1, 2)
 
 
+@pytest.mark.long
 def test_the_shipped_driver_arrives_in_stock_metadrive(tmp_path):
     (program,) = (program for program in python_of("export.md") if "MetaDriveEnv" in program)
     assert fleetgate("export", "pretrained", "--onnx=pretrained.onnx", cwd=tmp_path).returncode == 0

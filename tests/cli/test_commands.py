@@ -136,6 +136,7 @@ def test_a_pruned_run_keeps_its_records_and_final_model(run, tmp_path):
     )
 
 
+@pytest.mark.long
 def test_warmstart_builds_a_model_that_pulls_away(tmp_path):
     tiny = settings("hidden=16", "driving.horizon=30", "driving.maps_per_stratum=1")
     passes = ["--imitation-passes=1", "--ppo-passes=1", "--critic-passes=1", "--episodes=1", "--workers=1"]

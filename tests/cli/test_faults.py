@@ -67,6 +67,7 @@ def test_a_running_run_has_one_writer_and_a_killed_aggregator_is_reported(tmp_pa
 
 
 @pytest.mark.parametrize("transport", ["grpc", "inprocess"])
+@pytest.mark.long
 def test_a_write_that_does_not_fit_is_a_clear_error_and_loses_nothing(tmp_path, unbroken, transport):
     # A limit on file size stands in for a full disk, which needs root to make. A round's episodes exceed it.
     def limit_files():

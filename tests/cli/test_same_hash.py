@@ -24,6 +24,7 @@ def reference(tmp_path_factory):
     return EmbeddedStore(folder)
 
 
+@pytest.mark.long
 def test_grpc_with_two_sites_a_kill_9_in_mid_round_and_other_workers_gives_the_in_process_records(tmp_path, reference):
     with started(*RUN, "--out", tmp_path, "--workers", 2, "--sites", 2) as run:
         assert reaches(tmp_path, 1, "testing agg")

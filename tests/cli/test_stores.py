@@ -50,6 +50,7 @@ def has_a_round(remote, run_id):
     return eventually(lambda: (store := remote.find(run_id)) and store.rounds_done())
 
 
+@pytest.mark.long
 def test_a_run_moves_from_the_store_to_a_folder_and_back_and_commands_read_both_alike(
     here, servers, unbroken, tmp_path
 ):
@@ -149,6 +150,7 @@ def test_a_copy_refuses_another_run_and_another_history(unbroken, tmp_path):
     assert forked.rounds() == [first]
 
 
+@pytest.mark.long
 def test_a_local_run_whose_redis_stays_down_fails_with_the_reason_and_resumes(here, servers, unbroken):
     here["env"] |= {"FLEETGATE_STORE_DEADLINE": "2", "FLEETGATE_LEASE_SECONDS": "2"}
     run_id = unbroken.header.run_id

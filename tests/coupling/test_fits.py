@@ -211,6 +211,7 @@ def test_a_faulty_estimator_is_refused_with_its_cause(old, new, words, tmp_path,
         fit(problem_of(QUICK.model_copy(update={"estimator": f"{module}:level"}), observations=1))
 
 
+@pytest.mark.long
 def test_the_demo_reports_every_case_and_sweep(tmp_path):
     asked = ["--seeds=2", "--sweeps", "--set=rounds=5", "--transport=inprocess", "--workers=1"]
     done = fleetgate("coupling", "demo", *asked, cwd=tmp_path)

@@ -245,6 +245,7 @@ def test_clients_are_alive_by_their_heartbeats_only_while_the_run_runs(api, copy
     assert {row["state"] for row in api.rows("/runs/copy/clients")} == {None}
 
 
+@pytest.mark.long
 def test_generated_requests_get_no_server_error_and_only_what_the_schema_promises(api, stores):
     schema = schemathesis.openapi.from_url(f"{api.url}/openapi.json", headers=BEARER)
     checks = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]

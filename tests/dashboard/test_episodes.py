@@ -86,6 +86,7 @@ def test_the_list_is_paged_and_downloads_whole(dashboard, pairs):
     assert [dashboard.get(f"{ROUND}/{path}").status_code for path in wrong] == [404, 422, 422, 422]
 
 
+@pytest.mark.long
 def test_the_player_works_by_keyboard_and_its_address_keeps_the_frame(browser, dashboard, pairs):
     pair = next(pair for pair in pairs if pair.prev.outcome == "collision")
     with visiting(browser, dashboard, ROUND, reduced_motion="reduce") as page:
@@ -186,6 +187,7 @@ def test_pruned_models_a_mismatch_and_a_failure_are_explained(browser, dashboard
         expect(page.get_by_role("button", name="Try again")).to_be_visible()
 
 
+@pytest.mark.long
 def test_a_busy_simulator_makes_a_queue_then_refuses_and_is_never_loaded_by_the_server(browser, dashboard):
     replayed(dashboard, 0)
     server = psutil.Process(dashboard.process.pid)

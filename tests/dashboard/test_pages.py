@@ -134,6 +134,7 @@ def test_the_heat_map_shades_each_cell_by_its_weight_and_opens_it(browser, dashb
         expect(page).to_have_url("/runs/twin/rounds/2/clients/1")
 
 
+@pytest.mark.long
 def test_the_keyboard_reaches_rounds_cells_and_clients(browser, dashboard, runs):
     def tab_to(locator):
         for _ in range(40):
@@ -237,6 +238,7 @@ def test_loading_and_wrong_addresses_say_what_is_going_on(browser, dashboard):
         expect(panel(page, "Weights").locator("image")).to_be_visible()
 
 
+@pytest.mark.long
 def test_a_run_is_followed_live_from_an_empty_folder_to_its_failure(browser, tmp_path, pool):
     config = jump_config("rounds=4")
     with Dashboard(tmp_path / "log", tmp_path) as served, visiting(browser, served) as page:
@@ -288,6 +290,7 @@ def test_a_run_is_followed_live_from_an_empty_folder_to_its_failure(browser, tmp
         expect(page.get_by_role("alert")).to_contain_text("The dashboard is out of reach")
 
 
+@pytest.mark.long
 def test_over_redis_and_s3_it_shows_the_same_and_sits_out_their_outages(browser, dashboard, runs, tmp_path):
     run_id = runs["twin"].header.run_id
     with StoreServers(tmp_path) as servers, Dashboard(tmp_path / "log", env=servers.environment()) as remote:

@@ -75,6 +75,7 @@ print(json.dumps(seen))
 """
 
 
+@pytest.mark.long
 def test_the_baseline_has_our_maps_our_densities_and_theta_0s_actor():
     light, heavy, other, again = json.loads(subprocess.check_output([sys.executable, "-c", BASELINE]))
     assert (light[0], other[0], again) == ("ISXC", "IOS", light)

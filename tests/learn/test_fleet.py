@@ -200,6 +200,7 @@ def test_it_finds_the_best_speed_that_the_constraint_allows(d_safe):
     assert speed_learned(JUMP, d_safe) == pytest.approx(d_safe, abs=0.07)
 
 
+@pytest.mark.long
 def test_it_finds_the_same_speed_when_rewards_are_ten_times_as_large(monkeypatch):
     step = JumpEpisode.step
     monkeypatch.setattr(JumpEpisode, "step", lambda *call: (taken := step(*call))._replace(reward=10 * taken.reward))

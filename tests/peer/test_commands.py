@@ -90,6 +90,7 @@ def test_driving_gives_the_same_records_over_grpc_and_in_process(tmp_path, pool)
     assert read_model(tmp_path / "m").sha256 == summary["models"][1]
 
 
+@pytest.mark.long
 def test_killed_at_any_level_it_ends_as_an_unbroken_run(tmp_path):
     keys, folder = ["rounds=45", "operation.silence=120"], tmp_path / "run"
 

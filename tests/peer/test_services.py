@@ -32,6 +32,7 @@ def links_in(store, round_):
     return {(row["sender"], row["receiver"]): row for row in link_rows(store.rounds(round_, round_ + 1))}
 
 
+@pytest.mark.long
 def test_a_peer_dies_and_rejoins_and_then_the_coordinator_does(tmp_path):
     with PeerServices(tmp_path, "rounds=30000", "gamma=0.7", "operation.silence=3") as up:
         up.start()

@@ -71,6 +71,7 @@ def test_a_client_that_never_comes_fails_the_run_by_name(up, reference):
 
 
 @pytest.mark.parametrize(("down", "named"), [(["minio"], "S3"), (["redis", "minio"], "Redis")])
+@pytest.mark.long
 def test_a_store_that_stays_down_fails_the_run_with_the_reason(up, reference, down, named):
     config = jump_config("clients=2", f"seed={len(down)}")
     run_id, store = hold_up(up, config, round_=1)

@@ -72,6 +72,7 @@ def test_the_gate_and_the_score_use_the_cost_rate_and_nothing_calls_it_a_collisi
         assert float(row["score"]) == pytest.approx(float(row["ema_s"]) - float(row["ema_c"]))
 
 
+@pytest.mark.long
 def test_the_dashboard_shows_it_without_its_code_and_without_collisions(run, tmp_path):
     shutil.copytree(run, tmp_path / "runs/generic")
     pages = {"": "Cost cap", "/rounds/0": "CR, upper bound", "/rounds/0/clients/2": "Episodes with a cost"}
@@ -98,6 +99,7 @@ def test_a_task_with_the_split_has_v_and_runs_the_distilling_arm(home):
     assert min(row["collisions"], row["violations"]) > 0
 
 
+@pytest.mark.long
 def test_a_claim_that_the_evaluator_cannot_play_goes_unchecked(home):
     keys = settings("task=corridor:SITE_ONLY", "arm=E6", "defence.checked_clients=3", *SMALL)
     shown = json.loads(fleetgate_executable("run", *keys, "--out=runs/site-only", "--json", cwd=home).stdout)
@@ -154,6 +156,7 @@ def test_an_installed_task_is_found_by_its_entry_point(home, tmp_path):
     assert tomllib.loads(done.stdout)["clients"] == 3
 
 
+@pytest.mark.long
 def test_the_example_learns_gymnasiums_frozen_lake(tmp_path):
     keys = settings("rounds=2", "iterations=3", "scoring.episodes=4")
     fleetgate_json("run", ROOT / "examples/frozen_lake.toml", *keys, *HERE, "--out", tmp_path)

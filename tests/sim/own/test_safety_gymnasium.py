@@ -70,6 +70,7 @@ def test_with_the_stock_hazards_its_steps_are_the_stock_envs(python):
     assert ours == json.loads(stock.stdout.splitlines()[-1])
 
 
+@pytest.mark.long
 def test_eight_clients_train_and_the_audit_passes(python, tmp_path):
     (tmp_path / "short.py").write_text(
         "from fleetgate.integrations.safety_gymnasium import goal_task\nTASK = goal_task(horizon=30)\n"

@@ -111,6 +111,7 @@ print(twice(), len(twice.stats.cache_hits))
 """
 
 
+@pytest.mark.long
 def test_compiled_code_is_reused_until_a_callee_changes_or_its_entry_is_cut(folder, tmp_path):
     package, header = tmp_path / "fleetgate", "from fleetgate.core.jit import helper, kernel\n"
     package.mkdir()
