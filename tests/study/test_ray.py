@@ -159,7 +159,7 @@ class TestTwoNodes:
         own = (*OWN, "initial_model=start.safetensors")
         runs = [Run(f"own-{seed}", jump_config(*own, f"seed={seed}")) for seed in (0, 1)]
         runs += [Run(arm, jump_config(f"arm={arm}")) for arm in ("E1", "E6", "R1")]
-        runs += [Run("diverges", jump_config("ppo.learning_rate=1e30"))]
+        runs += [Run("diverges", jump_config("ppo.learning_rate=1e30", "operation.min_clients=all"))]
         job = f'if [ -e "$STALL" ]; then touch {job_began}; sleep 600; fi; echo done'
         assert (runner.executor.runs_at_once, runner.executor.conditions()) == (2, here.executor.conditions())
 
