@@ -89,7 +89,7 @@ def our_weights(history):
     def finetune(model, episodes):
         return model, evaluate(model, episodes)
 
-    server = SimpleNamespace(train=train, evaluate=evaluate, finetune=finetune)
+    server = SimpleNamespace(train=train, left_out=dict, evaluate=evaluate, finetune=finetune)
     federation, state = (
         Federation(config, config.find_arm(), server, server, Progress(config, 0, id)),
         ServerState(model),
