@@ -15,7 +15,7 @@ from fleetgate.federation.client.memory import ClientMemory
 from fleetgate.federation.client.site import Site
 from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.interfaces import Assignment, Offer
-from fleetgate.federation.server.gathering import patience
+from fleetgate.federation.server.attendance import patience
 from fleetgate.federation.server.inbox import Inbox
 from fleetgate.federation.server.runner import run_to_end
 from fleetgate.policy.model import read_model

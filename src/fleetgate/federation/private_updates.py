@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from fleetgate.aggregate.updates import difference, flat, moved
 from fleetgate.core.arrays import Vector
 from fleetgate.core.tensors import Tensors
@@ -64,7 +62,6 @@ class Hiding:
         """Of each value of a weighted mean."""
         return self.config.privacy.clip + _NOISE_ROOM * self.noise if self.noise else _MOST_CHANGE
 
-    @np.errstate(over="ignore", invalid="ignore")
     def update(self, parameters: Tensors) -> Vector:
         update = flat(difference(parameters, self._trained))
         return clipped(update, self.config.privacy.clip) if self.noise else update.clip(-_MOST_CHANGE, _MOST_CHANGE)

@@ -9,9 +9,7 @@ from fleetgate.core.arrays import Vector
 
 
 def clipped(update: Vector, norm: float) -> Vector:
-    """One that diverged becomes 0, since leaving its client out would tell something of its data."""
-    length = float(np.sqrt(np.square(update).sum()))
-    return update * (norm / max(length, norm)) if np.isfinite(length) else np.zeros(len(update))
+    return update * (norm / max(float(np.sqrt(np.square(update).sum())), norm))
 
 
 def gaussian(size: int, deviation: float) -> Vector:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from fleetgate.aggregate.bounds import Channel
+from fleetgate.aggregate.updates import shortened
 from fleetgate.core.errors import InputError
 from fleetgate.core.tensors import State, Tensors
 
@@ -20,6 +21,9 @@ class Update(NamedTuple):
 
     def measured(self, parameters: Tensors, **measures: float) -> "Update":
         return self._replace(parameters=parameters, measures={**self.measures, **measures})
+
+    def shrunk(self, start: Tensors, factor: float, **measures: float) -> "Update":
+        return self.measured(shortened(self.parameters, start, dict.fromkeys(self.parameters, factor)), **measures)
 
 
 class Expected(NamedTuple):

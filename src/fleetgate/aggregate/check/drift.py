@@ -13,7 +13,7 @@ import numpy as np
 
 from fleetgate.aggregate.check import Check, Update
 from fleetgate.aggregate.settings import DefenceSettings
-from fleetgate.aggregate.updates import difference, flat, lower_median, ratios, shortened
+from fleetgate.aggregate.updates import difference, flat, lower_median, ratios
 from fleetgate.core.arrays import Vector
 from fleetgate.core.tensors import State, Tensors
 from fleetgate.scenarios import draws
@@ -45,9 +45,8 @@ class Drift(Check):
 
         reviewed = {}
         for client, ratio in zip(clients, drifts(means[clients].astype(np.float64)).tolist(), strict=True):
-            factor, update = (self.defence.drift / max(ratio, self.defence.drift)) ** 2, updates[client]
-            parameters = shortened(update.parameters, starts[client], dict.fromkeys(update.parameters, factor))
-            reviewed[client] = update.measured(parameters, drift_ratio=ratio, drift_factor=factor)
+            factor = (self.defence.drift / max(ratio, self.defence.drift)) ** 2
+            reviewed[client] = updates[client].shrunk(starts[client], factor, drift_ratio=ratio, drift_factor=factor)
         return reviewed
 
 

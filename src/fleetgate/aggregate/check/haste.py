@@ -13,7 +13,7 @@ import numpy as np
 from fleetgate.aggregate.check import Check, Update
 from fleetgate.aggregate.check.drift import LEAST_CLIENTS, MEMORY
 from fleetgate.aggregate.settings import DefenceSettings
-from fleetgate.aggregate.updates import ratios, shortened
+from fleetgate.aggregate.updates import ratios
 from fleetgate.core.arrays import Vector
 from fleetgate.core.tensors import State, Tensors
 
@@ -60,6 +60,5 @@ class Haste(Check):
         reviewed, hastes = {}, above_trend(np.array(scores), np.array([each.difficulty for each in updates.values()]))
         for (client, update), haste in zip(updates.items(), hastes.tolist(), strict=True):
             factor = (self.defence.haste / max(haste, self.defence.haste)) ** 4
-            parameters = shortened(update.parameters, starts[client], dict.fromkeys(update.parameters, factor))
-            reviewed[client] = update.measured(parameters, haste=haste, haste_factor=factor)
+            reviewed[client] = update.shrunk(starts[client], factor, haste=haste, haste_factor=factor)
         return reviewed

@@ -1,4 +1,4 @@
-"""Waiting for clients: who is still missing, and how long each is worth waiting for."""
+"""One question to the clients: who has answered, who is still missing, and who is left out."""
 
 import math
 import time
@@ -9,24 +9,10 @@ from statistics import median
 from fleetgate.core.errors import FleetgateError
 from fleetgate.federation.interfaces import Absence
 
-# In times of the median client.
-_USUAL, _AT_WORK = 3, 10
-
-
-def patience(typical: float, least: float, *, at_work: bool, rounds_missed: int) -> float:
-    """Seconds to wait for one client, from when enough others have answered.
-
-    One that was late in the last round too must not cost every round a minute. It is waited for only while it is at
-    work, and in full only after 1, 2, 4, 8 and so on rounds.
-    """
-    if not rounds_missed or (at_work and rounds_missed.bit_count() == 1):
-        return max(least, (_AT_WORK if at_work else _USUAL) * typical)
-    return _USUAL * typical if at_work else 0.0
-
 
 @dataclass
 class Gathering:
-    """One question to the clients, such as a round's training. Its owner holds the lock."""
+    """Such as a round's training, or a stage of masking. Its owner holds the lock."""
 
     missing: set[int]
     quorum: int  # the fewest answers with which it may close

@@ -2,8 +2,6 @@
 
 import hashlib
 import logging
-import math
-import re
 import secrets
 import threading
 import time
@@ -30,20 +28,17 @@ from fleetgate.federation.interfaces import (
 )
 from fleetgate.federation.schedule import client_scenarios, schedule
 from fleetgate.federation.server import uploads
-from fleetgate.federation.server.gathering import Gathering, patience
+from fleetgate.federation.server.attendance import Attendance
+from fleetgate.federation.server.gathering import Gathering
 from fleetgate.policy.model import Model
 from fleetgate.privacy.masks import threshold
 from fleetgate.privacy.messages import Signer, Stage, Unsigned
 from fleetgate.privacy.opening import NotOpenedError
-from fleetgate.store.columns import CLIENT_CONTEXT_COLUMNS, CLIENT_DECISION_COLUMNS, CLIENT_DEFENCE_COLUMNS
 from fleetgate.store.lifecycle import DivergedError
 
 _MAX_POLL_SECONDS = 10
-_MAX_TELEMETRY_VALUES = 64
 _MAX_DETAIL = 1000
-_MAX_NAMED = 20
 _LOOK_SECONDS = 0.25
-_QUIET_SECONDS = 30  # several heartbeats
 _STAGE_SECONDS = 5  # a stage of masking takes the median client milliseconds, and a distant site far longer
 _ANSWER_BYTES_A_CLIENT = 512
 log = logging.getLogger(__name__)
@@ -105,9 +100,8 @@ class Inbox:
         self.finished = False
         self.barred: frozenset[int] = frozenset()
         self._halted: FleetgateError | None = None
-        self._began = time.monotonic()
-        self._last_heard: dict[int, float] = {}
-        self._rounds_missed: dict[int, int] = {}  # in a row, by being late
+        names = [scenario.name for scenario in self._scenarios]
+        self._attendance = Attendance(names, config.operation.least_wait, local=local)
         self._failed_before: set[int] = set()  # in the last round. They get one try, since every try costs time
 
     def train(
@@ -124,7 +118,7 @@ class Inbox:
             self._gather(current.uploads)
             present = {id_: entry for id_, entry in enumerate(entries) if entry.update}
             if not self.config.privacy.secure_aggregation:  # there, a client's round has only begun
-                self._note_punctual(present)
+                self._attendance.note_punctual(present)
             return [
                 Contribution(
                     id_, s.update, dict(s.telemetry), max(s.attempts, 1), s.multiplier_reset, s.own_scenario, s.machine
@@ -147,7 +141,7 @@ class Inbox:
             self.bar(self.barred)
             self._gather(step.gathering)
             if stage == "unmask":
-                self._note_punctual(step.answers)
+                self._attendance.note_punctual(step.answers)
             refusals = [answer for answer in step.answers.values() if isinstance(answer, str)]
             if self._local and refusals:  # a process that was started again is waited for
                 raise NotOpenedError(f"a client would not {stage}: {refusals[0]}")
@@ -171,15 +165,11 @@ class Inbox:
 
     def waiting_for(self) -> list[str]:
         with self._changed:
-            return self._absentees(self._gathering) if self._gathering else []
+            return self._attendance.absentees(self._gathering) if self._gathering else []
 
     def liveness(self) -> list[Liveness]:
         with self._changed:
-            now, awaited = time.monotonic(), self._gathering.missing if self._gathering else set()
-            return [
-                Liveness(now - self._last_heard.get(client, self._began), client in self._last_heard, client in awaited)
-                for client in range(len(self._scenarios))
-            ]
+            return self._attendance.liveness(self._gathering.missing if self._gathering else ())
 
     @property
     def _gathering(self) -> Gathering | None:
@@ -193,7 +183,8 @@ class Inbox:
         self._offered.notify_all()
         try:
             while gathering.missing and not (self._halted or gathering.error):
-                left = min(gathering.began + deadline, self._closing_time(gathering)) - time.monotonic()
+                closing = self._attendance.closing_time(gathering, _STAGE_SECONDS if self._step else 0)
+                left = min(gathering.began + deadline, closing) - time.monotonic()
                 if left <= 0:
                     break
                 self._changed.wait(min(left, _LOOK_SECONDS))
@@ -201,30 +192,12 @@ class Inbox:
             gathering.open = False
         if error := self._halted or gathering.error:
             raise error
-        late = "; ".join(self._absentees(gathering))
+        late = "; ".join(self._attendance.absentees(gathering))
         if not gathering.has_quorum:
             raise RunFailedError(f"round {self._round.number} passed its deadline of {deadline:g} s without {late}")
         if late:
             log.warning("going on without %s", late, extra={"round": self._round.number})
-        self._rounds_missed |= {client: self._rounds_missed.get(client, 0) + 1 for client in gathering.missing}
-        gathering.leave_out(set(gathering.missing), Absence("late"))
-
-    def _closing_time(self, gathering: Gathering) -> float:
-        least, (since, typical) = self.config.operation.least_wait, gathering.pace()
-        if least == "deadline" or since == math.inf:
-            return math.inf
-        heard_since = time.monotonic() - _QUIET_SECONDS
-        at_work = {client for client in gathering.missing & gathering.taken if self._last_heard[client] > heard_since}
-        if self._local and at_work:
-            return math.inf
-        waits = [
-            patience(typical, least, at_work=client in at_work, rounds_missed=self._rounds_missed.get(client, 0))
-            for client in gathering.missing
-        ]
-        return since + max(*waits, min(least, _STAGE_SECONDS) if self._step else 0)
-
-    def _note_punctual(self, clients: Collection[int]) -> None:
-        self._rounds_missed = {client: n for client, n in self._rounds_missed.items() if client not in clients}
+        self._attendance.leave_out_the_late(gathering)
 
     def halt(self, error: FleetgateError) -> None:
         """Make the round being gathered, and every later one, raise this."""
@@ -325,14 +298,7 @@ class Inbox:
             return True
 
     def telemetry(self, assignment: Assignment, values: Mapping[str, float], machine: Machine | None = None) -> None:
-        """Keeps the finite values whose names are plain, and cannot pass for the server's own columns."""
-        kept = {
-            name: float(values[name])
-            for name in sorted(values)[:_MAX_TELEMETRY_VALUES]
-            if re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name)
-            and name not in CLIENT_DECISION_COLUMNS + CLIENT_CONTEXT_COLUMNS + CLIENT_DEFENCE_COLUMNS
-            and math.isfinite(values[name])
-        }
+        kept = uploads.plain_telemetry(values)
         with self._changed:
             if not self.config.privacy.noisy and (found := self._if_awaited(assignment)):
                 current, entry = found
@@ -355,10 +321,8 @@ class Inbox:
                     self._note_failure(current, assignment.client_id, why, "failed", fatal=incident == "fatal")
 
     def heartbeat(self, client_ids: Sequence[int]) -> None:
-        if unknown := [client for client in client_ids if not 0 <= client < len(self._scenarios)]:
-            raise InputError(f"this run has clients 0 to {len(self._scenarios) - 1}, and no client {unknown[0]}")
         with self._changed:
-            self._last_heard |= dict.fromkeys(client_ids, time.monotonic())
+            self._attendance.heard(client_ids)
 
     def _find(self, assignment: Assignment) -> tuple[_Round, _ClientRound]:
         run_id, round_, client = assignment
@@ -384,7 +348,7 @@ class Inbox:
             # With min_clients, a run that is short of clients has failed, and may be resumed.
             kind = DivergedError if self.config.operation.min_clients == "all" else RunFailedError
             again = "as in the last" if client in self._failed_before else "and again on retry"
-            why = f"{self._name(client)} diverged in round {current.number}, {again}: {detail}"
+            why = f"{self._attendance.name(client)} diverged in round {current.number}, {again}: {detail}"
             self._give_up(current, client, "refused", kind(why))
 
     def _note_failure(self, current: _Round, client: int, detail: str, cause: Cause, *, fatal: bool = False) -> None:
@@ -397,7 +361,7 @@ class Inbox:
             or client in self._failed_before
             or len(entry.failed_attempts) >= self.config.operation.client_failures
         ):
-            why = f"{self._name(client)} failed in round {current.number}: {detail}"
+            why = f"{self._attendance.name(client)} failed in round {current.number}: {detail}"
             self._give_up(current, client, cause, RunFailedError(why))
 
     def _give_up(self, current: _Round, client: int, cause: Cause, error: FleetgateError) -> None:
@@ -408,22 +372,6 @@ class Inbox:
         else:
             log.warning("going on without it: %s", error, extra={"round": current.number, "client_id": client})
         self._changed.notify_all()
-
-    def _name(self, client: int) -> str:
-        return f"client {client} ({self._scenarios[client].name})"
-
-    def _absentees(self, gathering: Gathering) -> list[str]:
-        """The longest silent first."""
-        missing = sorted(gathering.missing, key=lambda client: (self._last_heard.get(client, -math.inf), client))
-        named = [self._absentee(client) for client in missing[:_MAX_NAMED]]
-        if len(missing) > _MAX_NAMED:
-            named.append(f"{len(missing) - _MAX_NAMED} more")
-        return named
-
-    def _absentee(self, client: int) -> str:
-        if client not in self._last_heard:
-            return f"{self._name(client)}, never heard from"
-        return f"{self._name(client)}, last heard from {time.monotonic() - self._last_heard[client]:.0f} s ago"
 
 
 def _steps(entry: _ClientRound) -> float:

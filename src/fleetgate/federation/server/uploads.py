@@ -1,4 +1,8 @@
-"""From an upload's bytes to an update that has passed the arm's checks."""
+"""From what a client sends to what the server may use: an update that has passed the checks, and plain telemetry."""
+
+import math
+import re
+from collections.abc import Mapping
 
 from fleetgate.aggregate.bounds import CHANNELS
 from fleetgate.aggregate.check import CheckError, Expected, Update
@@ -7,8 +11,10 @@ from fleetgate.core.tensors import Tensors
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Upload, UploadRefusedError
 from fleetgate.policy.model import decode_tensors
+from fleetgate.store.columns import CLIENT_CONTEXT_COLUMNS, CLIENT_DECISION_COLUMNS, CLIENT_DEFENCE_COLUMNS
 
 _HEADER_ALLOWANCE = 16 * 2**10
+_MAX_TELEMETRY_VALUES = 64
 
 
 def size_limit(parameters: Tensors) -> int:
@@ -37,3 +43,14 @@ def checked(upload: Upload, config: RunConfig, start: Tensors, difficulty: float
     except CheckError as error:
         raise UploadRefusedError(error.fault, str(error)) from None
     return update
+
+
+def plain_telemetry(values: Mapping[str, float]) -> dict[str, float]:
+    """The finite values whose names are plain, and cannot pass for the server's own columns."""
+    return {
+        name: float(values[name])
+        for name in sorted(values)[:_MAX_TELEMETRY_VALUES]
+        if re.fullmatch(r"[a-z][a-z0-9_]{0,39}", name)
+        and name not in CLIENT_DECISION_COLUMNS + CLIENT_CONTEXT_COLUMNS + CLIENT_DEFENCE_COLUMNS
+        and math.isfinite(values[name])
+    }
