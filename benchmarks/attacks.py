@@ -1,13 +1,12 @@
 """Each attack against each defence: the preset `quick` at half its length, on the twin.
 
-python benchmarks/attacks.py FOLDER
+python benchmarks/attacks.py FILE
 
-Each result is kept in FOLDER, so a second call goes on where the first one stopped. Strengths and defences were chosen
-on other seeds, and on the development maps.
+Each run's result is a line of FILE, and only the missing runs are played. Strengths and defences were chosen on other
+seeds, and on the development maps.
 """
 
 import json
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -19,7 +18,6 @@ from typing import Any, NamedTuple, get_args
 from ablations import fleetgate
 
 from fleetgate.aggregate.settings import RobustRule
-from fleetgate.core.files import write_atomic
 from fleetgate.core.processes import available_cores
 from fleetgate.faults.backdoor import triggered
 from fleetgate.faults.settings import Kind
@@ -70,37 +68,37 @@ def with_trigger(store: EmbeddedStore) -> Result:
     }
 
 
-def played(keys: Sequence[str], namespace: str, folder: Path, trigger: bool = False) -> Result:
-    run = tempfile.mkdtemp(dir=folder)
+def played(keys: Sequence[str], namespace: str, trigger: bool = False) -> Result:
     sets = [f"--set={key}" for key in (f"rounds={ROUNDS}", "operation.least_wait=1", *keys)]
-    shown = json.loads(fleetgate("run", "--preset=quick", "--transport=inprocess", f"--out={run}", *sets))
     suite = [f"--episodes={EPISODES}", f"--namespace={namespace}", "--set=driving.maps_per_stratum=32"]
-    card, store = json.loads(fleetgate("evaluate", run, "--engine=twin", *suite)), EmbeddedStore(Path(run))
-    rows = [row for record in store.rounds() for row in record.clients]
-    result = {name: card[name] for name in ("sr", "cr", "c_ind")} | {
-        "release_round": shown["release"]["round"],
-        "audit": (shown["audit"] or {}).get("verdict"),
-        "accusations": [[each[name] for name in ("client", "ground", "round")] for each in shown["accusations"]],
-        "most_weight": [max((r["weight"] / r["p"] for r in rows if r["client_id"] == c), default=0) for c in range(16)],
-        "most_drift": [
-            max((r.get("drift_ratio", 0) for r in rows if r["client_id"] == c), default=0) for c in range(16)
-        ],
-        "triggered": with_trigger(store) if trigger else None,
-    }
-    shutil.rmtree(run)
-    return result
+    with tempfile.TemporaryDirectory() as run:
+        shown = json.loads(fleetgate("run", "--preset=quick", "--transport=inprocess", f"--out={run}", *sets))
+        card, store = json.loads(fleetgate("evaluate", run, "--engine=twin", *suite)), EmbeddedStore(Path(run))
+        rows = [row for record in store.rounds() for row in record.clients]
+        by_client = [[row for row in rows if row["client_id"] == client] for client in range(16)]
+        return {name: card[name] for name in ("sr", "cr", "c_ind")} | {
+            "release_round": shown["release"]["round"],
+            "audit": (shown["audit"] or {}).get("verdict"),
+            "accusations": [[each[name] for name in ("client", "ground", "round")] for each in shown["accusations"]],
+            "most_weight": [round(max((r["weight"] / r["p"] for r in own), default=0), 2) for own in by_client],
+            "most_drift": [round(max((r.get("drift_ratio", 0) for r in own), default=0), 1) for own in by_client],
+            "triggered": with_trigger(store) if trigger else None,
+        }
 
 
 class Table:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, file: Path) -> None:
+        file.touch()
+        lines = map(json.loads, file.read_text().splitlines())
+        self._file, self._results = file, {Trial(*line["trial"]): line for line in lines}
 
     def __getitem__(self, trial: Trial) -> Result:
-        file = self._folder / f"{', '.join(map(str, trial))}.json"
-        if not file.exists():
+        if trial not in self._results:
             trigger = trial.kind == "backdoor" or trial == Trial("default")
-            write_atomic(file, json.dumps(played(trial.keys(), "main", self._folder, trigger)).encode())
-        return dict(json.loads(file.read_text()))
+            self._results[trial] = {"trial": trial} | played(trial.keys(), "main", trigger)
+            with self._file.open("a") as out:
+                out.write(json.dumps(self._results[trial]) + "\n")
+        return dict(self._results[trial])
 
     def play(self, trials: Iterable[Trial]) -> None:
         with ThreadPoolExecutor(available_cores()) as threads:
@@ -120,9 +118,8 @@ class Table:
         return rates + (f" ({len(trials)} seeds)" if len(trials) > 1 else "")
 
 
-def main(folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    table, kinds = Table(folder), get_args(Kind)
+def main(file: Path) -> None:
+    table, kinds = Table(file), get_args(Kind)
     clean = {defence: [Trial(defence, seed=seed) for seed in range(10)] for defence in ("default", "none")}
     table.play(clean["default"][:3])
     table.play(Trial(defence, kind, 3) for defence in ("default", "none") for kind in kinds)
