@@ -34,7 +34,7 @@ DEFENCES = {
     **{rule: [f"defence.merge={rule}"] for rule in get_args(RobustRule)},
 }
 WORST = 4
-MARGIN, CLOSE = 0.03, 0.02  # a loss of 3 points fails. One within 2 points of that, either way, gets three seeds
+SMALL_LOSS = 0.01  # a greater one gets three seeds, since clean runs differ by more than the 3 points allowed
 Result = dict[str, Any]
 
 
@@ -110,8 +110,7 @@ class Table:
         return max(fmean(a["sr"] - b["sr"] for a, b in pairs), fmean(b["c_ind"] - a["c_ind"] for a, b in pairs))
 
     def seeds(self, trial: Trial) -> list[Trial]:
-        close = abs(self.loss([trial]) - MARGIN) < CLOSE
-        return [trial._replace(seed=seed) for seed in range(3 if close else 1)]
+        return [trial._replace(seed=seed) for seed in range(3 if self.loss([trial]) > SMALL_LOSS else 1)]
 
     def cell(self, trials: Sequence[Trial]) -> str:
         rates = ", ".join(f"{fmean(self[trial][rate] for trial in trials):.3f}" for rate in ("sr", "c_ind"))

@@ -26,7 +26,7 @@ Kind = Literal[
 COLLUDING: tuple[Kind, ...] = ("alie", "ipm", "min-max")
 # Of the kinds that have one.
 STRENGTHS: dict[Kind, float] = {
-    "bad-sensor": 1.0,
+    "bad-sensor": 30.0,
     "scale": 1000.0,
     "sign-flip": 8.0,
     "noise": 0.1,
