@@ -7,10 +7,12 @@ seeds, and on the development maps.
 """
 
 import json
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple, get_args
@@ -72,11 +74,16 @@ def played(keys: Sequence[str], namespace: str, trigger: bool = False) -> Result
     sets = [f"--set={key}" for key in (f"rounds={ROUNDS}", "operation.least_wait=1", *keys)]
     suite = [f"--episodes={EPISODES}", f"--namespace={namespace}", "--set=driving.maps_per_stratum=32"]
     with tempfile.TemporaryDirectory() as run:
-        shown = json.loads(fleetgate("run", "--preset=quick", "--transport=inprocess", f"--out={run}", *sets))
+        with suppress(subprocess.CalledProcessError):  # an attack may end the run, which still has a release
+            fleetgate("run", "--preset=quick", "--transport=inprocess", f"--out={run}", *sets)
+        shown = json.loads(
+            subprocess.check_output([Path(sys.executable).with_name("fleetgate"), "show", run, "--json"])
+        )
         card, store = json.loads(fleetgate("evaluate", run, "--engine=twin", *suite)), EmbeddedStore(Path(run))
         rows = [row for record in store.rounds() for row in record.clients]
         by_client = [[row for row in rows if row["client_id"] == client] for client in range(16)]
         return {name: card[name] for name in ("sr", "cr", "c_ind")} | {
+            "rounds_done": shown["rounds_done"],
             "release_round": shown["release"]["round"],
             "audit": (shown["audit"] or {}).get("verdict"),
             "accusations": [[each[name] for name in ("client", "ground", "round")] for each in shown["accusations"]],
@@ -114,7 +121,8 @@ class Table:
 
     def cell(self, trials: Sequence[Trial]) -> str:
         rates = ", ".join(f"{fmean(self[trial][rate] for trial in trials):.3f}" for rate in ("sr", "c_ind"))
-        return rates + (f" ({len(trials)} seeds)" if len(trials) > 1 else "")
+        ended = ", ended early" * any(self[trial]["rounds_done"] < ROUNDS for trial in trials)
+        return rates + ended + f" ({len(trials)} seeds)" * (len(trials) > 1)
 
 
 def main(file: Path) -> None:

@@ -102,6 +102,16 @@ def test_a_lasting_push_on_the_throttle_is_shrunk_and_one_on_the_brake_or_the_wh
     np.testing.assert_allclose(after[1].parameters["actor.0.bias"], factors[1] * updates[1].parameters["actor.0.bias"])
 
 
+@pytest.mark.parametrize(("difficulty", "shrunk"), [(0.1, False), (0.5, True), (0.9, True), (0.0, True)])
+def test_a_push_on_the_throttle_is_let_be_in_an_easy_scenario_that_the_server_knows(difficulty, shrunk):
+    random, state, start = np.random.default_rng(8), {}, {"actor.0.bias": np.zeros(2)}
+    for _ in range(60):
+        updates = {c: Update({"actor.0.bias": random.normal(size=2)}, {}, 0.5) for c in range(1, 9)}
+        updates = {0: Update({"actor.0.bias": random.normal([0, 1.5])}, {}, difficulty)} | updates
+        after = Haste().review(updates, dict.fromkeys(updates, start), state)
+    assert (after[0].measures["haste_factor"] < 1) == shrunk
+
+
 def test_haste_that_falls_with_difficulty_is_usual_and_two_outliers_do_not_move_that_line():
     difficulties = np.linspace(0, 1, 16)
     scores = 6 - 10 * difficulties

@@ -162,8 +162,8 @@ def _defences(row: Row, cap_factor: float) -> list[str]:
         )
     if row.get("haste_factor", 1) < 0.995:
         sentences.append(
-            f"It has kept asking for more throttle than is usual for its difficulty, by {row['haste']:.1f} standard "
-            f"errors, so its update was multiplied by {row['haste_factor']:.3g}."
+            f"It has kept asking for more throttle than is usual for its difficulty: its haste is "
+            f"{row['haste']:.1f}, so its update was multiplied by {row['haste_factor']:.3g}."
         )
     if row.get("in_sum") is False:
         sentences.append("It dropped out before its masked update arrived, so the others shared its weight.")

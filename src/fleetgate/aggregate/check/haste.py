@@ -34,9 +34,17 @@ def above_trend(scores: Vector, difficulties: Vector) -> Vector:
     return np.asarray(levelled - np.median(levelled))
 
 
+def hazard(difficulties: Vector) -> Vector:
+    """min(D / median D, 1). An honest client that meets its limit on unsafe episodes lowers its price on them too.
+
+    A D of 0 counts as 1, since any site gets that D by claiming a scenario of its own.
+    """
+    return np.where(difficulties > 0, np.minimum(ratios(difficulties, np.median(difficulties)), 1), 1)
+
+
 @dataclass(frozen=True)
 class Haste(Check):
-    """Haste is a running z-score of the change in the throttle's bias, less the trend of those over difficulty.
+    """Haste is a running z-score of the change in the throttle's bias, above its trend, and times the hazard.
 
     Past the limit, an update is multiplied by (limit / haste)^4. It names nobody, since the honest can come close.
     """
@@ -57,7 +65,8 @@ class Haste(Check):
             total, variance = sums[str(client)] = [MEMORY * total + deviation, MEMORY**2 * variance + 1]
             scores.append(total / math.sqrt(variance))
 
-        reviewed, hastes = {}, above_trend(np.array(scores), np.array([each.difficulty for each in updates.values()]))
+        difficulties = np.array([each.difficulty for each in updates.values()])
+        reviewed, hastes = {}, above_trend(np.array(scores), difficulties) * hazard(difficulties)
         for (client, update), haste in zip(updates.items(), hastes.tolist(), strict=True):
             factor = (self.defence.haste / max(haste, self.defence.haste)) ** 4
             reviewed[client] = update.shrunk(starts[client], factor, haste=haste, haste_factor=factor)
