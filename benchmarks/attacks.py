@@ -1,4 +1,4 @@
-"""Each attack against each defence: the preset `quick` at half its length, on the twin.
+"""Each attack against each defence: the preset `quick`, on the twin.
 
 python benchmarks/attacks.py FILE
 
@@ -28,7 +28,8 @@ from fleetgate.policy.actor import Policy
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.releases import chosen_round, models_of
 
-ROUNDS, EPISODES, TRIGGERED_EPISODES = 100, 250, 10  # the last two of each scenario
+ROUNDS = 200  # at half of this the driver still learns fast, and equal runs end many points apart
+EPISODES, TRIGGERED_EPISODES = 250, 10  # of each scenario
 BAD = [3, 9, 14, 0, 6]  # the first three, or all
 DEFENCES = {
     "none": ["defence.enabled=false"],
@@ -36,7 +37,7 @@ DEFENCES = {
     **{rule: [f"defence.merge={rule}"] for rule in get_args(RobustRule)},
 }
 WORST = 4
-SMALL_LOSS = 0.01  # a greater one gets three seeds, since clean runs differ by more than the 3 points allowed
+SMALL_LOSS = 0.01  # a greater one is near or past the 3 points allowed, and gets three seeds
 Result = dict[str, Any]
 
 
