@@ -39,7 +39,7 @@ def hazard(difficulties: Vector) -> Vector:
 
     A D of 0 counts as 1, since any site gets that D by claiming a scenario of its own.
     """
-    return np.where(difficulties > 0, np.minimum(ratios(difficulties, np.median(difficulties)), 1), 1)
+    return np.where(difficulties > 0, np.minimum(ratios(difficulties, np.asarray(np.median(difficulties))), 1), 1)
 
 
 @dataclass(frozen=True)
