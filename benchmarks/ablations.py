@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
@@ -40,8 +41,8 @@ EPISODES = 250  # of each scenario
 COLUMNS = {"sr": ".3f", "cr": ".3f", "c_ind": ".3f", "seconds_to_goal": ".1f", "minutes": ".1f"}
 
 
-def fleetgate(*arguments: str) -> bytes:
-    command = [str(Path(sys.executable).with_name("fleetgate")), *arguments, "--workers=1", "--json"]
+def fleetgate(*arguments: str, flags: Sequence[str] = ("--workers=1",)) -> bytes:
+    command = [str(Path(sys.executable).with_name("fleetgate")), *arguments, *flags, "--json"]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
 

@@ -77,9 +77,7 @@ def played(keys: Sequence[str], namespace: str, trigger: bool = False) -> Result
     with tempfile.TemporaryDirectory() as run:
         with suppress(subprocess.CalledProcessError):  # an attack may end the run, which still has a release
             fleetgate("run", "--preset=quick", "--transport=inprocess", f"--out={run}", *sets)
-        shown = json.loads(
-            subprocess.check_output([Path(sys.executable).with_name("fleetgate"), "show", run, "--json"])
-        )
+        shown = json.loads(fleetgate("show", run, flags=()))
         card, store = json.loads(fleetgate("evaluate", run, "--engine=twin", *suite)), EmbeddedStore(Path(run))
         rows = [row for record in store.rounds() for row in record.clients]
         by_client = [[row for row in rows if row["client_id"] == client] for client in range(16)]
