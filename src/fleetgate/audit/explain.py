@@ -185,8 +185,8 @@ def _outcome(plan: Plan, summary: Row) -> tuple[bool, str]:
         average = average.replace("the weighted average", "the noisy average")
     if stopped := {"BUDGET_SPENT", "SUM_REFUSED"}.intersection(summary["flags"]):
         return False, f"The weights were not used: the round took no step from the clients' updates ({min(stopped)})."
-    trims = plan.defended or plan.robust_merge
-    fallback = "half the step" if plan.masked else "the trimmed mean" if trims else "the average by shares"
+    by_shares = "the trimmed mean" if plan.trims_fallback else "the average by shares"
+    fallback = "half the step" if plan.masked else by_shares
     if not plan.arm.server_ops:
         return True, f"{used}: this arm publishes {average} untested."
     label, tuned = summary["label"], "FT_APPLIED" in summary["flags"]

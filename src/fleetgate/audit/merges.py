@@ -143,7 +143,7 @@ def check_merge(plan: Plan, store: RunStore, played: Replayed) -> bool:
         step = step + mu * (mu * velocity + step)
     due = {"avg": step}
     if plan.arm.rule != "fedavg":
-        fallback = _trimmed if plan.defended or plan.robust_merge else _average
+        fallback = _trimmed if plan.trims_fallback else _average
         due = {"agg": step, "avg": fallback(updates, np.ones(count), f)}
     for name, own in due.items():
         gap = np.abs(_joined(_parameters(store, record.models[name])) - origin - own) / np.abs(origin + own).clip(1)

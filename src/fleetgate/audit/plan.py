@@ -93,6 +93,10 @@ class Plan:
         return self.defended or (self.masked and not self.noisy) or self.robust_merge.endswith("median")
 
     @property
+    def trims_fallback(self) -> bool:
+        return self.arm.server_ops and bool(self.defended or self.robust_merge)
+
+    @property
     def robust_merge(self) -> str:
         """Empty if there is none."""
         return str(self.config.get("defence", {}).get("merge", "arm")).removeprefix("arm")

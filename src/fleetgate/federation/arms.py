@@ -81,7 +81,8 @@ class Arm:
         """With the defences that its privacy leaves room for."""
         if privacy.noisy:  # whatever was measured of one client would lie outside the budget
             return replace(self, weighting=Equal(), checks=(Shape(), Finite()))
-        trimmed = ByShares(Robust("trimmed-mean", defence))  # what spoils the weighted mean may spoil the plain one too
+        # What spoils the weighted mean may spoil the plain one too. Trimming is slow, and of no use without a test.
+        trimmed = ByShares(Robust("trimmed-mean", defence)) if self.steps else self.fallback
         arm = self if defence.merge == "arm" else replace(self, merge=Robust(defence.merge, defence), fallback=trimmed)
         if privacy.secure_aggregation:
             arm = replace(arm, fallback=HalfStep())
