@@ -37,6 +37,7 @@ DEFENCES = {
     **{rule: [f"defence.merge={rule}"] for rule in get_args(RobustRule)},
 }
 WORST = 4
+NEVER_MERGED = ("nan", "silent")
 SMALL_LOSS = 0.01  # a greater one is near or past the 3 points allowed, and gets three seeds
 Result = dict[str, Any]
 
@@ -146,7 +147,8 @@ def main(file: Path) -> None:
         accused = sum(len(table[trial]["accusations"]) for trial in trials)
         print(f"Clean, {defence}: {table.cell(trials)}, with {accused} accusations", flush=True)
 
-    worst = sorted(kinds, key=lambda kind: -table.loss(table.seeds(Trial("default", kind, 3))))[:WORST]
+    merged = [kind for kind in kinds if kind not in NEVER_MERGED]
+    worst = sorted(merged, key=lambda kind: -table.loss(table.seeds(Trial("default", kind, 3))))[:WORST]
     defences = [name for name in DEFENCES if name != "none"]
     table.play(Trial(defence, kind, 5) for kind in worst for defence in defences)
     print(f"| 5 of 16 | {' | '.join(worst)} | Greatest loss |")
@@ -154,6 +156,12 @@ def main(file: Path) -> None:
         trials = [Trial(defence, kind, 5) for kind in worst]
         cells = [table.cell([trial]) for trial in trials]
         print(f"| {defence} | {' | '.join(cells)} | {max(table.loss([trial]) for trial in trials):+.3f} |")
+
+    best = min(get_args(RobustRule), key=lambda rule: max(table.loss([Trial(rule, kind, 5)]) for kind in worst))
+    again = {kind: table.seeds(Trial(best, kind, 5)) for kind in worst}
+    table.play(trial for trials in again.values() for trial in trials)
+    for kind, trials in again.items():
+        print(f"The best merge, {best}, under {kind}: {table.cell(trials)}, a loss of {table.loss(trials):+.3f}")
 
 
 if __name__ == "__main__":
