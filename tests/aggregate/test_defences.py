@@ -10,8 +10,8 @@ from fleetgate.aggregate.check import Update
 from fleetgate.aggregate.check.clipping import Clipping
 from fleetgate.aggregate.check.drift import Drift, sketch
 from fleetgate.aggregate.check.frozen import Frozen
-from fleetgate.aggregate.check.haste import Haste, above_trend
-from fleetgate.aggregate.merge import robust
+from fleetgate.aggregate.check.haste import Haste
+from fleetgate.aggregate.merge import Cohort, robust
 from fleetgate.aggregate.weighting import Weights
 from fleetgate.aggregate.weighting.cap import capped
 from fleetgate.audit.defences import with_caps
@@ -112,13 +112,27 @@ def test_a_push_on_the_throttle_is_let_be_in_an_easy_scenario_that_the_server_kn
     assert (after[0].measures["haste_factor"] < 1) == shrunk
 
 
-def test_haste_that_falls_with_difficulty_is_usual_and_two_outliers_do_not_move_that_line():
-    difficulties = np.linspace(0, 1, 16)
-    scores = 6 - 10 * difficulties
-    np.testing.assert_allclose(above_trend(scores, difficulties), 0, atol=1e-12)
-    scores[[0, 9]] += 7
-    assert np.flatnonzero(above_trend(scores, difficulties) > 1).tolist() == [0, 9]
-    assert above_trend(10 * difficulties, difficulties).max() == pytest.approx(5)  # a hard scenario is no excuse
+def test_updates_that_drift_has_shrunk_do_not_make_the_honest_seem_hasty():
+    def hastes(shrunk):
+        random, state, start = np.random.default_rng(8), {}, {"actor.0.bias": np.zeros(2)}
+        for _ in range(60):
+            updates = {c: Update({"actor.0.bias": random.normal([0, c / 20])}, {}, 0.5) for c in range(11)}
+            updates |= {11 + c: Update(start, {}, 0.5, {"drift_factor": 0.01}) for c in range(shrunk)}
+            after = Haste().review(updates, dict.fromkeys(updates, start), state)
+        return [after[c].measures["haste"] for c in range(11)]
+
+    assert np.ptp(hastes(5)) == pytest.approx(np.ptp(hastes(0)))
+
+
+def test_hasty_clients_in_easy_scenarios_cast_no_blame_on_the_honest_in_hard_ones():
+    random, state, start = np.random.default_rng(8), {}, {"actor.0.bias": np.zeros(2)}
+    for _ in range(60):
+        updates = {
+            client: Update({"actor.0.bias": random.normal([0, 3 * (client < 3)])}, {}, difficulty)
+            for client, difficulty in enumerate(np.linspace(0.3, 0.9, 16))
+        }
+        after = Haste().review(updates, dict.fromkeys(updates, start), state)
+    assert [client for client, each in after.items() if each.trust < 1] == [0, 1, 2]
 
 
 @pytest.mark.parametrize("vector", [np.ones(60_000), np.arange(60_000.0) % 256, np.eye(1, 300)[0]])
@@ -163,3 +177,25 @@ def test_a_closed_gate_counts_in_every_robust_merge(rule):
     updates[:8] += 1
     gated = np.repeat([0.01, 1], 8) / 8.08
     assert robust.RULES[rule](updates, gated, 3).mean() < 0.1 < 0.9 < robust.RULES[rule](updates, gated[::-1], 3).mean()
+
+
+@pytest.mark.parametrize("rule", robust.RULES)
+def test_updates_that_were_shrunk_take_no_honest_ones_place_in_a_robust_merge(rule):
+    honest = np.random.default_rng(7).normal(1, 3, (11, 40))
+    uploads = [{"x": row} for row in (*np.zeros((5, 40)), *honest)]
+    cohort = Cohort({"x": np.zeros(40)}, uploads, np.full(16, 1 / 16), trust=[0.01] * 5 + [1] * 11)
+    (merged,) = robust.Robust(rule)(cohort, {}).parameters
+    np.testing.assert_allclose(merged["x"], robust.RULES[rule](honest, np.ones(11), 0), atol=1e-5)
+
+
+@pytest.mark.parametrize("rule", robust.RULES)
+def test_a_robust_merge_goes_on_when_those_set_aside_had_all_the_weight(rule):
+    cohort = Cohort(
+        {"x": np.zeros(2)}, [{"x": np.full(2, x)} for x in (9.0, 1, 1, 1)], np.eye(4)[0], trust=[0, 1, 1, 1]
+    )
+    np.testing.assert_allclose(robust.Robust(rule)(cohort, {}).parameters[0]["x"], 1, atol=1e-5)
+
+
+def test_no_more_are_set_aside_than_a_merge_allows_for():
+    assert robust.set_aside([0.9, 1, 0.1, 0.5, 1, 1, 1], 2) == [2, 3]
+    assert robust.set_aside([1, 0.9, 1, 1, 1, 1, 1], 2) == [1]

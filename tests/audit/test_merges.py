@@ -19,11 +19,11 @@ def test_each_arms_merge_is_the_stated_one(arm, defended, tmp_path):
 
 
 def test_in_driving_the_merge_is_of_the_updates_that_haste_left(tmp_path):
-    store = drawn_run(tmp_path, *KEPT[1:], "defence.haste=1", "rounds=2")
-    hasty = min(store.rounds()[1].clients, key=lambda row: row["haste_factor"])
+    store = drawn_run(tmp_path, *KEPT[1:], "defence.haste=1", "rounds=6")
+    hasty = min((row for record in store.rounds() for row in record.clients), key=lambda row: row["haste_factor"])
     assert hasty["haste_factor"] == pytest.approx(hasty["haste"] ** -4)
-    assert (named(audit(store)), audit(store)["merges_checked"]) == ([], 2)
-    assert "kept asking for more throttle" in " ".join(explain(store, 1, hasty["client_id"]).sentences)
+    assert (named(audit(store)), audit(store)["merges_checked"]) == ([], 6)
+    assert "kept asking for more throttle" in " ".join(explain(store, hasty["round"], hasty["client_id"]).sentences)
 
 
 @pytest.mark.parametrize("rule", robust.RULES)
@@ -32,6 +32,18 @@ def test_a_robust_merge_passes_and_a_server_that_used_the_mean_instead_does_not(
     assert named(audit(drawn_run(tmp_path / "honest", *keys))) == []
     monkeypatch.setitem(robust.RULES, rule, lambda updates, weights, f: weights @ updates)
     assert set(named(audit(drawn_run(tmp_path / "other", *keys)))) == {(0, None, "merge"), (1, None, "merge")}
+
+
+@pytest.mark.parametrize("rule", robust.RULES)
+def test_a_robust_merge_must_leave_out_the_updates_that_were_shrunk(rule, tmp_path, monkeypatch):
+    keys = [*KEPT, f"defence.merge={rule}", "defence.drift=1", "rounds=1"]
+    store = drawn_run(tmp_path / "honest", *keys)
+    assert named(audit(store)) == []
+    by_drift = sorted(store.rounds()[0].clients, key=lambda row: row["drift_factor"])
+    told = ["left its update out" in " ".join(explain(store, 0, row["client_id"]).sentences) for row in by_drift]
+    assert told == [True] * 2 + [False] * 5
+    monkeypatch.setattr(robust, "set_aside", lambda trust, f: [])
+    assert set(named(audit(drawn_run(tmp_path / "other", *keys)))) == {(0, None, "merge")}
 
 
 @pytest.mark.parametrize("arm", ["E6", "E13", "E12"])

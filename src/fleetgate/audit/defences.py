@@ -23,6 +23,12 @@ def with_caps(weights: Vector, caps: Vector) -> Vector:
     return np.asarray((weights > 0) * caps / caps[held].sum())
 
 
+def set_aside(plan: Plan, rows: list[Row]) -> list[int]:
+    """The clients that a robust merge leaves out."""
+    left = sorted((row.get("drift_factor", 1) * row.get("haste_factor", 1), row["client_id"]) for row in rows)
+    return [client for share, client in left if share < 1][: plan.tolerated(len(rows))]
+
+
 def _derived(plan: Plan, row: Row) -> Row:
     """The measures that follow from others in the row."""
     due: Row = {}

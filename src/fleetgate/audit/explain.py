@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetgate.audit.counterfactuals import recorded_counterfactuals
+from fleetgate.audit.defences import set_aside
 from fleetgate.audit.findings import numbers
 from fleetgate.audit.plan import (
     COLLISION,
@@ -275,7 +276,10 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
     if not math.isfinite(weight + share + (gate_factor or 0) + (score_factor or 0)):
         raise ShapeError("a term of the weight is no number")
     cap_factor = weight / row["uncapped_weight"] if row.get("uncapped_weight") else 1.0
-    sentences += [*_defences(row, cap_factor), outcome]
+    sentences += _defences(row, cap_factor)
+    if plan.robust_merge and client in set_aside(plan, record.clients):
+        sentences.append("Since it was past a limit on drift or haste, the robust merge left its update out.")
+    sentences.append(outcome)
     return Explanation(
         record.round, client, True, weight, share, gate_factor, score_factor, used, what_ifs, sentences, cap_factor
     )

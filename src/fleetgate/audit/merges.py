@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import safetensors.numpy
 
+from fleetgate.audit.defences import set_aside
 from fleetgate.audit.findings import Finding, first_difference, numbers
 from fleetgate.audit.plan import Plan
 from fleetgate.audit.replayed import Replayed
@@ -17,7 +18,7 @@ _TOLERANCE = 1e-6  # several roundings to float32: absolute up to 1, and relativ
 Rule = Callable[[Vector, Vector, int], Vector]  # from the updates as rows, their weights, and f
 
 
-def _average(updates: Vector, weights: Vector, f: int = 0) -> Vector:
+def _average(updates: Vector, weights: Vector) -> Vector:
     return np.asarray(np.average(updates, axis=0, weights=weights if weights.any() else None))
 
 
@@ -71,7 +72,6 @@ def _mixed(updates: Vector, weights: Vector, f: int) -> Vector:
 
 
 _RULES: dict[str, Rule] = {
-    "arm": _average,
     "median": _median,
     "trimmed-mean": _trimmed,
     "geometric-median": _geometric,
@@ -131,9 +131,15 @@ def check_merge(plan: Plan, store: RunStore, played: Replayed) -> bool:
     start, uploads = _parameters(store, record.models["prev"]), [_parameters(store, record.models[x]) for x in names]
     if plan.defended:
         _defended(plan, played, start, uploads, before)
-    origin, count, f = _joined(start), len(uploads), plan.tolerated(len(uploads))
+    origin, f = _joined(start), plan.tolerated(len(uploads))
     updates = np.array([_joined(upload) - origin for upload in uploads])
-    step = _RULES[plan.robust_merge or "arm"](updates, numbers(record.clients, "weight"), f)
+    weights, aside = numbers(record.clients, "weight"), set_aside(plan, record.clients)
+    kept = np.array([row["client_id"] not in aside for row in record.clients])
+    if plan.robust_merge:
+        rest = weights[kept] if weights[kept].any() else np.ones(kept.sum())
+        step = _RULES[plan.robust_merge](updates[kept], rest, f - len(aside))
+    else:
+        step = _average(updates, weights)
     if plan.arm.merge == "momentum":
         mu, velocity = plan.config.get("momentum", {}).get("mu", 0.8), np.zeros(len(step))
         if before and has_velocity:
@@ -143,8 +149,8 @@ def check_merge(plan: Plan, store: RunStore, played: Replayed) -> bool:
         step = step + mu * (mu * velocity + step)
     due = {"avg": step}
     if plan.arm.rule != "fedavg":
-        fallback = _trimmed if plan.trims_fallback else _average
-        due = {"agg": step, "avg": fallback(updates, np.ones(count), f)}
+        trimmed = _trimmed(updates[kept], np.ones(kept.sum()), f - len(aside))
+        due = {"agg": step, "avg": trimmed if plan.trims_fallback else updates.mean(axis=0)}
     for name, own in due.items():
         gap = np.abs(_joined(_parameters(store, record.models[name])) - origin - own) / np.abs(origin + own).clip(1)
         if not gap.max() <= _TOLERANCE:

@@ -85,11 +85,9 @@ class Federation:
             weights = capped(weights, self._caps(t, clients, state))
 
         # Merge the uploads.
-        uploads, steps = (
-            [each.update.parameters for each in contributions],
-            [config.local_gradient_steps] * len(clients),
-        )
-        cohort = Cohort(state.start.parameters, uploads, weights.weights, steps, clients, t)
+        uploads = [each.update.parameters for each in contributions]
+        steps, trust = [config.local_gradient_steps] * len(clients), [each.update.trust for each in contributions]
+        cohort = Cohort(state.start.parameters, uploads, weights.weights, steps, clients, t, trust)
         merged = arm.merge(cohort, state.parts["merge"], server.distill)
 
         if arm.merge.per_client:

@@ -25,6 +25,11 @@ class Update(NamedTuple):
     def shrunk(self, start: Tensors, factor: float, **measures: float) -> "Update":
         return self.measured(shortened(self.parameters, start, dict.fromkeys(self.parameters, factor)), **measures)
 
+    @property
+    def trust(self) -> float:
+        """The share that the checks on its client's past rounds left. Clipping judges this round alone."""
+        return self.measures.get("drift_factor", 1) * self.measures.get("haste_factor", 1)
+
 
 class Expected(NamedTuple):
     """What the server knows of that client."""

@@ -19,32 +19,25 @@ from fleetgate.core.tensors import State, Tensors
 
 _MAD_TO_SD = 1.4826  # of a normal distribution
 _MOST_DEVIATION = 4  # in one round
-_LEAST_RUN = 0.1  # of difficulty, so that clients who are nearly alike give no steep line
 
 
 def _throttle_bias(parameters: Tensors) -> float:
     return float(parameters[max(name for name in parameters if name.startswith("actor.") and "bias" in name)][-1])
 
 
-def above_trend(scores: Vector, difficulties: Vector) -> Vector:
-    """Above Tukey's resistant line. Easy scenarios rightly ask for speed, and without them a driver learns to wait."""
-    order, third = np.argsort(difficulties, kind="stable"), (len(scores) + 1) // 3
-    rise, run = (np.median(each[order[-third:]]) - np.median(each[order[:third]]) for each in (scores, difficulties))
-    levelled = scores - min(rise, 0) / max(run, _LEAST_RUN) * difficulties
-    return np.asarray(levelled - np.median(levelled))
-
-
 def hazard(difficulties: Vector) -> Vector:
     """min(D / median D, 1). An honest client that meets its limit on unsafe episodes lowers its price on them too.
 
-    A D of 0 counts as 1, since any site gets that D by claiming a scenario of its own.
+    Without such clients a driver learns to wait. The allowance rests on D alone: a trend that was fitted to the
+    clients' pushes could be tilted by two of them. A D of 0 counts as 1, since any site gets that D by claiming a
+    scenario of its own.
     """
     return np.where(difficulties > 0, np.minimum(ratios(difficulties, np.asarray(np.median(difficulties))), 1), 1)
 
 
 @dataclass(frozen=True)
 class Haste(Check):
-    """Haste is a running z-score of the change in the throttle's bias, above its trend, and times the hazard.
+    """Haste is a running z-score of the change in the throttle's bias, above the median one, times the hazard.
 
     Past the limit, an update is multiplied by (limit / haste)^4. It names nobody, since the honest can come close.
     """
@@ -55,8 +48,10 @@ class Haste(Check):
         if len(updates) < LEAST_CLIENTS:
             return updates
         pushes = np.array([_throttle_bias(each.parameters) - _throttle_bias(starts[c]) for c, each in updates.items()])
-        pushes -= np.median(pushes)
-        sizes = ratios(np.abs(pushes), _MAD_TO_SD * np.median(np.abs(pushes)))
+        # Those that drift has shrunk lie together near 0, and would make the honest seem far out.
+        whole = np.array([each.trust == 1 for each in updates.values()])
+        pushes -= np.median(pushes[whole])
+        sizes = ratios(np.abs(pushes), _MAD_TO_SD * np.median(np.abs(pushes[whole])))
         deviations = np.sign(pushes) * np.minimum(sizes, _MOST_DEVIATION)
 
         sums, scores = state.setdefault("throttle_sums", {}), []
@@ -66,7 +61,7 @@ class Haste(Check):
             scores.append(total / math.sqrt(variance))
 
         difficulties = np.array([each.difficulty for each in updates.values()])
-        reviewed, hastes = {}, above_trend(np.array(scores), difficulties) * hazard(difficulties)
+        reviewed, hastes = {}, (np.array(scores) - np.median(scores)) * hazard(difficulties)
         for (client, update), haste in zip(updates.items(), hastes.tolist(), strict=True):
             factor = (self.defence.haste / max(haste, self.defence.haste)) ** 4
             reviewed[client] = update.shrunk(starts[client], factor, haste=haste, haste_factor=factor)

@@ -22,6 +22,7 @@ class Cohort(NamedTuple):
     gradient_steps: Sequence[int] = ()  # by the config, never by a client's word
     clients: Sequence[int] = ()
     round: int = 0
+    trust: Sequence[float] = ()  # under 1 where drift or haste has shrunk an update
 
 
 class Merged(NamedTuple):

@@ -5,7 +5,7 @@ clients' own word; they only say how much each of the rest counts. The two media
 the bad have under half of the weight, which a cap sees to.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,6 +91,14 @@ RULES: dict[RobustRule, Callable[[Vector, Vector, int], Vector]] = {
 }
 
 
+def set_aside(trust: Sequence[float], f: int) -> list[int]:
+    """The places of the updates that were shrunk, at most f, the most shrunk first. Each counts as one of the f.
+
+    A shrunk update lies near 0, amid the honest ones. Every rule would prefer it, and drop an honest one in its place.
+    """
+    return [place for place in np.argsort(trust, kind="stable")[:f].tolist() if trust[place] < 1]
+
+
 @dataclass(frozen=True)
 class Robust(Merge):
     name = "robust"
@@ -99,5 +107,9 @@ class Robust(Merge):
 
     def __call__(self, cohort: Cohort, state: State, distill: Distill | None = None) -> Merged:
         updates = np.array([flat(difference(upload, cohort.start)) for upload in cohort.uploads])
-        step = RULES[self.rule](updates, cohort.weights, self.defence.tolerated_of(len(updates)))
+        f = self.defence.tolerated_of(len(updates))
+        aside = set_aside(cohort.trust, f)
+        weights = np.delete(cohort.weights, aside)
+        weights = weights if weights.any() else np.ones(len(weights))  # a user's rule may have given the rest none
+        step = RULES[self.rule](np.delete(updates, aside, axis=0), weights, f - len(aside))
         return Merged([moved(cohort.start, step)])
