@@ -121,7 +121,7 @@ def test_updates_that_drift_has_shrunk_do_not_make_the_honest_seem_hasty():
             after = Haste().review(updates, dict.fromkeys(updates, start), state)
         return [after[c].measures["haste"] for c in range(11)]
 
-    assert np.ptp(hastes(5)) == pytest.approx(np.ptp(hastes(0)))
+    assert hastes(5) == pytest.approx(hastes(0))
 
 
 def test_hasty_clients_in_easy_scenarios_cast_no_blame_on_the_honest_in_hard_ones():
@@ -196,6 +196,6 @@ def test_a_robust_merge_goes_on_when_those_set_aside_had_all_the_weight(rule):
     np.testing.assert_allclose(robust.Robust(rule)(cohort, {}).parameters[0]["x"], 1, atol=1e-5)
 
 
-def test_no_more_are_set_aside_than_a_merge_allows_for():
-    assert robust.set_aside([0.9, 1, 0.1, 0.5, 1, 1, 1], 2) == [2, 3]
-    assert robust.set_aside([1, 0.9, 1, 1, 1, 1, 1], 2) == [1]
+def test_only_updates_that_lost_half_are_set_aside_and_no_more_than_a_merge_allows_for():
+    assert robust.set_aside([0.4, 1, 0.1, 0.3, 1, 1, 1], 2) == [2, 3]
+    assert robust.set_aside([0.9, 0.4, 1, 1, 1, 1, 1], 2) == [1]

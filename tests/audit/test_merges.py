@@ -1,7 +1,9 @@
 """With the uploads kept, the audit does each merge again; and it rebuilds the caps and the suspects."""
 
+import numpy as np
 import pytest
 
+from fleetgate.aggregate.check import drift
 from fleetgate.aggregate.merge import robust
 from fleetgate.audit.auditor import audit
 from fleetgate.audit.explain import explain
@@ -36,14 +38,24 @@ def test_a_robust_merge_passes_and_a_server_that_used_the_mean_instead_does_not(
 
 @pytest.mark.parametrize("rule", robust.RULES)
 def test_a_robust_merge_must_leave_out_the_updates_that_were_shrunk(rule, tmp_path, monkeypatch):
-    keys = [*KEPT, f"defence.merge={rule}", "defence.drift=1", "rounds=1"]
+    keys = [*KEPT, f"defence.merge={rule}", "rounds=1"]
+    monkeypatch.setattr(drift, "drifts", lambda means: np.array([1, 1, 5, 2.5, 1, 1, 1]))
     store = drawn_run(tmp_path / "honest", *keys)
     assert named(audit(store)) == []
-    by_drift = sorted(store.rounds()[0].clients, key=lambda row: row["drift_factor"])
-    told = ["left its update out" in " ".join(explain(store, 0, row["client_id"]).sentences) for row in by_drift]
-    assert told == [True] * 2 + [False] * 5
+    told = [explain(store, 0, client).sentences[-1] for client in (2, 3)]
+    assert ("left its update out" in told[0], "left out 1 of the others'" in told[1]) == (True, True)
     monkeypatch.setattr(robust, "set_aside", lambda trust, f: [])
     assert set(named(audit(drawn_run(tmp_path / "other", *keys)))) == {(0, None, "merge")}
+
+
+def test_the_trimmed_fallback_leaves_them_out_too_and_the_arms_own_mean_does_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(drift, "drifts", lambda means: np.array([1, 1, 5, 2.5, 1, 1, 1]))
+    store = drawn_run(tmp_path, *KEPT)
+    assert named(audit(store)) == []
+    told = {
+        (r.summary["label"], "left its update out" in explain(store, r.round, 2).sentences[-1]) for r in store.rounds()
+    }
+    assert told - {("REVERT", False)} == {("FALLBACK", True), ("ACCEPT", False)}
 
 
 @pytest.mark.parametrize("arm", ["E6", "E13", "E12"])

@@ -26,7 +26,7 @@ def with_caps(weights: Vector, caps: Vector) -> Vector:
 def set_aside(plan: Plan, rows: list[Row]) -> list[int]:
     """The clients that a robust merge leaves out."""
     left = sorted((row.get("drift_factor", 1) * row.get("haste_factor", 1), row["client_id"]) for row in rows)
-    return [client for share, client in left if share < 1][: plan.tolerated(len(rows))]
+    return [client for share, client in left if share < 0.5][: plan.tolerated(len(rows))]
 
 
 def _derived(plan: Plan, row: Row) -> Row:

@@ -171,6 +171,15 @@ def _defences(row: Row, cap_factor: float) -> list[str]:
     return sentences
 
 
+def _left_out_of_merge(plan: Plan, record: RoundRecord, client: int) -> list[str]:
+    if not (plan.robust_merge or (plan.trims_fallback and record.summary["label"] == "FALLBACK")):
+        return []
+    aside = set_aside(plan, record.clients)
+    if client in aside:
+        return ["Drift and haste had taken over half of its update, so the merge left its update out."]
+    return [f"The merge left out {len(aside)} of the others' updates, so the rest counted for more."] if aside else []
+
+
 def _outcome(plan: Plan, summary: Row) -> tuple[bool, str]:
     """Whether the weights were used, and what became of them."""
     if plan.arm.merge == "none":
@@ -277,9 +286,7 @@ def _present(plan: Plan, record: RoundRecord, row: Row) -> Explanation:
         raise ShapeError("a term of the weight is no number")
     cap_factor = weight / row["uncapped_weight"] if row.get("uncapped_weight") else 1.0
     sentences += _defences(row, cap_factor)
-    if plan.robust_merge and client in set_aside(plan, record.clients):
-        sentences.append("Since it was past a limit on drift or haste, the robust merge left its update out.")
-    sentences.append(outcome)
+    sentences += [outcome, *_left_out_of_merge(plan, record, client)]
     return Explanation(
         record.round, client, True, weight, share, gate_factor, score_factor, used, what_ifs, sentences, cap_factor
     )

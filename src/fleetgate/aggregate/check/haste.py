@@ -61,7 +61,7 @@ class Haste(Check):
             scores.append(total / math.sqrt(variance))
 
         difficulties = np.array([each.difficulty for each in updates.values()])
-        reviewed, hastes = {}, (np.array(scores) - np.median(scores)) * hazard(difficulties)
+        reviewed, hastes = {}, (np.array(scores) - np.median(np.array(scores)[whole])) * hazard(difficulties)
         for (client, update), haste in zip(updates.items(), hastes.tolist(), strict=True):
             factor = (self.defence.haste / max(haste, self.defence.haste)) ** 4
             reviewed[client] = update.shrunk(starts[client], factor, haste=haste, haste_factor=factor)

@@ -20,6 +20,7 @@ from fleetgate.core.tensors import State
 WEISZFELD_STEPS = 20
 SMOOTHING = 1e-6  # the least distance in Weiszfeld's steps
 _TIE = 1e-12
+_LEAST_TRUST = 0.5  # the honest often pass a limit by a little
 
 
 def _mean(values: Vector, weights: Vector) -> Vector:
@@ -92,11 +93,11 @@ RULES: dict[RobustRule, Callable[[Vector, Vector, int], Vector]] = {
 
 
 def set_aside(trust: Sequence[float], f: int) -> list[int]:
-    """The places of the updates that were shrunk, at most f, the most shrunk first. Each counts as one of the f.
+    """The places of the updates that were shrunk by over half, the most shrunk first. Each uses up one of the f.
 
-    A shrunk update lies near 0, amid the honest ones. Every rule would prefer it, and drop an honest one in its place.
+    Such an update lies near 0, amid the honest ones. Every rule would prefer it, and drop an honest one in its place.
     """
-    return [place for place in np.argsort(trust, kind="stable")[:f].tolist() if trust[place] < 1]
+    return [place for place in np.argsort(trust, kind="stable")[:f].tolist() if trust[place] < _LEAST_TRUST]
 
 
 @dataclass(frozen=True)
