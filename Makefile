@@ -30,11 +30,11 @@ demo: $(READY)
 
 # The shipped driver: a long run, and then a short one with small steps and a higher price on near misses.
 pretrained: $(READY)
-	$(BIN)/fleetgate run --out runs/pretrained-long --set rounds=1400 --set release.enabled=false \
+	$(BIN)/fleetgate run --out runs/pretrained-long --set rounds=1400 --set release.enabled=false --set defence.enabled=false \
 		--set fleet.gamma=0.993 --set fleet.accident_cost=5 --set fleet.multiplier_max=1.5
 	$(BIN)/fleetgate export runs/pretrained-long --model runs/pretrained-long.safetensors
 	$(BIN)/fleetgate run --out runs/pretrained --set initial_model=runs/pretrained-long.safetensors --set seed=1 \
-		--set rounds=130 --set release.enabled=false --set fleet.learning_rate=4e-4 --set fleet.least_sigma=1 \
+		--set rounds=130 --set release.enabled=false --set defence.enabled=false --set fleet.learning_rate=4e-4 --set fleet.least_sigma=1 \
 		--set fleet.gamma=0.993 --set fleet.accident_cost=2.5 --set fleet.multiplier_min=3 --set fleet.multiplier_max=3
 	$(BIN)/fleetgate export runs/pretrained --model runs/pretrained.safetensors --onnx runs/pretrained.onnx --measure train
 
