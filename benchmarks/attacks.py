@@ -38,6 +38,7 @@ DEFENCES = {
 }
 WORST = 4
 NEVER_MERGED = ("nan", "silent")
+NO_OUTLIER = "reckless"  # so the hardest for a robust merge, however the mean fares against it
 SMALL_LOSS = 0.01  # a greater one is near or past the 3 points allowed, and gets three seeds
 Result = dict[str, Any]
 
@@ -158,7 +159,7 @@ def main(file: Path) -> None:
         print(f"| {defence} | {' | '.join(cells)} | {max(table.loss([trial]) for trial in trials):+.3f} |")
 
     best = min(get_args(RobustRule), key=lambda rule: max(table.loss([Trial(rule, kind, 5)]) for kind in worst))
-    again = {kind: table.seeds(Trial(best, kind, 5)) for kind in worst}
+    again = {kind: table.seeds(Trial(best, kind, 5)) for kind in (*worst, NO_OUTLIER)}
     table.play(trial for trials in again.values() for trial in trials)
     for kind, trials in again.items():
         print(f"The best merge, {best}, under {kind}: {table.cell(trials)}, a loss of {table.loss(trials):+.3f}")
