@@ -16,7 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from fleetgate.core.processes import available_cores
 from fleetgate.policy.actor import Policy
 from fleetgate.scenarios.streams import Streams
-from fleetgate.sim.driving.settings import DrivingSettings, OwnClient
+from fleetgate.sim.driving.own_client import OwnClient
+from fleetgate.sim.driving.settings import DrivingSettings
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import EpisodeKey
 

@@ -20,7 +20,7 @@ from fleetgate.rpc.aggregator import AggregatorServicer, RemoteAggregator
 from fleetgate.rpc.channels import Peer, serving
 from fleetgate.rpc.guard import Guard
 from fleetgate.sim.driving import task as driving
-from fleetgate.sim.driving.settings import OwnClient
+from fleetgate.sim.driving.own_client import OwnClient
 from fleetgate.sim.jump import JumpTask
 from support.federation import Here, honest_upload, jump_config
 

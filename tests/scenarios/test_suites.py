@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from fleetgate.core.errors import InputError
+from fleetgate.scenarios.cars import Car
 from fleetgate.scenarios.difficulty import components, difficulty
 from fleetgate.scenarios.knobs import KnobEnds, Shift, definition_sha256
 from fleetgate.scenarios.levels import SuiteLevels
@@ -113,15 +114,17 @@ def test_ood_levels(level, times, signs, friction, noise, density):
     a, b, c = SUITES[level]
     mixed = level == "extreme"
     assert (a.knobs, a.shift) == ((times * 7 / 8,) * 3 + (0.5,) * 3, Shift(signs, mixed))
-    assert (b.knobs, b.shift) == ((7 / 8,) * 3 + (0.5,) * 3, Shift(friction=friction, observation_noise=noise))
-    assert c.shift == Shift(signs, mixed, friction, noise, bottleneck=density is not None)
+    assert (b.knobs, b.shift) == ((7 / 8,) * 3 + (0.5,) * 3, Shift(car=Car(friction=friction, observation_noise=noise)))
+    assert c.shift == Shift(
+        signs, mixed, Car(friction=friction, observation_noise=noise), bottleneck=density is not None
+    )
     assert KnobEnds().density(c.knobs.traffic) == pytest.approx(density or 0.085)
 
 
 def test_the_levels_are_settings():
     moved = suites(KnobEnds(), SuiteLevels(train_high=0.5, mild_friction=0.8))
     assert moved["train"][15].knobs == (0.5,) * 6
-    assert (moved["mild"][2].knobs.bias, moved["mild"][2].shift.friction) == (0.625, 0.8)
+    assert (moved["mild"][2].knobs.bias, moved["mild"][2].shift.car.friction) == (0.625, 0.8)
 
 
 def test_ood_difficulty_is_not_clipped():
@@ -139,7 +142,7 @@ def test_the_hash_is_of_canonical_json():
 
 
 def test_the_manifest_records_each_pick_with_its_hash_and_distance():
-    manifest = json.loads(json.dumps(scenario_manifest(KnobEnds(), SuiteLevels(), SUITES["train"][:2])))
+    manifest = json.loads(json.dumps(scenario_manifest(KnobEnds(), SuiteLevels(), SUITES["train"][:2], SUITES)))
     assert [client["name"] for client in manifest["clients"]] == ["train/00", "train/01"]
     for entry, scenario in zip(manifest["suites"]["validation"], SUITES["validation"], strict=True):
         assert entry["sha256"] == tie_break(phi(scenario))

@@ -158,7 +158,9 @@ def test_the_shock_is_raised_once_and_only_if_cr_moves_too_little(planned, raise
 
 def test_the_two_ends_differ_in_the_disturbance_knobs_alone():
     _, (calm, rough) = disturbed(30)
-    assert [drive.config.clients[0].knobs() for drive in (calm, rough)] == [(k, k, k, 0.5, 0.5, 0.5) for k in (0, 1)]
+    assert [drive.config.clients[0].scenario("", "medium").knobs for drive in (calm, rough)] == [
+        (k, k, k, 0.5, 0.5, 0.5) for k in (0, 1)
+    ]
     assert [key.seed for key in calm.keys] == [key.seed for key in rough.keys]
     assert len(set(calm.keys)) == P0.disturbance_episodes
 

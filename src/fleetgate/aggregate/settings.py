@@ -70,7 +70,30 @@ class MomentumSettings(Settings):
     mu: float = key(0.8, "Share of its velocity that it keeps from round to round", ge=0, lt=1)
 
 
-MAX_N_EVAL = 600_000
+class FedAvgMSettings(Settings):
+    """The server's momentum, in the arm fedavgm."""
+
+    mu: float = key(0.5, "Share of its velocity that it keeps from round to round", ge=0, lt=1)
+    rate: float = key(1.0, "The server's step size", gt=0, le=1e3)
+
+
+class FedAdamSettings(Settings):
+    """The server's Adam, in the arm fedadam."""
+
+    rate: float = key(0.01, "The server's step size", gt=0, le=1e3)
+    beta_1: float = key(0.9, "Decay of the running mean of the updates", ge=0, lt=1)
+    beta_2: float = key(0.99, "The same of their squares", ge=0, lt=1)
+    tau: float = key(1e-3, "Added to the root of the latter", ge=1e-12, le=1e3)
+
+
+class DswpaSettings(Settings):
+    """Aggregation by the vehicles' similarity, in the arm fleet-dswpa."""
+
+    tau: float = chosen(0.5, "The lower it is, the less a client takes from unlike vehicles", ge=1e-3, le=1e6)
+
+
+# A stream's episodes are PASS's, then the release test's, and then a personal model's.
+MAX_N_EVAL, MAX_RELEASE_EPISODES = 600_000, 400_000
 
 
 class AcceptanceSettings(Settings):
@@ -95,7 +118,8 @@ class ReleaseSettings(Settings):
     margin_sr: float = key(0.03, "How much lower SR may be than in the start or any earlier release", ge=1e-4, le=0.5)
     margin_cr: float = key(0.02, "How much higher CR may be", ge=1e-4, le=0.5)
     margin_c_ind: float = key(0.03, "How much higher C_ind may be", ge=1e-4, le=0.5)
-    max_episodes: int = key(6000, "Most episodes that one model drives in one test", ge=1, le=400_000)
+    max_episodes: int = key(6000, "Most episodes that one model drives in one test", ge=1, le=MAX_RELEASE_EPISODES)
+    personal_episodes: int = key(3000, "A lower cap, for the test of each client's personal model", ge=1, le=48_000)
 
     @property
     def margins(self) -> dict[str, float]:

@@ -17,7 +17,8 @@ from fleetgate.store.releases import chosen_round, models_of
 class Policy:
     """A model's mean action, clipped to [-1, 1], with the very bits that a run's episodes had.
 
-    `load_policy` makes one. It serves one thread at a time.
+    `load_policy` makes one. It serves one thread at a time. One with `history_steps` remembers its calls, so it
+    drives one car, and needs `reset` before each episode.
     """
 
     def __init__(self, model: Model, round_: int | None = None) -> None:
@@ -29,6 +30,12 @@ class Policy:
         self.round: int | None = round_  # that made it; None for a model file, or a run's starting model
         self.observation_size: int = model.network.observation_size
         self.action_size: int = model.network.action_size
+        self.history_steps: int = model.network.history or 0
+        self._history = np.zeros(model.network.history_size, np.float32)
+
+    def reset(self) -> None:
+        """Forget the history, if it has one."""
+        self._history[:] = 0
 
     def __call__(self, observation: ArrayLike) -> NDArray[np.float32]:
         """The action for one raw observation, or one for each in a batch."""
@@ -41,9 +48,16 @@ class Policy:
             raise InputError(f"the model takes {self.observation_size} values, not shape {observations.shape}")
         if not np.isfinite(observations).all():
             raise InputError("the observation holds NaN or infinity")
-        # Copied, since an array that is read-only would need a kernel of its own.
-        actions = [self._compiled.act(row.copy()) for row in observations.reshape(-1, self.observation_size)]
+        if self.history_steps and observations.size != self.observation_size:
+            raise InputError("this model has a history, so it takes one observation at a time; load one for each car")
+        actions = list(map(self._act, observations.reshape(-1, self.observation_size)))
         return np.array(actions, np.float32).clip(-1, 1).reshape(*observations.shape[:-1], self.action_size)
+
+    def _act(self, observation: NDArray[np.float32]) -> NDArray[np.float32]:
+        seen = np.concatenate([observation, self._history])
+        action = self._compiled.act(seen)
+        self._compiled.remember(seen, action, self._history)
+        return action
 
     def __repr__(self) -> str:
         made = "" if self.round is None else f" of round {self.round}"
@@ -53,13 +67,18 @@ class Policy:
 def load_policy(source: str | os.PathLike[str], *, round: int | None = None, client: int | None = None) -> Policy:
     """From a run's folder, a .safetensors model, or the name of a shipped one: "pretrained" or "theta_0".
 
-    Of a run it takes the release, or the working model of `round`. In arm R1, `client` picks the learner.
+    Of a run it takes the release, or the working model of `round`. `client` picks what that client is handed,
+    in an arm with personal or separate models.
     """
     # Only a string is a name, since Path("./pretrained") drops its dot.
     path = SHIPPED_MODELS[source] if isinstance(source, str) and source in SHIPPED_MODELS else Path(source).expanduser()
     if not (path.is_file() or path.suffix == ".safetensors"):
         store = EmbeddedStore(path)
         chosen = chosen_round(store, round)
+        if client is not None:
+            from fleetgate.federation import personal_report
+
+            chosen, client = personal_report.chosen(store, round, client)
         model, *others = models_of(store, chosen, client)
         if chosen is None and store.rounds_done():
             warnings.warn(

@@ -10,8 +10,13 @@ from typing import Any, Literal, NamedTuple
 from fleetgate.core.errors import InputError
 from fleetgate.store.records import Row
 
-Merge = Literal["averaged", "normalised", "distilled", "none", "momentum", "own"]
-_BUILT_IN_MERGES: dict[tuple[str, str], Merge] = {("mean", "none"): "averaged", ("mean", "momentum"): "momentum"}
+Merge = Literal["averaged", "normalised", "distilled", "none", "momentum", "optimised", "personal", "own"]
+_BUILT_IN_MERGES: dict[tuple[str, str], Merge] = {
+    ("mean", "none"): "averaged",
+    ("mean", "momentum"): "momentum",
+    ("mean", "fedavgm"): "optimised",
+    ("mean", "fedadam"): "optimised",
+}
 KNOBS = ("bias", "ou", "shock", "traffic", "geometry", "vru")
 
 
@@ -32,6 +37,13 @@ class Arm(NamedTuple):
 ARMS = {
     "fleet": Arm("sgda", server_ops=False, difficulty=+1, merge="momentum"),
     "fleet-centralised": Arm("fedavg", gated=False, server_ops=False, calls="first"),
+    "fleet-local": Arm("fedavg", gated=False, server_ops=False, merge="none"),
+    "fleet-heads": Arm("sgda", server_ops=False, difficulty=+1, merge="personal"),
+    "fleet-dswpa": Arm("sgda", server_ops=False, difficulty=+1, merge="personal"),
+    "fedavgm": Arm("fedavg", gated=False, server_ops=False, merge="optimised"),
+    "fedadam": Arm("fedavg", gated=False, server_ops=False, merge="optimised"),
+    "scaffold": Arm("fedavg", gated=False, server_ops=False),
+    "pid-lagrangian": Arm("fedavg", gated=False, server_ops=False),
     "E1": Arm("fedavg", gated=False, server_ops=False),
     "E2": Arm("fedavg", gated=False, server_ops=False),
     "E1p": Arm("fedavg", gated=False),
@@ -59,6 +71,7 @@ ARMS = {
 def _own_arm(keys: Mapping[str, Any]) -> Arm:
     arm = {"sgda": Arm("sgda"), "fedavg": Arm("fedavg", gated=False)}.get(keys["rule"], Arm("own"))
     merge = _BUILT_IN_MERGES.get((keys.get("merge", "mean"), keys.get("optimiser", "none")), "own")
+    merge = "personal" if keys.get("merge") in ("heads", "dswpa") else merge
     return arm._replace(server_ops=keys["server_ops"], merge=merge)
 
 

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from statistics import fmean
 
 from fleetgate.audit.arms import KNOBS
 from fleetgate.audit.findings import Finding, first_difference, number
@@ -19,7 +20,11 @@ def _sha256(definition: Row) -> str:
 def _configured(config: Row, client: int, name: str) -> Row | None:
     """A client's knobs: as listed, or those of the design's run that it is named for. None if there is no such run."""
     if isinstance(config["clients"], list):
-        return {knob: float(config["clients"][client][knob]) for knob in KNOBS}
+        listed = config["clients"][client]
+        knobs = {knob: float(listed[knob]) for knob in KNOBS}
+        if roads := listed.get("roads"):
+            knobs["geometry"] = fmean(1 - (road.count("S") + road.count("C")) / len(road) for road in roads)
+        return knobs
     if not re.fullmatch(r"train/(0[0-9]|1[0-5])", name):
         return None
     a, b, c, d = (int(name[-2:]) >> bit & 1 for bit in range(4))

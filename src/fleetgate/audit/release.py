@@ -32,7 +32,7 @@ def _measures(episodes: Episodes, n: int) -> dict[str, Vector]:
     return {name: values[:n] for name, values in (events | {"reward": episodes.reward}).items()}
 
 
-def _comparison(candidate: Episodes, release: Episodes, settings: Row, level: float) -> Row:
+def comparison(candidate: Episodes, release: Episodes, settings: Row, level: float) -> Row:
     n, margins = len(release.keys), {rate: settings[f"margin_{rate}"] for rate in ("sr", "cr", "c_ind")}
     new, old = _measures(candidate, n), _measures(release, n)
     gain = {name: sign * (new[name] - old[name]) for name, sign in _SIGNS.items()}
@@ -63,13 +63,24 @@ def _comparison(candidate: Episodes, release: Episodes, settings: Row, level: fl
     }
 
 
-def _outcome(comparisons: list[Row]) -> str:
+def outcome_of(comparisons: list[Row]) -> str:
     latest = comparisons[-1]
     if any(each["worse"] for each in comparisons):
         return "ROLLBACK" if latest["worse"] and not latest["trades"] else "WORSE"
     if latest["better"]:
         return "RELEASE" if all(each["holds"] for each in comparisons) else "UNDECIDED"
     return "NO_GAIN" if latest["holds"] and latest["flat"] else "UNDECIDED"
+
+
+def accept_seeds(plan: Plan, round_: int, slot: int, first: int, count: int) -> range:
+    config, parent = plan.config, plan.config.get("parent")
+    stream = f"{config['namespace']}/accept/{config['seed']}"
+    if parent:
+        stream += f"/{parent.get('run_id', '')}/{parent['model_sha256']}"
+    block = int(hashlib.sha256(stream.encode()).hexdigest()[:16], 16) + (round_ << 12)
+    owner = (_NAMESPACES.index(config["namespace"]) << 4 | _ACCEPT_ROLE) << 47
+    start = owner | (block + slot) % 2**27 << 20 | first
+    return range(start, start + count)
 
 
 class Releases:
@@ -141,23 +152,15 @@ class Releases:
             if not 0 < each <= most or own.keys != self._keys(round_, each):
                 raise ShapeError("the release test did not drive its own fresh episodes, as many of each scenario")
         comparisons = [
-            anchor | _comparison(candidate, release, self._settings, self._level)
+            anchor | comparison(candidate, release, self._settings, self._level)
             for anchor, release in zip(self._anchors, releases, strict=True)
         ]
-        outcome = _outcome(comparisons)
+        outcome = outcome_of(comparisons)
         if outcome == "UNDECIDED" and len(candidate.keys) < most * scenarios:
             raise ShapeError("the release test stopped before it had an outcome, or had reached its cap")
         return {"outcome": outcome, "error_level": self._level, "comparisons": comparisons}
 
     def _keys(self, round_: int, each: int) -> list[tuple[str, int]]:
-        config, parent = self._plan.config, self._plan.config.get("parent")
-        stream = f"{config['namespace']}/accept/{config['seed']}"
-        if parent:
-            stream += f"/{parent.get('run_id', '')}/{parent['model_sha256']}"
-        block = int(hashlib.sha256(stream.encode()).hexdigest()[:16], 16) + (round_ << 12)
-        owner = (_NAMESPACES.index(config["namespace"]) << 4 | _ACCEPT_ROLE) << 47
-        return [
-            (name, owner | (block + slot) % 2**27 << 20 | _FIRST_EPISODE + turn)
-            for turn in range(each)
-            for slot, name in enumerate(self._plan.accept.names)
-        ]
+        names = self._plan.accept.names
+        seeds = [accept_seeds(self._plan, round_, slot, _FIRST_EPISODE, each) for slot in range(len(names))]
+        return [(name, own[turn]) for turn in range(each) for name, own in zip(names, seeds, strict=True)]

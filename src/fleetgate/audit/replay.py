@@ -19,6 +19,7 @@ from fleetgate.audit.defences import Defences, with_caps
 from fleetgate.audit.episodes import Episodes, by_purpose
 from fleetgate.audit.findings import Finding, disagreement, first_difference, number, numbers, shown
 from fleetgate.audit.own_rule import Rule, play_rule
+from fleetgate.audit.personal import check_personal
 from fleetgate.audit.plan import Columns, Plan, reading
 from fleetgate.audit.privacy import check_equal_weights, check_sum
 from fleetgate.audit.release import Releases
@@ -28,7 +29,7 @@ from fleetgate.audit.uploads import Uploads, attendance_findings, identity, read
 from fleetgate.core.approval import NotApprovedError
 from fleetgate.core.arrays import Vector
 from fleetgate.core.errors import StorageError
-from fleetgate.store.records import CANDIDATE, RoundRecord, Row, in_release_test
+from fleetgate.store.records import CANDIDATE, RoundRecord, Row, in_personal_test, in_release_test
 
 
 @dataclass
@@ -79,7 +80,8 @@ class Replay:
             self._state.sums_charged = record.summary.get("sums_charged")
         if episodes is not None:
             with played.step("episodes"):
-                self._accept(played, episodes)
+                self._accept(played, {name: own for name, own in episodes.items() if not in_personal_test(name)})
+                check_personal(self._plan, played, episodes)
         if episodes is not None and not played.findings and not played.alone:
             with played.step("record"):
                 self._conclude(played, episodes)
@@ -290,7 +292,8 @@ class Replay:
                 f"{name}_entropy": weights.entropy(weights.softmax(columns["log_p"] + x)) for name, x in alone.items()
             }
         apart = ["fit", "distill"] if plan.distill else ["fit"]
-        budgets = {x: "release" if in_release_test(x) else x if x in apart else "serverops" for x in episodes}
+        tested = [x for x in episodes if in_release_test(x) or in_personal_test(x)]
+        budgets = {x: "release" if x in tested else x if x in apart else "serverops" for x in episodes}
         for name in dict.fromkeys((*apart, "serverops", *budgets.values())):
             own = [driven for purpose, driven in episodes.items() if budgets[purpose] == name]
             summary |= {f"{name}_episodes": sum(len(x.keys) for x in own), f"{name}_steps": sum(x.steps for x in own)}

@@ -3,7 +3,7 @@
 import glob
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 EPISODES = 10
 _REPLAYS = "replays"
+_ALONE = "each class alone"
 
 
 def complete_models(incomplete: str) -> list[str]:
@@ -48,7 +49,12 @@ Source = Annotated[
         autocompletion=complete_models,
     ),
 ]
-SuiteName = Annotated[str, typer.Option(help="train, clients, validation, id, mild, moderate, severe, ...")]
+SuiteName = Annotated[
+    str,
+    typer.Option(
+        help="train, clients, own (each client with its own model), validation, id, mild, moderate, severe, ..."
+    ),
+]
 Engine = Annotated[
     str | None, typer.Option(help="metadrive or twin.", show_default="the run's test_engine, else metadrive")
 ]
@@ -76,10 +82,10 @@ class Request(NamedTuple):
 class Prepared:
     """A request that has been checked, with its models loaded. Nothing is driven yet."""
 
-    def __init__(self, request: Request, against: str | None = None) -> None:
+    def __init__(self, request: Request, against: str | None = None, alone: Sequence[str] = ()) -> None:
         from fleetgate.cli import model_sources as sources
         from fleetgate.cli.runs import open_run
-        from fleetgate.lab.evaluation import Evaluation
+        from fleetgate.lab.evaluation import OWN, Evaluation
         from fleetgate.store.contents import own_scenario_clients
 
         source, overrides = request.source, request.overrides or []
@@ -87,16 +93,31 @@ class Prepared:
             raise InputError("that key sets where a run trains; choose where to evaluate with --engine")
         store = open_run(source, trust_code=request.trust_code) if sources.is_run(source) else None
         keys = [f"seed={request.seed}", f"namespace={request.namespace}", *overrides]
-        models, self.config = sources.models_and_config(source, request.round, keys, request.client)
-        private = own_scenario_clients(store) if store and request.suite == "clients" else []
+        own = request.suite == OWN
+        models, self.config = sources.models_and_config(source, request.round, keys, None if own else request.client)
+        private = own_scenario_clients(store) if store and (own or request.suite == "clients") else []
         self.plan: Evaluation = Evaluation(self.config, request.engine, request.suite, request.episodes, private)
         self.sides: list[list[Model]] = [models]
         if against:
             self.sides.append(sources.models_against(source, self.plan.task, against))
-        for named in filter(None, (source, against)):
+        self._alone: dict[str, Model] = {}
+        if self.plan.by_client:
+            asked = zip((source, against or ""), (request.round, None), self.sides, strict=False)
+            self.sides = [sources.models_by_client(name, round_, self.plan.task, side) for name, round_, side in asked]
+        if alone:
+            if against or not self.plan.by_client:
+                raise InputError("--alone goes with --suite own, and takes the place of --against")
+            self._alone = sources.models_alone(list(alone), self.plan.task)
+            if missing := sorted(set(self.plan.classes) - self._alone.keys()):
+                raise InputError(f"--alone needs a run for each class, and has none for {' or '.join(missing)}")
+            self.sides.append([self._alone[name] for name in self.plan.classes])
+        if self.plan.by_client and request.client is not None:
+            self.plan.keep_client(request.client)
+            self.sides = [[side[request.client]] for side in self.sides]
+        for named in filter(None, (source, against, *alone)):
             sources.check_unsealed(named, request.suite, self.plan.suite)
-        self.names = [Path(named).name for named in filter(None, (source, against))]
-        self._request, self._against = request, against
+        self._request, self._against = request, _ALONE if alone else against
+        self.names = [Path(named).name for named in filter(None, (source, self._against))]
 
     def check_drawable(self, what: str) -> None:
         if self.config.task != "driving":
@@ -118,11 +139,26 @@ class Prepared:
 
     @property
     def episodes(self) -> int:
-        return sum(map(len, self.sides)) * len(self.plan.episodes)
+        return sum(len(self.plan.drivers(side)) for side in self.sides)
 
     def card(self, results: list[list["EpisodeResult"]]) -> dict[str, Any]:
         """What `evaluate --json` prints."""
-        return self.plan.card(self.sides, results, self._against)
+        card = self.plan.card(self.sides, results, self._against)
+        for row in card["classes"] if self._alone else ():
+            row["transfer"] = row.pop("change")
+        if self.plan.suite.role == "ood-test":
+            card["in_distribution"] = self._trained_on()
+        return card
+
+    def _trained_on(self) -> list[str] | None:
+        """The suite's scenarios that lie inside the range that a run's training drew from. None if that is unknown."""
+        from fleetgate.cli.model_sources import trained_task
+        from fleetgate.sim.driving.task import DrivingTask
+
+        then, now = trained_task(self._request.source), self.plan.task
+        if not (isinstance(then, DrivingTask) and isinstance(now, DrivingTask)):
+            return None
+        return [each.name for each in self.plan.suite.scenarios if then.trains_on(now.scenario(each.name))]
 
 
 def evaluation(request: Request, against: str | None = None) -> dict[str, Any]:
@@ -134,7 +170,7 @@ def evaluation(request: Request, against: str | None = None) -> dict[str, Any]:
 def _origin(request: Request) -> dict[str, Any]:
     from fleetgate.cli.model_sources import release_of
 
-    release = release_of(request.source, request.round)
+    release = release_of(request.source, request.round, request.client)
     return {"round": release["round"] if release else request.round, "is_release": bool(release)}
 
 
@@ -152,6 +188,10 @@ def evaluate(
             help="Drive this one too, and show the two side by side. `initial` is the model that the run began with.",
             autocompletion=complete_models,
         ),
+    ] = None,
+    alone: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RUN", help="A run of one class of vehicle, to measure transfer against. Repeatable."),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a row for each episode, as .csv, .jsonl or .parquet.")
@@ -177,7 +217,7 @@ def evaluate(
     from fleetgate.store import tables
 
     request = Request(source, suite, engine, episodes, seed, namespace, round_, client, overrides, workers, trust_code)
-    prepared, encode = Prepared(request, against), out and tables.encoder_for(out)
+    prepared, encode = Prepared(request, against, alone or ()), out and tables.encoder_for(out)
     if replay is not None:
         if out or as_json:
             raise InputError("--replay drives one episode, so it does not go with --out or --json")

@@ -9,11 +9,13 @@ from fleetgate.core.settings import merged
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config, with_overrides
 from fleetgate.federation.definition import check_model_fits, initial_model
+from fleetgate.federation.personal_report import chosen, personal_report
 from fleetgate.federation.release_report import current_release
-from fleetgate.federation.release_text import handed_out, model_name
+from fleetgate.federation.release_text import handed_out, model_name, personal_words
 from fleetgate.policy.model import Model, decode_model, read_model
 from fleetgate.sim.driving.settings import DrivingSettings
 from fleetgate.sim.driving.shipped import SHIPPED_MODELS
+from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.own.loading import installed
 from fleetgate.sim.own.outline import BUILTIN_TASKS
 from fleetgate.sim.task import Suite, Task
@@ -37,7 +39,7 @@ def named_model(source: str) -> Model:
     return read_model(SHIPPED_MODELS.get(source, Path(source)))
 
 
-def release_of(source: str, round_: int | None = None) -> Row | None:
+def release_of(source: str, round_: int | None = None, client: int | None = None) -> Row | None:
     """The release that `source` stands for. The user is told which it is. None for a model, or a chosen round."""
     if not is_run(source):
         return None
@@ -49,6 +51,11 @@ def release_of(source: str, round_: int | None = None) -> Row | None:
                 terminal.err(f"{source}: round {round_} was rolled back, so its working model is {back}.")
             return None
         release = current_release(store, store.summaries(), stored_config(store.header))
+        rows = None if client is None else personal_report(store, stored_config(store.header))
+    if rows and client is not None and 0 <= client < len(rows):
+        terminal.err(f"{source}: {personal_words(rows[client])[0]}")
+        if rows[client]["personal"]:
+            return release | {"round": store.rounds_done() - 1}
     terminal.err(f"{source}: {handed_out(release)}")
     return release
 
@@ -80,7 +87,7 @@ def models_and_config(
     else:
         store = open_run(source)
         with naming_damage(store):
-            models = models_of(store, chosen_round(store, round_), client)
+            models = models_of(store, *chosen(store, round_, client))
         # The full map bank whatever the run's size, so that any two models meet the same episodes.
         values = merged(store.header.config, {"driving": {"maps_per_stratum": DrivingSettings().maps_per_stratum}})
         task = str(values["task"])
@@ -111,6 +118,41 @@ def models_against(first: str, task: Task, source: str) -> list[Model]:
         models = [named_model(source)]
     check_model_fits(models[0], task, source)
     return models
+
+
+def models_by_client(source: str, round_: int | None, task: Task, common: list[Model]) -> list[Model]:
+    """What each of the task's clients is handed. `common` is what `source` stands for without a client."""
+    store = open_run(source) if is_run(source) else None
+    config = store and stored_config(store.header)
+    if not (store and config and (len(common) > 1 or config.find_arm().merge.personal)):
+        return common * len(task.clients())
+    if config.client_count != len(task.clients()):
+        raise InputError(f"{source} has models for {config.client_count} clients, and not {len(task.clients())}")
+    with naming_damage(store):
+        clients = range(config.client_count)
+        return common if len(common) > 1 else [models_of(store, *chosen(store, round_, c))[0] for c in clients]
+
+
+def models_alone(sources: list[str], task: Task) -> dict[str, Model]:
+    """By class of vehicle: the release of a run in which that class's clients federated with no others."""
+    if not isinstance(task, DrivingTask):
+        raise InputError("--alone compares classes of vehicle, and only driving has any")
+    found = {}
+    for source in sources:
+        theirs = stored_config(open_run(source).header).build_task()
+        name = theirs.cars()[0].vehicle_class if isinstance(theirs, DrivingTask) else ""
+        ours = [s.sha256 for s, car in zip(task.clients(), task.cars(), strict=True) if car.vehicle_class == name]
+        if sorted(ours) != sorted(scenario.sha256 for scenario in theirs.clients()):
+            raise InputError(f"the clients of {source} are not one class of this fleet; `config --only` lists one")
+        if name in found:
+            raise InputError(f"--alone names two runs of the class {name}")
+        found[name] = single_model(source)
+    return found
+
+
+def trained_task(source: str) -> Task | None:
+    """As it was when a run trained, whatever is set for its evaluation."""
+    return stored_config(open_run(source).header).build_task() if is_run(source) else None
 
 
 def check_unsealed(source: str, name: str, suite: Suite) -> None:

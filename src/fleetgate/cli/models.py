@@ -64,6 +64,7 @@ def export(
     from fleetgate.exporting.tensorboard_log import TensorBoardLog
     from fleetgate.federation.config_file import stored_config
     from fleetgate.federation.definition import allow_task
+    from fleetgate.federation.personal_report import chosen
     from fleetgate.sim.driving.shipped import SHIPPED_MODELS
     from fleetgate.sim.own.trial import task_layout
     from fleetgate.store import tables
@@ -98,8 +99,9 @@ def export(
         # All are made before any is written, so that a mistake in one leaves no others behind.
         files = {path: tables.encoder_for(path)(*table(store)) for path, table in wanted if path}
         log = TensorBoardLog(store, tensorboard) if tensorboard else None
-        if release := release_of(run, round_) if model or onnx else None:
-            round_ = release["round"]  # a run in play may release another meanwhile
+        if model or onnx:
+            release_of(run, round_, client)
+            round_, client = chosen(store, round_, client)  # once, since a run in play may release another meanwhile
         if model:
             files[model] = published_model(store, round_, client, start=round_ is None).file()
         if onnx:

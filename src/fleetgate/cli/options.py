@@ -57,7 +57,8 @@ Preset = Annotated[
     str | None,
     typer.Option(
         autocompletion=complete_presets,
-        help="quick (minutes), smoke (tiny) or protocol (the published method, days). Without one, half an hour.",
+        help="quick (minutes), mixed (unlike vehicles), smoke (tiny) or protocol (the published method, days). "
+        "Without one, half an hour.",
     ),
 ]
 Overrides = Annotated[
@@ -77,7 +78,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard 
 Round = Annotated[
     int | None, typer.Option("--round", help="Take this round's working model.", show_default="the release")
 ]
-Learner = Annotated[int | None, typer.Option("--client", help="In arm R1, this client's own model.")]
+Learner = Annotated[
+    int | None, typer.Option("--client", help="This client's own or personal model, in an arm that has any.")
+]
 TensorBoard = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write TensorBoard logs, in a folder named by the run's id.")
 ]

@@ -132,11 +132,14 @@ def config(
     list_clients: Annotated[
         bool, typer.Option("--list-clients", help="Give each client a table of its own, so that you can add one.")
     ] = False,
+    only: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="List only the clients with this class of vehicle.")
+    ] = None,
 ) -> None:
     """Print every config key as commented TOML."""
     from fleetgate.federation.config_file import load_config, to_toml, with_listed_clients
 
     resolved = load_config(file, preset, overrides or [])
     resolved.build_task()  # which checks the clients' names
-    resolved = with_listed_clients(resolved) if list_clients else resolved
+    resolved = with_listed_clients(resolved, only) if list_clients or only else resolved
     sys.stdout.buffer.write(to_toml(resolved).encode())  # TOML is UTF-8 in any locale

@@ -10,8 +10,9 @@ from fleetgate.audit.report import stored_verdict
 from fleetgate.exporting.onnx_policy import opset
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.personal_report import personal_report
 from fleetgate.federation.release_report import current_release
-from fleetgate.federation.release_text import bound_words, parent_words, release_words
+from fleetgate.federation.release_text import bound_words, parent_words, personal_words, release_words
 from fleetgate.federation.report_card import alike, report_card
 from fleetgate.federation.trust_report import trust_report
 from fleetgate.policy.model import Model
@@ -19,6 +20,7 @@ from fleetgate.policy.network import Network
 from fleetgate.report.blocks import Block, Bullets, Paragraph, Report, Section, Table, section, simple_table
 from fleetgate.report.markdown import to_markdown
 from fleetgate.report.trust import client_words, privacy_words
+from fleetgate.report.wording import counted
 from fleetgate.sim.own.layout import ACTION_RULE, OBSERVATION_RULE, Part
 from fleetgate.sim.own.outline import Layout
 from fleetgate.store.contents import episode_results, own_scenario_clients, round_record
@@ -112,7 +114,9 @@ def _origin(store: RunStore, record: RoundRecord | None, client: int | None, con
 def _release(store: RunStore, round_: int | None, client: int | None, config: RunConfig) -> list[Block]:
     release = current_release(store, store.summaries(), config)
     sentences = release_words(release, config.generic_cost)
-    if release["round"] != round_:
+    if client is not None and (rows := personal_report(store, config)):
+        sentences = personal_words(rows[client])
+    elif release["round"] != round_:
         sentences = [f"This is the working model of round {round_}, and not the run's release.", sentences[0]]
     elif release["how"] == "test":
         sentences.append(bound_words(release["bound"]))
@@ -163,8 +167,13 @@ def _network(network: Network) -> Paragraph:
     inputs = f"the observation's {network.input_size} values"
     if network.features:
         inputs = (
-            f"{network.input_size} conflict features, which the graph works out from the observation alone: the car's "
-            "state and route, the free space around it, and how near each of the nearest road users will come"
+            f"{network.input_size - network.history_size} conflict features, which the graph works out from the "
+            "observation alone: the car's state and route, the free space around it, and how near each of the nearest "
+            "road users will come"
+        )
+    if network.history:
+        inputs += (
+            f". It also reads its commands, and the car's response, in the last {counted(network.history, 'step')}"
         )
     widths = " and ".join(map(str, network.hidden))
     return Paragraph(f"The actor has hidden layers of {widths} {network.activation} units. It reads {inputs}.")
@@ -179,6 +188,11 @@ def _use(model: Model, onnx: bytes, config: RunConfig, layout: Layout | None) ->
         f"(n, {model.network.action_size}), the mean action, clipped to -1 to 1{meaning}. "
         f"ONNX opset {opset(onnx)}."
     )
+    if size := model.network.history_size:
+        words += (
+            f"\n\nInput `history` and output `next_history`: float32 (n, {size}). Pass zeros at an episode's first "
+            "step, and after that the last call's `next_history`. The graph itself keeps nothing."
+        )
     if config.own_task and not layout:
         words += "\n\nThe run does not hold its env's layout. `--measure SUITE` loads the task, and adds it."
     blocks: list[Block] = [Paragraph(words, is_markdown=True)]

@@ -1,19 +1,19 @@
 """A model's mean-action policy as an ONNX graph."""
 
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fleetgate.exporting.extras import require_extra
-from fleetgate.policy import features
+from fleetgate.policy import features, history
 from fleetgate.policy.model import Model
 from fleetgate.policy.network import ACTIVATIONS
 from fleetgate.sim.own.layout import ACTION_RULE, OBSERVATION_RULE
 from fleetgate.sim.own.outline import Layout
 
 if TYPE_CHECKING:
-    from onnx import ModelProto
+    from onnx import ModelProto, NodeProto
 
 FORMAT_VERSION = 1
 # Old, so that old runtimes read it. A graph with features has the versions that ndonnx writes.
@@ -39,8 +39,27 @@ def _features_graph(observation_size: int) -> "ModelProto":
     return ndonnx.build({"obs": observations}, {"features": features.compute(observations)})
 
 
+def _remembering(size: int) -> tuple[list["NodeProto"], dict[str, Any]]:
+    """From `obs`, `action` and `history` to `next_history`, with the constants that it needs."""
+    from onnx import helper
+
+    kept = np.arange(size - history.PER_STEP)
+    return [
+        helper.make_node("Gather", ["obs", "response_at"], ["response"], axis=1),
+        helper.make_node("Mul", ["response", "response_gain"], ["gained"]),
+        helper.make_node("Add", ["gained", "response_shift"], ["shifted"]),
+        helper.make_node("Gather", ["history", "kept_at"], ["kept"], axis=1),
+        helper.make_node("Concat", ["action", "shifted", "kept"], ["next_history"], axis=1),
+    ], {
+        "response_at": history.RESPONSE,
+        "response_gain": history.GAIN,
+        "response_shift": history.SHIFT,
+        "kept_at": kept,
+    }
+
+
 def onnx_policy(model: Model, run_id: str, layout: Layout | None = None) -> bytes:
-    """action = clip(actor((x - offset) * scale), -1, 1), where x is `obs` or its features.
+    """action = clip(actor((x - offset) * scale), -1, 1), where x is `obs` or its features, and then any `history`.
 
     One model and run always give the same bytes.
     """
@@ -50,9 +69,12 @@ def onnx_policy(model: Model, run_id: str, layout: Layout | None = None) -> byte
     constants = {"offset": model.offset, "scale": model.scale, "low": np.float32(-1), "high": np.float32(1)}
     constants |= {name: array for name, array in model.parameters.items() if name.startswith("actor.")}
     first = _features_graph(model.network.observation_size) if model.network.features else None
+    remembered, read = model.network.history_size, "features" if first else "obs"
+    inputs, outputs = {"obs": model.network.observation_size}, {"action": model.network.action_size}
     nodes = [
         *(first.graph.node if first else ()),
-        helper.make_node("Sub", ["features" if first else "obs", "offset"], ["centred"]),
+        *([helper.make_node("Concat", [read, "history"], ["with_history"], axis=1)] if remembered else ()),
+        helper.make_node("Sub", ["with_history" if remembered else read, "offset"], ["centred"]),
         helper.make_node("Mul", ["centred", "scale"], ["x0"]),
     ]
     layers, operator = model.network.layers("actor"), ACTIVATIONS[model.network.activation].onnx_operator
@@ -61,12 +83,16 @@ def onnx_policy(model: Model, run_id: str, layout: Layout | None = None) -> byte
         if i < len(layers) - 1:
             nodes.append(helper.make_node(operator, [f"z{i}"], [f"x{i + 1}"]))
     nodes.append(helper.make_node("Clip", [f"z{len(layers) - 1}", "low", "high"], ["action"]))
+    if remembered:
+        more, needed = _remembering(remembered)
+        nodes, constants = nodes + more, constants | needed
+        inputs["history"] = outputs["next_history"] = remembered
 
     graph = helper.make_graph(
         nodes,
         "policy",
-        [helper.make_tensor_value_info("obs", TensorProto.FLOAT, ["n", model.network.observation_size])],
-        [helper.make_tensor_value_info("action", TensorProto.FLOAT, ["n", model.network.action_size])],
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", size]) for name, size in inputs.items()],
+        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", size]) for name, size in outputs.items()],
         [numpy_helper.from_array(np.asarray(array), name) for name, array in sorted(constants.items())],
     )
     built = helper.make_model(

@@ -19,7 +19,7 @@ from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.report_card import report_card
 from fleetgate.policy.model import Model
 from fleetgate.scenarios.knobs import Knobs, definition_sha256
-from fleetgate.sim.driving.settings import OwnClient
+from fleetgate.sim.driving.own_client import OwnClient
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult, by_scenario
 from fleetgate.sim.task import Suite
 from fleetgate.store.records import Row

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, Self
+from difflib import get_close_matches
+from typing import Any, Literal, Self, get_args
 
 from pydantic import ValidationInfo, field_validator
 
@@ -22,20 +23,25 @@ from fleetgate.aggregate.check.rates import PossibleRates
 from fleetgate.aggregate.check.shape import Shape
 from fleetgate.aggregate.fallback import ByShares, Fallback, HalfStep
 from fleetgate.aggregate.merge import Merge
+from fleetgate.aggregate.merge.control_variates import ControlVariates
 from fleetgate.aggregate.merge.distillation import Distillation
+from fleetgate.aggregate.merge.dswpa import Dswpa
 from fleetgate.aggregate.merge.fednova import FedNova
+from fleetgate.aggregate.merge.heads import Heads
 from fleetgate.aggregate.merge.mean import Mean
 from fleetgate.aggregate.merge.robust import Robust
 from fleetgate.aggregate.merge.separate import Separate
 from fleetgate.aggregate.optimiser import Optimiser
+from fleetgate.aggregate.optimiser.fedadam import FedAdam
+from fleetgate.aggregate.optimiser.fedavgm import FedAvgM
 from fleetgate.aggregate.optimiser.full_step import FullStep
 from fleetgate.aggregate.optimiser.momentum import Momentum
-from fleetgate.aggregate.settings import DefenceSettings
+from fleetgate.aggregate.settings import DefenceSettings, RobustRule
 from fleetgate.aggregate.weighting import Weighting
 from fleetgate.aggregate.weighting.equal import Equal
 from fleetgate.aggregate.weighting.fedavg import FedAvg
 from fleetgate.aggregate.weighting.sgda import Sgda
-from fleetgate.core.errors import unknown
+from fleetgate.core.errors import InputError
 from fleetgate.core.plugin import Plugin
 from fleetgate.core.settings import Settings, key
 from fleetgate.core.user_code import Imported, is_import_path
@@ -44,7 +50,9 @@ from fleetgate.learn.fleet.learner import FleetPpo
 from fleetgate.learn.learner import Learner
 from fleetgate.learn.lppo_lag import LppoLag
 from fleetgate.learn.own import OwnLearner
+from fleetgate.learn.pid_lagrangian import PidLagrangian
 from fleetgate.learn.ppo_penalty import PpoPenalty
+from fleetgate.learn.scaffold import Scaffold
 from fleetgate.learn.settings import FedProxSettings
 from fleetgate.privacy.settings import PrivacySettings
 
@@ -138,6 +146,13 @@ class Arm:
 ARMS = {
     "fleet": Arm("fleet", FleetPpo(), Sgda(difficulty=+1), optimiser=Momentum()),
     "fleet-centralised": Arm("fleet-centralised", FleetPpo(), FedAvg(), participation="pooled"),
+    "fleet-local": Arm("fleet-local", FleetPpo(), FedAvg(), merge=Separate()),
+    "fleet-heads": Arm("personal-heads", FleetPpo(), Sgda(difficulty=+1), merge=Heads(), optimiser=Momentum()),
+    "fleet-dswpa": Arm("dswpa", FleetPpo(), Sgda(difficulty=+1), merge=Dswpa(), optimiser=Momentum()),
+    "fedavgm": Arm("fedavgm", PpoPenalty(), FedAvg(), optimiser=FedAvgM()),
+    "fedadam": Arm("fedadam", PpoPenalty(), FedAvg(), optimiser=FedAdam()),
+    "scaffold": Arm("scaffold", Scaffold(), FedAvg(), merge=ControlVariates()),
+    "pid-lagrangian": Arm("pid-lagrangian", PidLagrangian(), FedAvg()),
     "E1": Arm("fedavg-ppo", PpoPenalty(), FedAvg()),
     "E2": Arm("fedavg-lag", LppoLag(), FedAvg()),
     "E1p": Arm("fedavg-ppo-ops", PpoPenalty(), FedAvg(), SERVER_OPS),
@@ -164,9 +179,15 @@ _OTHER_IDS = {"e9p-r": "e6"}
 # For each key of [arms.NAME]: the built-in parts by name, and the part that calls a user's function.
 _CHOICES: dict[str, tuple[dict[str, Any], type[Plugin]]] = {
     "rule": ({"sgda": Sgda(), "fedavg": FedAvg()}, OwnRule),
-    "learner": ({"lppo-lag": LppoLag(), "ppo-penalty": PpoPenalty(), "fleet": FleetPpo()}, OwnLearner),
-    "merge": ({"mean": Mean()}, OwnMerge),
-    "optimiser": ({"none": FullStep(), "momentum": Momentum()}, OwnOptimiser),
+    "learner": (
+        {"lppo-lag": LppoLag(), "ppo-penalty": PpoPenalty(), "fleet": FleetPpo(), "pid-lagrangian": PidLagrangian()},
+        OwnLearner,
+    ),
+    "merge": ({"mean": Mean(), "heads": Heads(), "dswpa": Dswpa()}, OwnMerge),
+    "optimiser": (
+        {"none": FullStep(), "momentum": Momentum(), "fedavgm": FedAvgM(), "fedadam": FedAdam()},
+        OwnOptimiser,
+    ),
 }
 
 
@@ -208,4 +229,18 @@ def arm_id(name: str, own: Mapping[str, object]) -> str:
     for id_, arm in ARMS.items():
         if spelt in (id_.lower(), arm.alias):
             return id_
-    raise unknown("arm", name, [*ARMS, *(arm.alias for arm in ARMS.values()), *own])
+    raise _unknown_arm(name, own)
+
+
+def _unknown_arm(name: str, own: Mapping[str, object]) -> InputError:
+    """It guesses only at a name that is close, since the nearest of so many is seldom the one that was meant."""
+    typed, hint = name[:200].lower(), ""
+    names = {each.lower(): each for each in (*ARMS, *(arm.alias for arm in ARMS.values()), *own)}
+    if rule := next((rule for rule in get_args(RobustRule) if len(typed) > 2 and typed in rule), None):
+        hint = f"; a robust merge goes with any arm, as defence.merge = {rule!r}"
+    elif close := get_close_matches(typed, names, n=1):
+        hint = f"; did you mean {names[close[0]]!r}?"
+    listed = [id_ if id_ == arm.alias else f"{id_} ({arm.alias})" for id_, arm in ARMS.items()]
+    return InputError(
+        f"unknown arm {name!r}{hint}{'.' * (not hint.endswith('?'))} Choices: {', '.join([*listed, *own])}."
+    )

@@ -14,13 +14,16 @@ from typing import Annotated, Any, Literal, Self, cast
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from fleetgate.aggregate.acceptance.health import HealthSettings
-from fleetgate.aggregate.optimiser.momentum import Momentum
 from fleetgate.aggregate.settings import (
     MAX_N_EVAL,
+    MAX_RELEASE_EPISODES,
     AcceptanceSettings,
     CurveSettings,
     DefenceSettings,
     DistillSettings,
+    DswpaSettings,
+    FedAdamSettings,
+    FedAvgMSettings,
     FinetuneSettings,
     MomentumSettings,
     ParticipationSettings,
@@ -33,7 +36,7 @@ from fleetgate.core.settings import Settings, chosen, key, merged
 from fleetgate.faults.settings import COLLUDING, Fault, check_faults
 from fleetgate.federation import arms
 from fleetgate.federation.arms import Arm, OwnArm
-from fleetgate.federation.conflicts import check_conflicts
+from fleetgate.federation.conflicts import check_conflicts, check_personal
 from fleetgate.federation.lineage import Parent
 from fleetgate.federation.presets import PRESETS
 from fleetgate.learn.fleet.learner import FleetPpo
@@ -42,11 +45,13 @@ from fleetgate.learn.settings import (
     FedProxSettings,
     FleetSettings,
     LagrangianSettings,
+    PidSettings,
     PpoSettings,
 )
 from fleetgate.privacy.settings import PrivacySettings
 from fleetgate.scenarios.streams import MAX_ROUNDS, MAX_SLOTS, Namespace, Streams
-from fleetgate.sim.driving.settings import DrivingSettings, EngineName, OwnClient
+from fleetgate.sim.driving.own_client import OwnClient
+from fleetgate.sim.driving.settings import DrivingSettings, EngineName
 from fleetgate.sim.driving.shipped import SHIPPED_MODELS
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import Penalty
@@ -62,6 +67,7 @@ BUILTIN_MODEL = "builtin"
 MODEL_NAMES = (BUILTIN_MODEL, *SHIPPED_MODELS)  # any other `initial_model` is a path
 TWIN_N_EVAL = 768
 NO_KEYS = ("own_task", "learner_sha256", "parent")
+_OF_ONE_PART = ("momentum", "dswpa", "fedavgm", "fedadam", "pid")  # tables
 
 Clients = Annotated[
     Annotated[int, Field(ge=1, le=MAX_SLOTS), Tag("count")]
@@ -104,10 +110,14 @@ class RunConfig(Settings):
     privacy: PrivacySettings = PrivacySettings()
     fleet: FleetSettings = FleetSettings()
     momentum: MomentumSettings = MomentumSettings()
+    dswpa: DswpaSettings = DswpaSettings()
     ppo: PpoSettings = PpoSettings()
     penalty: Penalty = Penalty()
     lagrangian: LagrangianSettings = LagrangianSettings()
     fedprox: FedProxSettings = FedProxSettings()
+    fedavgm: FedAvgMSettings = FedAvgMSettings()
+    fedadam: FedAdamSettings = FedAdamSettings()
+    pid: PidSettings = PidSettings()
     scoring: ScoringSettings = ScoringSettings()
     curves: CurveSettings = CurveSettings()
     sgda: SgdaSettings = SgdaSettings()
@@ -161,6 +171,9 @@ class RunConfig(Settings):
     @model_validator(mode="after")
     def _parts_go_together(self) -> Self:
         check_faults(self.faults, self.client_count)
+        if self.fleet.history and self.task != "driving":
+            raise ValueError(f"fleet.history is of a car's commands, and the task {self.task} has no car")
+        check_personal(self._named_arm(), self.release, driving=self.task == "driving")
         check_conflicts(self._named_arm(), self.client_count, self.defence, self.privacy, self.operation, self.faults)
         return self
 
@@ -199,6 +212,11 @@ class RunConfig(Settings):
     def release_seeds(self, round_: int, slot: int) -> range:
         """They lie past any that PASS can use, since PASS had a say in which model is the candidate."""
         return self.streams.seeds("accept", round_, slot)[MAX_N_EVAL:]
+
+    def personal_seeds(self, client: int) -> range:
+        """For the test of its personal model, in the last round."""
+        most = min(self.release.max_episodes, self.release.personal_episodes)
+        return self.release_seeds(self.rounds - 1, client)[MAX_RELEASE_EPISODES:][:most]
 
     def find_arm(self) -> Arm:
         """Its parts have this config's settings. Those that are the user's are not loaded."""
@@ -329,7 +347,8 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 def unread_keys(config: RunConfig, given: Mapping[str, Any]) -> list[str]:
     """Of the keys that a user gave, those that are set for another learner or optimiser than the arm's."""
     arm = config.find_arm()
-    unread = [] if isinstance(arm.optimiser, Momentum) else ["momentum"]
+    parts = arm.optimiser, arm.merge, arm.learner
+    unread = [table for table in _OF_ONE_PART if not any(hasattr(part, table) for part in parts)]
     if not isinstance(arm.learner, FleetPpo):
         unread.append("fleet")
     else:
@@ -337,7 +356,7 @@ def unread_keys(config: RunConfig, given: Mapping[str, Any]) -> list[str]:
         if not arm.server_ops:
             unread += ["ppo", "acceptance", "finetune", "penalty", "device"]
         if config.initial_model != BUILTIN_MODEL:
-            unread += ["fleet.hidden", "fleet.reward_hidden", "fleet.features"]
+            unread += ["fleet.hidden", "fleet.reward_hidden", "fleet.features", "fleet.history"]
     protocol = dict(flattened(protocol_keys()))
     changed = (name for name, value in flattened(given) if value != protocol.get(name))
     return [name for name in changed if name in unread or name.partition(".")[0] in unread]

@@ -34,7 +34,7 @@ from fleetgate.federation.presets import (
     fleet_schedule,
 )
 from fleetgate.learn.fleet.learner import FleetPpo
-from fleetgate.sim.driving.settings import OwnClient
+from fleetgate.sim.driving.own_client import OwnClient
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.own.outline import BUILTIN_TASKS, Outline
 from fleetgate.sim.own.trial import outline
@@ -87,7 +87,8 @@ def _choice_of_arm(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _has_fleet_learner(given: Mapping[str, Any]) -> bool:
-    return isinstance(validated(RunConfig, _choice_of_arm(given), "config").find_arm().learner, FleetPpo)
+    enough = _choice_of_arm(given) | {"release": SAFEGUARDS["release"]}  # without which some arms are refused
+    return isinstance(validated(RunConfig, enough, "config").find_arm().learner, FleetPpo)
 
 
 def _preset_keys(preset: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -223,7 +224,7 @@ def check_only_operation(overrides: Sequence[str]) -> None:
 
 
 def load_scenario(file: Path) -> OwnClient:
-    """A site's own scenario: the six knobs, as in a [[clients]] table."""
+    """A site's own scenario: the keys of a [[clients]] table."""
     return validated(OwnClient, read_toml(file, "scenario"), f"scenario {file}").model_copy(update={"name": "own"})
 
 
@@ -253,13 +254,21 @@ def _parse_override(override: str) -> dict[str, Any]:
     return {first: value}
 
 
-def with_listed_clients(config: RunConfig) -> RunConfig:
-    """The same clients, each with its name and its knob levels."""
+def with_listed_clients(config: RunConfig, only: str | None = None) -> RunConfig:
+    """The same clients, each with its name, its knob levels and its world; or `only` those of one class."""
     task = config.build_task()
     if not isinstance(task, DrivingTask):
         raise InputError(f"only driving's clients can be listed; those of {config.task} are in its own definition")
     scenarios = [task.scenario(client.name) for client in task.clients()]
-    return config.model_copy(update={"clients": [OwnClient(name=s.name, **s.knobs._asdict()) for s in scenarios]})
+    stated = config.clients if isinstance(config.clients, list) else [OwnClient(**s.knobs._asdict()) for s in scenarios]
+    named = [
+        own.model_copy(update={"name": s.name, **s.knobs._asdict()}) for own, s in zip(stated, scenarios, strict=True)
+    ]
+    classes = [car.vehicle_class for car in task.cars()]
+    if only and only not in classes:
+        raise unknown("class of vehicle", only, classes)
+    kept = [own for own, name in zip(named, classes, strict=True) if only in (None, name)]
+    return config.model_copy(update={"clients": kept})
 
 
 def to_toml(config: RunConfig) -> str:
@@ -271,7 +280,7 @@ def to_toml(config: RunConfig) -> str:
     lines = commented(config, values, _UNDER_A_GENERIC_COST if config.generic_cost else {})
     if isinstance(config.clients, list):
         for client in values["clients"]:
-            lines += ["", "[[clients]]", tomli_w.dumps(client).strip()]
+            lines += ["", "[[clients]]", *(_one_line(name, value) for name, value in client.items())]
     for fault in faults:
         lines += ["", "[[faults]]", *(_one_line(name, value) for name, value in fault.items())]
     if config.arms:
@@ -285,6 +294,8 @@ def commented(settings: Settings, values: Mapping[str, Any], meanings: Mapping[s
 
 
 def _one_line(name: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{name} = {{{', '.join(_one_line(*pair) for pair in value.items())}}}"
     return tomli_w.dumps({name: value}, indent=0).replace(",\n]", "]").replace("\n", "")
 
 

@@ -39,6 +39,7 @@ class Offer(NamedTuple):
     finished: bool = False  # the run has ended
     absent_since: Mapping[int, int] = {}  # for a client that missed the last round, the first that it missed
     other_models: Mapping[int, str] = {}  # by client id, for those that do not start from model_sha256
+    corrections: Mapping[int, str] = {}  # by client id, in SCAFFOLD: what to add over the round, as a model's hash
     # Under masking, the work may be to answer a stage's prompts in place of training. `step` names that asking.
     stage: Stage | None = None
     step: int = 0
@@ -118,7 +119,12 @@ class Fleet(Protocol):
     signer: Signer
 
     def train(
-        self, round_: int, model: Model | Sequence[Model], on_steps: OnClientSteps, absent_since: Mapping[int, int]
+        self,
+        round_: int,
+        model: Model | Sequence[Model],
+        on_steps: OnClientSteps,
+        absent_since: Mapping[int, int],
+        corrections: Sequence[Model] = (),
     ) -> list[Contribution]:
         """Send the clients on the round's schedule a model, or each its own. Returns the checked updates, by id."""
 

@@ -48,6 +48,7 @@ def train_and_score(
     approvals: str | None = None,
     secret: str = "",
     first: Model | None = None,
+    correction: Model | None = None,
 ) -> ClientResult:
     """A client's round, from its learner's `state`. `approvals` are the site's, which a worker may predate.
 
@@ -61,6 +62,8 @@ def train_and_score(
     names = [each.name for each in task.clients()] if arm.pooled else [scenario.name]
     streams, faults = config.streams._replace(secret=secret), faults_of(client, config.faults)
     seeds, learner = streams.seeds("train", round_, client), arm.learner
+    if correction:
+        learner = learner.corrected(correction.parameters, config.local_iterations)
     if "reckless" in faults:
         learner, state = reckless(learner, state)
     if isinstance(learner, OwnLearner):

@@ -5,6 +5,8 @@ The fleet learner takes many short rounds and the method's learners a few long o
 
 from typing import Any
 
+from fleetgate.scenarios.mixed import mixed_clients
+
 Keys = dict[str, Any]
 DEFAULT = "default"
 # Every preset but the protocol has these.
@@ -17,11 +19,14 @@ SAFEGUARDS: Keys = {
 UNDER_A_BUDGET: Keys = {"operation": {"telemetry": False}}
 _DEVELOPMENT: Keys = SAFEGUARDS | {"namespace": "development", "driving": {"maps_per_stratum": 8}}
 
+_QUICK: Keys = _DEVELOPMENT | {"engine": "twin", "rounds": 12, "release": {"enabled": True, "candidates": 4}}
+
 PRESETS: dict[str, Keys] = {
     DEFAULT: SAFEGUARDS | {"engine": "twin"},
     "protocol": {},
     # The twin, for a few minutes: enough to see a federation learn.
-    "quick": _DEVELOPMENT | {"engine": "twin", "rounds": 12, "release": {"enabled": True, "candidates": 4}},
+    "quick": _QUICK,
+    "mixed": _QUICK | {"clients": mixed_clients()},
     # Every step of the round on MetaDrive, far too small to learn anything.
     "smoke": _DEVELOPMENT
     | {
@@ -43,11 +48,13 @@ _FROM_RANDOM: Keys = {
     "curves": {"c_hard": 1.0},
     "sgda": {"beta_max": 2.5},
 }
+_QUICK_FLEET: Keys = _FROM_RANDOM | {"rounds": 200, "scoring": {"episodes": 2}}
 # Laid over the above, for an arm with the fleet learner.
 FLEET_PRESETS: dict[str, Keys] = {
     DEFAULT: _FROM_RANDOM | {"rounds": 600, "scoring": {"episodes": 4}, "fleet": {"rollout_steps": 20480}},
     "protocol": {},
-    "quick": _FROM_RANDOM | {"rounds": 200, "scoring": {"episodes": 2}},
+    "quick": _QUICK_FLEET,
+    "mixed": _QUICK_FLEET,
     "smoke": _FROM_RANDOM | {"fleet": {"rollout_steps": 512}},
 }
 # And over those, for a user's env. It is far slower than the twin, so the learner makes the most of fewer steps.

@@ -10,6 +10,7 @@ from fleetgate.aggregate.release import least_episodes, most_of_each, tested_rou
 from fleetgate.aggregate.release.comparison import IDLE_BELOW, RATES
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.personal_report import personal_report
 from fleetgate.sim.episode import count
 from fleetgate.store.contents import episode_results, round_record
 from fleetgate.store.interface import RunStore
@@ -39,7 +40,8 @@ def _bound(config: RunConfig) -> Row | None:
 
 def _tests(store: RunStore, summaries: Sequence[Row]) -> list[Row]:
     records = (round_record(store, row["round"]) for row in summaries if row.get("release_outcome"))
-    return [{"round": record.round, **(record.release or {})} for record in records]
+    tests = ({"round": record.round, **(record.release or {})} for record in records)
+    return [{name: value for name, value in test.items() if name != "personal"} for test in tests]
 
 
 def _against_start(test: Row, start_sha256: str) -> Row:
@@ -78,6 +80,7 @@ def release_history(store: RunStore) -> Row:
         "release": current_release(store, summaries, config),
         "releases": [asdict(each) for each in releases(store, summaries)],
         "tests": _tests(store, summaries),
+        "personal": personal_report(store, config),
     }
 
 

@@ -8,6 +8,12 @@ _TESTED = ("sr", "cr", "c_ind")
 _PLAINLY = {"sr": "succeeds in", "cr": "collides in", "c_ind": "is unsafe in"}
 _HOW = {"start": "the start", "test": "passed its test", "latest": "the latest round, untested"}
 _HOW |= {"promotion": "promoted by hand", "rollback": "rolled back to by hand"}
+_PERSONAL = {
+    "WORSE": "was worse than the global one",
+    "NO_GAIN": "was no better than the global one",
+    "UNDECIDED": "was not shown to be better and within the margins",
+    "UNTESTED": "was not tested, since the server cannot drive its scenario",
+}
 
 
 def model_name(origin: Data) -> str:
@@ -121,17 +127,51 @@ def finding(comparison: Data, rate: str) -> str:
     return "worse" if rate in comparison["worse"] else "held" if rate in comparison["held"] else "open"
 
 
-def _tests_table(tests: list[Data]) -> Table:
-    def cell(comparison: Data, rate: str) -> str:
-        change = comparison["changes"][rate]
-        return f"{change['candidate']:.3f} / {change['release']:.3f} {finding(comparison, rate):<5}"
+def personal_words(row: Data) -> list[str]:
+    """Of one client. The first sentence says what it is handed."""
+    why = "passed against a release that has since been replaced by hand" if row["outcome"] == "RELEASE" else None
+    verdict = "passed its test" if row["personal"] else why or _PERSONAL[row["outcome"]]
+    handed = "it" if row["personal"] else "the global model"
+    sentences = [f"Client {row['client_id']}'s personal model {verdict}, so that client is handed {handed}."]
+    if each := row["comparison"]:
+        sentences.append(
+            f"In {counted(each['episodes'], 'episode')} of the client's own scenario, the personal model has "
+            f"{_against(each, list(_TESTED))} for the global one."
+        )
+    return sentences
 
+
+def personal_summary(rows: list[Data]) -> str:
+    if not rows:
+        return "The personal models are tested at the run's end. Until then, every client is handed the release."
+    passed = sum(row["personal"] for row in rows)
+    return f"{passed} of {counted(len(rows), 'client')} get a personal model, which passed a test against that one."
+
+
+def _cell(comparison: Data, rate: str) -> str:
+    change = comparison["changes"][rate]
+    return f"{change['candidate']:.3f} / {change['release']:.3f} {finding(comparison, rate):<5}"
+
+
+def _personal_table(rows: list[Data]) -> Table:
+    def cells(each: Data | None) -> list[str]:
+        return [f"{each['episodes']:,}", *(_cell(each, rate) for rate in _TESTED)] if each else [""] * 4
+
+    listed_rows = [
+        [row["client_id"], row["outcome"], "personal" if row["personal"] else "global", *cells(row["comparison"])]
+        for row in rows
+    ]
+    titles = ["client", "outcome", "handed", "episodes", *(RATES[rate] for rate in _TESTED)]
+    return simple_table(titles, listed_rows, "Personal models, each against the release on its own scenario", left=3)
+
+
+def _tests_table(tests: list[Data]) -> Table:
     rows = [
         [
             *((test["round"], test["outcome"]) if place == 0 else ("", "")),
             model_name(each).removeprefix("the ").removeprefix("model of "),
             f"{each['episodes']:,}",
-            *(cell(each, rate) for rate in _TESTED),
+            *(_cell(each, rate) for rate in _TESTED),
         ]
         for test in tests
         for place, each in enumerate(reversed(test["comparisons"]))
@@ -144,6 +184,7 @@ def history_blocks(history: Data) -> list[Block]:
     """What `releases` prints."""
     release = history["release"]
     lines = [" ".join(release_words(release, history["generic_cost"]))]
+    lines += [] if history["personal"] is None else [personal_summary(history["personal"])]
     lines += [bound_words(release["bound"])] if release["bound"] else []
     lines += [parent_words(history["parent"])] if history["parent"] else []
     rows = [
@@ -165,7 +206,8 @@ def history_blocks(history: Data) -> list[Block]:
         legend = (
             "held: shown to be within it; open: not shown; worse: shown to be worse; free: that release hardly succeeds"
         )
-        blocks += [_tests_table(history["tests"]), Lines([legend], wrap=True)]
+        personal = [_personal_table(history["personal"])] if history["personal"] else []
+        blocks += [_tests_table(history["tests"]), *personal, Lines([legend], wrap=True)]
     return blocks
 
 

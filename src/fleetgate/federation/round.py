@@ -1,5 +1,6 @@
 """One round of the method, step by step. docs/method.md has the same steps in words."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from fleetgate.aggregate import suspicion
 from fleetgate.aggregate.acceptance import Candidate, Decision
 from fleetgate.aggregate.bounds import pessimistic_bounds
 from fleetgate.aggregate.merge import Cohort, Merged
+from fleetgate.aggregate.merge.mean import weighted_average
 from fleetgate.aggregate.release import tested_rounds
 from fleetgate.aggregate.residuals import residuals
 from fleetgate.aggregate.weighting import Scores, Weights
@@ -21,6 +23,7 @@ from fleetgate.federation.progress import Progress
 from fleetgate.federation.schedule import called_in
 from fleetgate.federation.server.claims import with_claims_checked
 from fleetgate.federation.server.episodes import ServerEpisodes
+from fleetgate.federation.server.personalising import PersonalTest, judge_personal
 from fleetgate.federation.server.releasing import ReleaseTest, judge
 from fleetgate.federation.server.scoring import client_rows, refit, reward_scale
 from fleetgate.federation.server.state import Anchor, ClientModels, ServerState
@@ -41,6 +44,7 @@ class PlayedRound(NamedTuple):
     decision: Decision[Model] | None  # None where each client keeps a model of its own
     episodes: dict[str, list[EpisodeResult]]  # the server's, by purpose
     release_test: ReleaseTest | None
+    personal_tests: list[PersonalTest]
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,9 @@ class Federation:
 
         # 2. Broadcast. The clients train, score and upload, and each upload goes through the arm's checks.
         self.progress.begin(t, "clients")
-        arrived = self.fleet.train(t, state.model, self.progress.client, state.absent_since)
+        starts = [state.model_of(client) for client in range(config.client_count)]
+        corrections = [state.start.with_parameters(each) for each in arm.merge.corrections(state.parts["merge"])]
+        arrived = self.fleet.train(t, starts, self.progress.client, state.absent_since, corrections)
         clients, left_out = [each.client_id for each in arrived], self.fleet.left_out()
         state.note_attendance(t, clients, config.client_count)
         self.progress.begin(t, "aggregate")
@@ -85,10 +91,8 @@ class Federation:
             weights = capped(weights, self._caps(t, clients, state))
 
         # Merge the uploads.
-        uploads = [each.update.parameters for each in contributions]
-        steps, trust = [config.local_gradient_steps] * len(clients), [each.update.trust for each in contributions]
-        cohort = Cohort(state.start.parameters, uploads, weights.weights, steps, clients, t, trust)
-        merged = arm.merge(cohort, state.parts["merge"], server.distill)
+        cohort = self._cohort(t, contributions, weights, state)
+        merged = arm.merge(cohort, state.parts["personal" if arm.merge.personal else "merge"], server.distill)
 
         if arm.merge.per_client:
             decision = None
@@ -103,10 +107,33 @@ class Federation:
                 state.parts["optimiser"].clear()
 
         # Beyond the method: now and then, test the working model for release.
+        # At the run's end, test each personal model against the release.
+        ends = arm.merge.personal and t == config.rounds - 1
+        personal = [state.model_of(client) for client in range(config.client_count)] if ends else []
         test = self._release(t, state, server) if t in tested_rounds(config.rounds, config.release) else None
-        return PlayedRound(
-            before, state, arrived, contributions, left_out, scores, weights, merged, decision, server.results, test
+        outcome = decision, server.results, test, judge_personal(server, personal)
+        return PlayedRound(before, state, arrived, contributions, left_out, scores, weights, merged, *outcome)
+
+    def _cohort(self, t: int, contributions: list[Contribution], weights: Weights, state: ServerState) -> Cohort:
+        config, clients = self.config, [each.client_id for each in contributions]
+        uploads, trust = (
+            [each.update.parameters for each in contributions],
+            [each.update.trust for each in contributions],
         )
+        steps = [config.local_gradient_steps] * len(clients)
+        cohort = Cohort(state.start.parameters, uploads, weights.weights, steps, clients, t, trust, config.client_count)
+        if not self.arm.merge.personal:
+            return cohort
+        state.private = tuple(
+            sorted({*state.private, *(each.client_id for each in contributions if each.own_scenario)})
+        )
+        platforms = [
+            (math.nan,) * len(platform) if client in state.private else platform
+            for client, platform in enumerate(config.build_task().platforms())
+        ]
+        # So that momentum follows what they learned, and not a change in whose model counts most.
+        start = weighted_average([state.model_of(client).parameters for client in clients], weights.weights)
+        return cohort._replace(start=start, platforms=platforms)
 
     def _release(self, t: int, state: ServerState, server: ServerEpisodes) -> ReleaseTest:
         test = judge(server, state.model, state.anchors)
@@ -117,6 +144,7 @@ class Federation:
             if self.arm.merge.per_client and isinstance(state.model, Model):  # the start, which they all shared
                 state.model = ClientModels([state.model] * self.config.client_count)
             state.parts["optimiser"].clear()
+            state.parts["personal"].clear()
         return test
 
     def _reviewed(self, contributions: list[Contribution], state: ServerState) -> list[Contribution]:

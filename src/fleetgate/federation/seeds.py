@@ -12,7 +12,7 @@ from fleetgate.scenarios.streams import GENERATOR_VERSION, MAX_EPISODES, Role, S
 from fleetgate.sim.task import Task
 from fleetgate.store.contents import round_record, server_episodes
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import Row, decode, in_release_test
+from fleetgate.store.records import Row, decode, in_personal_test, in_release_test
 
 DOCUMENT = "seeds.json"
 _CLIENT_TELEMETRY: dict[Role, str] = {"train": "train", "local-score": "score"}
@@ -49,6 +49,9 @@ def _release_blocks(config: RunConfig, task: Task) -> Iterator[SeedBlock]:
         for slot, scenario in enumerate(scenarios):
             first = config.release_seeds(round_, slot)[0]
             yield SeedBlock("accept", round_, None, scenario.name, scenario.sha256, first, most)
+    for client, scenario in enumerate(task.clients() if config.find_arm().merge.personal else ()):
+        seeds = config.personal_seeds(client)
+        yield SeedBlock("accept", config.rounds - 1, client, scenario.name, scenario.sha256, seeds[0], len(seeds))
 
 
 def seed_plan(config: RunConfig, task: Task) -> dict[str, Any]:
@@ -86,9 +89,8 @@ def check_seeds_used(store: RunStore) -> SeedCheck:
     plan, planned = decode(store.get_document(DOCUMENT), DOCUMENT), defaultdict(list)
     for fields in plan["blocks"]:
         planned[fields["round"]].append(SeedBlock(**fields))
-    for_release = {
-        (fields["round"], fields["scenario"]): SeedBlock(**fields) for fields in plan.get("release_blocks", ())
-    }
+    blocks = (SeedBlock(**fields) for fields in plan.get("release_blocks", ()))
+    for_release = {(block.round, block.scenario, block.client): block for block in blocks}
     check = SeedCheck([], [])
     for round_ in range(store.rounds_done()):
         record = round_record(store, round_)
@@ -105,7 +107,8 @@ def check_seeds_used(store: RunStore) -> SeedCheck:
             for purpose in _SERVER_PURPOSES[block.role]:
                 check.server.extend(departures(block, used.pop((purpose, block.scenario), [])))
         for purpose, name in list(used):
-            if in_release_test(purpose) and (most := for_release.get((record.round, name))):
+            whose = int(purpose.rpartition("_")[2]) if in_personal_test(purpose) else None
+            if (in_release_test(purpose) or whose is not None) and (most := for_release.get((round_, name, whose))):
                 seeds = used.pop((purpose, name))  # the test may have stopped early
                 check.server.extend(departures(most._replace(episodes=min(len(seeds), most.episodes)), seeds))
         check.server.extend(

@@ -10,6 +10,7 @@ from fleetgate.aggregate.acceptance.pass_test import CONDITIONS
 from fleetgate.aggregate.acceptance.power import is_weak, power
 from fleetgate.federation.config import RunConfig, departures
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.personal_report import personal_report
 from fleetgate.federation.release_report import current_release, first_and_last
 from fleetgate.federation.trust_report import trust_report
 from fleetgate.store.contents import learner_hashes, round_record
@@ -63,6 +64,7 @@ def summarise_run(store: RunStore) -> dict[str, Any]:
         "rounds": config.rounds,
         "model_sha256": rounds[-1]["model_sha256"] if rounds else header.initial_model_sha256,
         "release": current_release(store, rounds, config),
+        "personal": personal_report(store, config),
         "first_and_last": first_and_last(store, rounds, config),
         **trust_report(store, rounds, config),
         "parent": header.config.get("parent"),

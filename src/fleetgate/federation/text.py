@@ -3,7 +3,13 @@
 import json
 
 from fleetgate.core.terminal import one_line
-from fleetgate.federation.release_text import first_and_last_words, model_name, parent_words, release_words
+from fleetgate.federation.release_text import (
+    first_and_last_words,
+    model_name,
+    parent_words,
+    personal_summary,
+    release_words,
+)
 from fleetgate.report.blocks import Block, Lines
 from fleetgate.report.trust import client_words, clients_words, privacy_words
 from fleetgate.report.wording import Data, counted, duration
@@ -87,6 +93,8 @@ def _weak_power(power: Data) -> Lines:
 
 def _release(summary: Data) -> Lines:
     lines = [" ".join(release_words(summary["release"], summary["generic_cost"]))]
+    if summary.get("personal") is not None:
+        lines.append(personal_summary(summary["personal"]))
     if summary["first_and_last"]:
         lines.append(first_and_last_words(summary["first_and_last"]))
     if summary["release"]["how"] == "latest" and not summary["history"][-1]["label"]:

@@ -19,6 +19,7 @@ from fleetgate.federation.report_card import paired_differences, report_card
 from fleetgate.policy.actor import Policy
 from fleetgate.policy.model import Model
 from fleetgate.scenarios import observation
+from fleetgate.scenarios.variation import of_episode
 from fleetgate.sim.driving.episode import DrivingEpisode
 from fleetgate.sim.driving.scene import Scene
 from fleetgate.sim.driving.settings import STEP_SECONDS
@@ -73,7 +74,7 @@ def compare_steps(original: DrivingEpisode, pinned: TwinEpisode, free: TwinEpiso
     pinned.world.tally["awake"] = vehicles
     observations, agreed, apart = [], [], []
     while not original.state["outcome"]:
-        original.step(policy.act(original.observation))
+        original.play(policy, limit=1)
         _pin(pinned, scene, vehicles)
         step.report(pinned.network, pinned.scene, pinned.world)
         observations.append(pinned.scene.observation - original.observation)
@@ -98,8 +99,9 @@ def held_out(config: RunConfig, name: str) -> Suite:
 
 def compare_episode(config: RunConfig, model: Model, key: EpisodeKey) -> Differences:
     metadrive, twin = (DrivingTask(config.driving, config.clients, engine) for engine in ("metadrive", "twin"))
-    noisy = twin.scenario(key.scenario)
-    scenario = replace(noisy, shift=replace(noisy.shift, observation_noise=0.0))
+    noisy = of_episode(twin.scenario(key.scenario), key.seed, config.driving.randomise)
+    quiet = noisy.shift.car._replace(observation_noise=0.0)
+    scenario = replace(noisy, shift=replace(noisy.shift, car=quiet, cars=()))
     original, pinned, free = (task.start_scenario(scenario, key.seed) for task in (metadrive, twin, twin))
     assert isinstance(pinned, TwinEpisode)
     assert isinstance(free, TwinEpisode)

@@ -80,6 +80,11 @@ def _evaluation_heading(card: Data) -> Lines:
     if learners := card.get("learners"):
         lines.append(f"These are means over {len(learners)} separate learners, which each drove the same episodes")
     lines += [f"Client {client['client_id']} is left out: {client['reason']}" for client in card.get("left_out", ())]
+    if len(set(card.get("client_models", ()))) > 1:
+        lines.append(f"Each client's own model drove its scenario: {len(set(card['client_models']))} models in all")
+    if inside := card.get("in_distribution"):
+        which = "This suite is" if len(inside) == len(card["scenarios"]) else f"Of this suite, {', '.join(inside)}:"
+        lines.append(f"{which} in distribution for this run, whose training drew such dynamics")
     if "v" not in card:
         lines.append("CR is the cost rate: the share of episodes with any cost")
     if copies := card.get("copies"):
@@ -121,6 +126,27 @@ def _knobs(scenarios: list[Data]) -> list[Block]:
     return [simple_table(["scenario", *names], cells, "Knobs, each from 0 to 1 in training")] if names else []
 
 
+def _fleet(card: Data, shown: list[str]) -> list[Block]:
+    blocks: list[Block] = []
+    if len(card.get("classes", ())) > 1:
+        rows = []
+        for row in card["classes"]:
+            rows.append([row["vehicle"], len(row["clients"]), *(f"{row[rate]:.2f}" for rate in shown)])
+            for name in filter(row.__contains__, ("change", "transfer")):
+                rows += [[f"  {title}", *rest] for title, *rest in _with_interval(name, row[name], shown, "+")]
+        blocks.append(simple_table(["vehicle", "clients", *map(RATES.__getitem__, shown)], rows, "By class of vehicle"))
+        if "transfer" in card["classes"][0]:
+            words = (
+                "Transfer is a class's rate here, less its rate when it federates alone. A lower SR is negative "
+                "transfer, and so is a higher CR or C_ind"
+            )
+            blocks.append(Lines([words], wrap=True))
+    if (worst := card.get("worst_client")) and len(card["scenarios"]) > 1:
+        rates = ", ".join(f"{RATES[rate]} {worst[rate]:.2f}" for rate in ("sr", "cr", "c_ind"))
+        blocks.append(Lines([f"The worst client is {worst['client_id']} ({worst['scenario']}): {rates}"]))
+    return blocks
+
+
 def evaluation_blocks(card: Data) -> list[Block]:
     shown = [rate for rate in RATES if rate in card]
     titles, other = [RATES[rate] for rate in shown], card.get("against")
@@ -141,6 +167,7 @@ def evaluation_blocks(card: Data) -> list[Block]:
         _evaluation_heading(card),
         *_knobs(card["scenarios"]),
         simple_table(["scenario", "D", *titles], rows),
+        *_fleet(card, shown),
         _reward(card),
     ]
     if card.get("seconds_to_goal"):

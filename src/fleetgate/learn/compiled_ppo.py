@@ -13,6 +13,7 @@ import numpy as np
 from fleetgate.core import simd
 from fleetgate.core.arrays import Array, Vector
 from fleetgate.core.jit import helper, inlined, kernel
+from fleetgate.core.tensors import Tensors
 from fleetgate.learn import backprop
 from fleetgate.learn.adam import Adam, adam_step
 from fleetgate.learn.advantages import Batch, standardised
@@ -134,6 +135,11 @@ class CompiledPpo:
             losses[f"{name}_loss"] = 0.5 * (live * np.square(errors)).sum() / max(live.sum(), 1)
         losses |= {"approx_kl": (ratio - 1 - change).mean(), "clip_fraction": (np.abs(ratio - 1) > clip).mean()}
         return {name: float(value) for name, value in losses.items()}
+
+    def shift(self, change: Tensors) -> None:
+        for name, network in self._networks.items():
+            for key, view in mlp.views(network, self._template.network, name).items():
+                view += change.get(key, 0)
 
     def model(self) -> Model:
         return self._as_model({name: network.matrix for name, network in self._networks.items()})

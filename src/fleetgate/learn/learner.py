@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from fleetgate.core.arrays import Vector
-from fleetgate.core.tensors import State
+from fleetgate.core.tensors import State, Tensors
 from fleetgate.learn.experience import Segment
 from fleetgate.learn.minibatches import epochs
 from fleetgate.learn.settings import PpoSettings
@@ -75,6 +75,10 @@ class Learner(ABC):
     def initial_state(self) -> State:
         """Empty if it remembers nothing between rounds."""
         return {}
+
+    def corrected(self, correction: Tensors, iterations: int) -> Self:
+        """As it trains in a round for which the server has sent a correction. Most have no use for one."""
+        return self
 
     def going_on(self) -> Self:
         """As it trains in a run that goes on from a trained model."""

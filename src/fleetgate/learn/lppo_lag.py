@@ -28,7 +28,8 @@ class LppoLag(MethodLearner):
         while True:
             rollout = sample(model, self.ppo.rollout_steps)
             batch = make_batch(rollout.segments, model, NO_PENALTY, self.ppo)
-            multiplier = state["multiplier"] = next_multiplier(state["multiplier"], rollout.unsafe, self.lagrangian)
+            self.update_multiplier(rollout.unsafe, state)
+            multiplier = state["multiplier"]
             advantages = combined_advantages(
                 batch.reward_advantages, batch.cost_advantages, multiplier, self.lagrangian
             )
@@ -36,6 +37,9 @@ class LppoLag(MethodLearner):
             iteration.diagnostics["lambda_saturation"] = float(multiplier == self.lagrangian.lambda_max)
             model = iteration.model
             yield iteration
+
+    def update_multiplier(self, unsafe: Sequence[bool], state: State) -> None:
+        state["multiplier"] = next_multiplier(state["multiplier"], unsafe, self.lagrangian)
 
     def initial_state(self) -> State:
         return {"multiplier": self.lagrangian.lambda_start}

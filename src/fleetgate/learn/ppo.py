@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from fleetgate.core.arrays import Vector
+from fleetgate.core.tensors import Tensors
 from fleetgate.learn.advantages import Batch
 from fleetgate.learn.compiled_ppo import CompiledPpo
 from fleetgate.learn.minibatches import Epoch
@@ -14,6 +15,9 @@ from fleetgate.policy.model import Model
 class Ppo(Protocol):
     def update(self, batch: Batch, advantages: Vector, epochs: Iterable[Epoch]) -> dict[str, float]:
         """One gradient step a minibatch. Returns diagnostics over the whole batch, after the last."""
+
+    def shift(self, change: Tensors) -> None:
+        """Add to those parameters. Adam's state stays."""
 
     def model(self) -> Model: ...
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from fleetgate.core.settings import Settings, chosen, key
+from fleetgate.policy.history import MAX_STEPS
 from fleetgate.policy.network import MAX_DEPTH
 
 Device = Literal["cpu", "cuda"]
@@ -49,12 +50,21 @@ class LagrangianSettings(Settings):
         return self
 
 
+class PidSettings(Settings):
+    """PID-Lagrangian's controller. Its integral gain is lagrangian.eta."""
+
+    kp: float = key(2.0, "Gain on how far C_ind is above d_safe", ge=0, le=1e6)
+    kd: float = key(2.0, "Gain on its rise since the last iteration", ge=0, le=1e6)
+    memory: float = key(0.8, "Share of that excess's running mean that an iteration keeps", ge=0, lt=1)
+
+
 class FleetSettings(Settings):
     """The arm fleet's learner and network."""
 
     hidden: list[Units] = key([128, 128], "ReLU units in each layer of the actor and the cost critic", **_DEPTH)
     reward_hidden: list[Units] = key([64, 64], "The same of the reward critic", **_DEPTH)
     features: bool = key(True, "Whether a driver reads the conflict features, or the raw observation")
+    history: int = key(0, "Earlier steps whose commands, and the car's response, it reads too", ge=0, le=MAX_STEPS)
     rollout_steps: int = key(6144, "Steps in one local iteration", ge=2, le=2**20)
     epochs: int = key(2, "Passes over each rollout", ge=1, le=1000)
     keep: float = key(0.35, "Share of its steps that a pass draws", ge=0.01, le=1)
@@ -81,6 +91,12 @@ class FleetSettings(Settings):
     def _multiplier_has_room(self) -> Self:
         if self.multiplier_min > self.multiplier_max:
             raise ValueError("multiplier_min must not exceed multiplier_max")
+        return self
+
+    @model_validator(mode="after")
+    def _history_follows_features(self) -> Self:
+        if self.history and not self.features:
+            raise ValueError("history needs features")
         return self
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from fleetgate.core.arrays import Vector
+from fleetgate.core.tensors import Tensors
 from fleetgate.learn.advantages import Batch, standardised
 from fleetgate.learn.minibatches import Epoch
 from fleetgate.learn.settings import Device, PpoSettings
@@ -80,6 +81,11 @@ class TorchPpo:
             "approx_kl": (ratio - 1 - ratio.log()).mean().item(),
             "clip_fraction": ((ratio - 1).abs() > self._clip).float().mean().item(),
         }
+
+    @torch.no_grad()
+    def shift(self, change: Tensors) -> None:
+        for name, tensor in change.items():
+            self.networks.get_parameter(name).add_(self.networks.tensor(tensor))
 
     def model(self) -> Model:
         return self.networks.model()

@@ -198,7 +198,10 @@ def _gather_all(observations: Array, offset: Array, scale: Array, inputs: Sparse
 
 
 def unscaled_inputs(model: Model, observations: Array) -> Array:
-    return compiled_features.features(observations) if model.network.features else observations
+    if not model.network.features:
+        return observations
+    rows, history = np.hsplit(observations, [model.network.observation_size])
+    return np.hstack([compiled_features.features(rows), history])
 
 
 def sparse_inputs(model: Model, observations: Array) -> SparseInputs:

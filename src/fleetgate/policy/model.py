@@ -71,12 +71,14 @@ class Model:
         return replace(self, parameters=parameters)
 
     def inputs(self, observations: Array) -> Array:
-        """From (..., observation_size) to (..., input_size)."""
+        """From (..., observation_size + history_size) to (..., input_size)."""
         if self.network.features:
             *batch, size = np.shape(observations)
             rows = np.asarray(observations, np.float32).reshape(-1, size)
+            rows, history = np.hsplit(rows, [self.network.observation_size])
             parts = np.array_split(rows, 1 + len(rows) // _FEATURE_ROWS)
-            observations = np.concatenate([features.compute(part) for part in parts]).reshape(*batch, features.SIZE)
+            computed = np.concatenate([features.compute(part) for part in parts])
+            observations = np.hstack([computed, history]).reshape(*batch, self.network.input_size)
         return (observations - self.offset) * self.scale
 
     def forward(self, name: str, observations: Array) -> Array:

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from fleetgate.core.arrays import Array
 from fleetgate.core.settings import Settings
 from fleetgate.policy import features
+from fleetgate.policy.history import MAX_STEPS, PER_STEP
 from fleetgate.scenarios import observation
 
 NETWORKS = ("actor", "reward_critic", "cost_critic")
@@ -56,6 +57,7 @@ class Network(Settings):
     action_size: int = Field(ge=1)
     reward_hidden: Widths | None = None  # the reward critic's, where they differ
     features: Literal["conflicts"] | None = None  # what the inputs are, if not the observation itself
+    history: int | None = Field(default=None, ge=1, le=MAX_STEPS)  # steps of it, which follow the features
 
     @field_validator("activation")
     @classmethod
@@ -66,8 +68,10 @@ class Network(Settings):
 
     @model_validator(mode="after")
     def _takes_its_features(self) -> Self:
-        if self.features and self.input_size != features.SIZE:
-            raise ValueError(f"the conflict features are {features.SIZE} inputs, not {self.input_size}")
+        if self.history and not self.features:
+            raise ValueError("a history goes with the conflict features")
+        if self.features and (size := self.input_size - self.history_size) != features.SIZE:
+            raise ValueError(f"the conflict features are {features.SIZE} inputs, not {size}")
         return self
 
     @classmethod
@@ -92,6 +96,10 @@ class Network(Settings):
     @property
     def observation_size(self) -> int:
         return observation.SIZE if self.features else self.input_size
+
+    @property
+    def history_size(self) -> int:
+        return (self.history or 0) * PER_STEP
 
     def description(self) -> dict[str, object]:
         """As a model file has it."""

@@ -69,6 +69,7 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
             finished=offer.finished,
             absent_since=offer.absent_since,
             other_models=offer.other_models,
+            corrections=offer.corrections,
             stage=codecs.encode_enum(pb.Stage, offer.stage) if offer.stage else pb.STAGE_UNSPECIFIED,
             step=offer.step,
         )
@@ -171,10 +172,10 @@ class RemoteAggregator:
         )
         response = self._call(lambda stub: stub.Poll(request, CALL_SECONDS))
         assignments = [codecs.decode_assignment(assignment) for assignment in response.assignments]
-        absent_since, other_models = dict(response.absent_since), dict(response.other_models)
+        by_client = dict(response.absent_since), dict(response.other_models), dict(response.corrections)
         if any(assignment.run_id != self.run_id for assignment in assignments):
             raise InputError("the aggregator offered work in another run than the one that was joined")
-        offer = Offer(assignments, response.model_sha256 or None, response.finished, absent_since, other_models)
+        offer = Offer(assignments, response.model_sha256 or None, response.finished, *by_client)
         if response.stage:
             return offer._replace(stage=codecs.decode_enum(pb.Stage, response.stage), step=response.step)
         return offer

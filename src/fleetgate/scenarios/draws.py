@@ -32,6 +32,7 @@ class Component(IntEnum):
     TASK = 13
     DRIVER = 14
     MANOEUVRE = 15
+    DYNAMICS = 16
 
 
 def _mix(bits: Any) -> Any:

@@ -3,12 +3,13 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from pydantic import model_validator
 
 from fleetgate.core.settings import Settings, chosen
+from fleetgate.scenarios.cars import Car
 
 
 class Knobs(NamedTuple):
@@ -53,13 +54,19 @@ class KnobEnds(Settings):
 
 @dataclass(frozen=True)
 class Shift:
-    """What an out-of-distribution scenario changes beside its knobs. The defaults change nothing."""
+    """What a scenario changes beside its knobs. The defaults change nothing."""
 
     bias_signs: tuple[int, int] = (1, 1)
     mixed_structure: bool = False  # bias signs and noise correlation vary with the episode seed
-    friction: float = 1.0
-    observation_noise: float = 0.0
+    car: Car = Car()
     bottleneck: bool = False
+    roads: tuple[str, ...] = ()  # as MetaDrive's blocks, in place of those that `geometry` would draw
+    cars: tuple[Car, ...] = ()  # each episode draws one, in place of `car`
+
+    def values(self) -> dict[str, Any]:
+        cars = definition_sha256({"cars": self.cars})[:12] if self.cars else None
+        structure = {"bias_signs": self.bias_signs, "mixed_structure": self.mixed_structure}
+        return structure | self.car._asdict() | {"bottleneck": self.bottleneck, "roads": self.roads, "cars": cars}
 
 
 @dataclass(frozen=True)
@@ -70,8 +77,8 @@ class DrivingScenario:
 
     def definition(self) -> dict[str, Any]:
         """The knobs, and the shifts that are in force. The name is no part of what a scenario is."""
-        unshifted = asdict(Shift())
-        shifts = {name: value for name, value in asdict(self.shift).items() if value != unshifted[name]}
+        unshifted = Shift().values()
+        shifts = {name: value for name, value in self.shift.values().items() if value != unshifted[name]}
         return {name: float(level) for name, level in self.knobs._asdict().items()} | shifts
 
 

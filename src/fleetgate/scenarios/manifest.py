@@ -1,12 +1,12 @@
 """The record of which scenarios a run used, and why each was picked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fleetgate.scenarios.difficulty import components, difficulty
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds, definition_sha256
 from fleetgate.scenarios.levels import SuiteLevels
-from fleetgate.scenarios.suites import Pick, suite_picks, suites
+from fleetgate.scenarios.suites import Pick, suite_picks
 
 
 def _entry(scenario: DrivingScenario, pick: Pick | None) -> dict[str, Any]:
@@ -21,13 +21,18 @@ def _entry(scenario: DrivingScenario, pick: Pick | None) -> dict[str, Any]:
     }
 
 
-def scenario_manifest(ends: KnobEnds, levels: SuiteLevels, clients: Sequence[DrivingScenario]) -> dict[str, Any]:
+def scenario_manifest(
+    ends: KnobEnds,
+    levels: SuiteLevels,
+    clients: Sequence[DrivingScenario],
+    suites: Mapping[str, Sequence[DrivingScenario]],
+) -> dict[str, Any]:
     picks = suite_picks(ends, levels)
     return {
         "knob_ends": ends.model_dump(),
         "clients": [_entry(scenario, None) for scenario in clients],
         "suites": {
             name: [_entry(s, picks[name][i] if name in picks else None) for i, s in enumerate(suite)]
-            for name, suite in suites(ends, levels).items()
+            for name, suite in suites.items()
         },
     }

@@ -1,7 +1,8 @@
-"""Map banks: one for each namespace and role, split by the number of complex blocks."""
+"""Map banks: one for each namespace and role, split by the number of complex blocks, or by a client's own roads."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from fleetgate.scenarios import draws
@@ -14,6 +15,8 @@ SIMPLE_BLOCKS = "SC"
 COMPLEX_BLOCKS = "XTOrR"
 BOTTLENECK = "yY"
 MAX_MAPS_PER_STRATUM = 2**12
+MAX_ROADS, MAX_ROAD_BLOCKS = 16, 8
+_FIRST_LANES, _MOST_LANES = 3, 5  # MetaDrive's
 _RECIPES = 16
 
 
@@ -22,6 +25,7 @@ class MapId(NamedTuple):
     bottleneck: bool
     complex_blocks: int
     number: int
+    road: str = ""  # its blocks, where they are not drawn
 
 
 class Recipe(NamedTuple):
@@ -31,15 +35,43 @@ class Recipe(NamedTuple):
     seed: int
 
 
+def checked_road(road: str) -> str:
+    """Refuses what no search could lay out. Raises ValueError, as a config's validators do."""
+    known = SIMPLE_BLOCKS + COMPLEX_BLOCKS + BOTTLENECK
+    if not 1 <= len(road) <= MAX_ROAD_BLOCKS:
+        raise ValueError(f"a road has 1 to {MAX_ROAD_BLOCKS} blocks")
+    lanes = _FIRST_LANES  # the fewest that it can have
+    for block in road:
+        if block not in known:
+            raise ValueError(f"{block!r} is no block; they are {', '.join(known)}")
+        lanes = max(lanes + {"y": -2, "Y": 1}.get(block, 0), 1)
+        if lanes > _MOST_LANES:
+            raise ValueError(f"each Y adds a lane to the first {_FIRST_LANES}, and a road has at most {_MOST_LANES}")
+    return road
+
+
+def geometry_of(roads: Sequence[str]) -> float:
+    """The share of blocks that are neither straights nor bends."""
+    return fmean(fmean(block not in SIMPLE_BLOCKS for block in road) for road in roads)
+
+
 def episode_map(scenario: DrivingScenario, seed: int, maps_per_stratum: int) -> MapId:
     """Draw the number of complex blocks from Binomial(3, geometry), then a map of that stratum."""
     *blocks, number = draws.uniform(seed, Component.MAP, BLOCKS + 1).tolist()
+    if roads := scenario.shift.roads:
+        return MapId(owner_tag(seed), False, 0, int(number * maps_per_stratum), roads[int(blocks[0] * len(roads))])
     complex_blocks = sum(draw < scenario.knobs.geometry for draw in blocks)
     return MapId(owner_tag(seed), scenario.shift.bottleneck, complex_blocks, int(number * maps_per_stratum))
 
 
 def map_chances(scenario: DrivingScenario, seed: int, maps_per_stratum: int) -> dict[MapId, float]:
     """Every map that the scenario can draw from the bank of this seed, with its chance."""
+    if roads := scenario.shift.roads:
+        return {
+            MapId(owner_tag(seed), False, 0, number, road): roads.count(road) / len(roads) / maps_per_stratum
+            for road in roads
+            for number in range(maps_per_stratum)
+        }
     level = scenario.knobs.geometry
     strata = [math.comb(BLOCKS, k) * level**k * (1 - level) ** (BLOCKS - k) for k in range(BLOCKS + 1)]
     return {
@@ -51,7 +83,7 @@ def map_chances(scenario: DrivingScenario, seed: int, maps_per_stratum: int) -> 
 
 
 def recipes(map_id: MapId) -> Iterator[Recipe]:
-    """A map is the first of these that MetaDrive can lay out. No two maps share a seed."""
+    """A map is the first of these that MetaDrive can lay out. No two banks share a seed."""
     stratum = (map_id.bank * 2 + map_id.bottleneck) * (BLOCKS + 1) + map_id.complex_blocks
     first = (stratum * MAX_MAPS_PER_STRATUM + map_id.number) * _RECIPES
     for seed in range(first, first + _RECIPES):
@@ -62,4 +94,4 @@ def recipes(map_id: MapId) -> Iterator[Recipe]:
             blocks.append(choices[int(kind * len(choices))])
         if map_id.bottleneck:
             blocks.insert(int(place * (BLOCKS + 1)), BOTTLENECK)
-        yield Recipe("".join(blocks), seed)
+        yield Recipe(map_id.road or "".join(blocks), seed)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from fleetgate.scenarios.cars import Car
 from fleetgate.scenarios.knobs import DrivingScenario, KnobEnds, Knobs, Shift
 from fleetgate.scenarios.levels import SuiteLevels
 
@@ -22,17 +23,15 @@ def _base(levels: SuiteLevels, times: float = 1.0) -> Knobs:
 def level_scenarios(name: str, ends: KnobEnds, levels: SuiteLevels) -> list[DrivingScenario]:
     """A changes the actuator only, B friction and observation noise only, and C all of them."""
     times, friction, noise = (getattr(levels, f"{name}_{size}") for size in ("actuator", "friction", "noise"))
-    actuator = _base(levels, times)
-    combined = DrivingScenario(
-        f"{name}/C", actuator, replace(STRUCTURES[name], friction=friction, observation_noise=noise)
-    )
+    actuator, car = _base(levels, times), Car(friction=friction, observation_noise=noise)
+    combined = DrivingScenario(f"{name}/C", actuator, replace(STRUCTURES[name], car=car))
     # From Severe on, C also has new traffic and geometry.
     if (density := getattr(levels, f"{name}_density", None)) is not None:
         busy = actuator._replace(traffic=ends.traffic_level(density))
         combined = DrivingScenario(combined.name, busy, replace(combined.shift, bottleneck=True))
     return [
         DrivingScenario(f"{name}/A", actuator, STRUCTURES[name]),
-        DrivingScenario(f"{name}/B", _base(levels), Shift(friction=friction, observation_noise=noise)),
+        DrivingScenario(f"{name}/B", _base(levels), Shift(car=car)),
         combined,
     ]
 
@@ -44,6 +43,6 @@ def probes(levels: SuiteLevels) -> list[DrivingScenario]:
         DrivingScenario("probes/actuator", stronger),
         DrivingScenario("probes/bias", base, STRUCTURES["severe"]),
         DrivingScenario("probes/shock", base._replace(shock=stronger.shock)),
-        DrivingScenario("probes/friction", base, Shift(friction=levels.severe_friction)),
-        DrivingScenario("probes/noise", base, Shift(observation_noise=levels.severe_noise)),
+        DrivingScenario("probes/friction", base, Shift(car=Car(friction=levels.severe_friction))),
+        DrivingScenario("probes/noise", base, Shift(car=Car(observation_noise=levels.severe_noise))),
     ]

@@ -41,7 +41,7 @@ class Step(NamedTuple):
 class Trace(NamedTuple):
     """Consecutive steps of one episode. Observations and actions are kept only where actions were sampled."""
 
-    observations: NDArray[np.float32]  # one more than there are steps
+    observations: NDArray[np.float32]  # one more than there are steps; each is followed by any history
     actions: NDArray[np.float32]  # not clipped
     rewards: NDArray[np.float64]  # without safety penalties
     proximity: NDArray[np.bool_]
@@ -70,6 +70,7 @@ class Trace(NamedTuple):
 class Episode(ABC):
     observation: Observation
     succeeded = False  # true makes a time-out count as a success, while the learner still sees a time-out
+    history: NDArray[np.float32] = np.zeros(0, np.float32)  # of the policy that plays it
 
     @abstractmethod
     def step(self, action: Action) -> Step:
@@ -84,13 +85,20 @@ class Episode(ABC):
 
     def play(self, policy: "Policy", limit: int | None = None, noise: Noise | None = None) -> Trace:
         """Go on to the end, or for `limit` steps. Actions are sampled if there is `noise`, from its step on."""
-        observations, actions = [self.observation], []
+        observations, actions = [self.seen_by(policy)], []
         steps: list[Step] = []
         while len(steps) != limit and not (steps and steps[-1].outcome):
-            actions.append(policy.act(self.observation, noise and Noise(noise.seed, noise.step + len(steps))))
+            actions.append(policy.act(observations[-1], noise and Noise(noise.seed, noise.step + len(steps))))
+            policy.remember(observations[-1], actions[-1], self.history)
             steps.append(self.step(actions[-1]))
-            observations.append(self.observation)
+            observations.append(self.seen_by(policy))
         return Trace.of(steps, observations, actions) if noise else Trace.of(steps)
+
+    def seen_by(self, policy: "Policy") -> Observation:
+        """The observation, and then the policy's history."""
+        if len(self.history) != policy.history_size:
+            self.history = np.zeros(policy.history_size, np.float32)
+        return np.concatenate([self.observation, self.history]) if policy.history_size else self.observation
 
 
 class Penalty(Settings):

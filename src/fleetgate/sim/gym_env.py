@@ -12,7 +12,8 @@ from fleetgate.core.errors import InputError
 from fleetgate.core.settings import validated
 from fleetgate.scenarios.streams import MAX_EPISODES, Streams
 from fleetgate.sim.driving.episode import DrivingEpisode
-from fleetgate.sim.driving.settings import DrivingSettings, OwnClient
+from fleetgate.sim.driving.own_client import OwnClient
+from fleetgate.sim.driving.settings import DrivingSettings
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import Action, EpisodeKey, Observation, Penalty
 
@@ -22,12 +23,12 @@ class _HeadlessError(InputError, TypeError):
 
 
 class DriveEnv(gymnasium.Env[Observation, Action]):
-    """`scenario` is a name from the manifest, such as "train/03", or a dict of the six knob levels."""
+    """`scenario` is a name from the manifest, such as "train/03", or a dict with the keys of a [[clients]] table."""
 
     _metadrive_user: ClassVar["weakref.ref[DrivingEpisode] | None"] = None
 
     def __init__(
-        self, engine: str = "metadrive", scenario: str | Mapping[str, float] = "train/00", render_mode: None = None
+        self, engine: str = "metadrive", scenario: str | Mapping[str, Any] = "train/00", render_mode: None = None
     ) -> None:
         if render_mode is not None:
             raise _HeadlessError("fleetgate/Drive-v0 runs headless, and has no render modes")

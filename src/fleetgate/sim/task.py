@@ -54,8 +54,10 @@ class Task(ABC):
     def initial_model(self, hidden: int) -> Model:
         """theta_0, for networks with this many hidden units."""
 
-    def random_model(self, hidden: Sequence[int], reward_hidden: Sequence[int], features: bool) -> Model:
-        """ReLU networks of these widths. With `features`, they read the task's, if it has any."""
+    def random_model(
+        self, hidden: Sequence[int], reward_hidden: Sequence[int], features: bool, history: int = 0
+    ) -> Model:
+        """ReLU networks of these widths. They read the task's `features` and steps of `history`, if it has any."""
         # A task without a trained theta_0 has a random one, whose scaling and sigma are fitted to it.
         fitted = self.initial_model(1)
         network = Network.relu(self.observation_size, hidden, reward_hidden, self.action_size)
@@ -73,6 +75,10 @@ class Task(ABC):
     def client_knobs(self) -> list[tuple[float, ...]]:
         """What sets the clients' scenarios apart, as numbers."""
         return [(scenario.difficulty,) for scenario in self.clients()]
+
+    def platforms(self) -> list[tuple[float, ...]]:
+        """Each client's vehicle, as numbers. Empty in a task without vehicles."""
+        return []
 
     def describe(self, key: EpisodeKey) -> dict[str, float]:
         """Telemetry about a client's scenario, given one of its training episodes."""

@@ -1,11 +1,12 @@
 """Reading a run's models and episodes from any store."""
 
 import itertools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fleetgate.core.errors import InputError, StorageError
 from fleetgate.store.interface import RunStore
-from fleetgate.store.records import STATE_TENSORS, RoundRecord, Row, decode, learner_name
+from fleetgate.store.records import STATE_TENSORS, RoundRecord, Row, decode, learner_name, personal_name
 
 if TYPE_CHECKING:
     from fleetgate.policy.model import Model
@@ -39,13 +40,22 @@ def load_model(store: RunStore, sha256: str) -> "Model":
 
 def learner_hashes(record: RoundRecord) -> list[str]:
     """The clients' own models, in client-id order. Only an arm that never aggregates keeps any."""
-    names = itertools.takewhile(record.models.__contains__, map(learner_name, itertools.count()))
+    return _by_client(record, learner_name)
+
+
+def personal_hashes(record: RoundRecord) -> list[str]:
+    """Likewise the personal models, which the last round keeps, whether or not they passed their tests."""
+    return _by_client(record, personal_name)
+
+
+def _by_client(record: RoundRecord, name_of: Callable[[int], str]) -> list[str]:
+    names = itertools.takewhile(record.models.__contains__, map(name_of, itertools.count()))
     return [record.models[name] for name in names]
 
 
 def published_blobs(record: RoundRecord) -> set[str]:
     """All that it takes to go on from this round: its published models, and the server's tensors."""
-    blobs = {record.models["published"], *learner_hashes(record)}
+    blobs = {record.models["published"], *learner_hashes(record), *personal_hashes(record)}
     if STATE_TENSORS in record.models:
         blobs.add(record.models[STATE_TENSORS])
     return blobs
@@ -60,8 +70,9 @@ def published_models(
     if client is not None and start and (last := last_round(store)):
         hashes = [store.header.initial_model_sha256] * len(learner_hashes(last))  # where each of them began
     if client is not None:
+        hashes = hashes or (personal_hashes(record) if record else [])
         if not hashes:
-            raise InputError("--client picks one of R1's learners, and this run has a single model")
+            raise InputError("--client picks a client's own or personal model, and this run has a single model")
         if not 0 <= client < len(hashes):
             raise InputError(f"there is no client {client}: the run has {len(hashes)}, counted from 0")
         hashes = [hashes[client]]

@@ -128,6 +128,20 @@ def in_release_test(name: str) -> bool:
     return name == CANDIDATE or name.startswith("release_")
 
 
+def personal_name(client: int) -> str:
+    """As CANDIDATE, for a client's personal model."""
+    return f"personal_{client}"
+
+
+def global_name(client: int) -> str:
+    """The same for the release, as it drives in that client's test."""
+    return f"global_{client}"
+
+
+def in_personal_test(name: str) -> bool:
+    return name.startswith(("personal_", "global_"))
+
+
 def inherited_name(sha256: str) -> str:
     """The document with a release of an earlier run."""
     return f"inherited-{sha256}.safetensors"

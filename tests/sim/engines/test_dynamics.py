@@ -10,6 +10,7 @@ from fleetgate.core.errors import InputError
 from fleetgate.lab.expert import expert
 from fleetgate.policy.actor import Policy
 from fleetgate.scenarios import observation
+from fleetgate.scenarios.cars import Car
 from fleetgate.scenarios.knobs import Shift
 from fleetgate.scenarios.streams import Streams
 from fleetgate.sim.driving.task import ENGINES, DrivingTask
@@ -66,7 +67,7 @@ def test_the_traffic_and_people_knobs_raise_counts_and_exposure(start):
 
 def test_less_friction_turns_the_car_less(start):
     def turn(friction):
-        episode = start(shift=Shift(friction=friction))
+        episode = start(shift=Shift(car=Car(friction=friction)))
         for action in [[0, 1]] * 40 + [[0.4, 0]] * 6:
             episode.step(np.array(action))
         return math.atan2(ego(episode).vy, ego(episode).vx)
@@ -76,7 +77,7 @@ def test_less_friction_turns_the_car_less(start):
 
 def test_observation_noise_touches_only_lidar_and_speed_and_not_the_world(start):
     def drive(sd):
-        episode = start(shift=Shift(observation_noise=sd))
+        episode = start(shift=Shift(car=Car(observation_noise=sd)))
         return np.array([episode.step(np.array([0, 0.5])).observation for _ in range(40)]), ego(episode)
 
     (clean, clean_end), (noisy, noisy_end) = drive(0), drive(0.05)
@@ -96,7 +97,7 @@ def test_a_braked_car_times_out_at_the_horizon_and_its_creep_earns_nothing(start
 
 
 def test_friction_reaches_all_four_of_metadrives_wheels():
-    driving_support.start(shift=Shift(friction=0.5))
+    driving_support.start(shift=Shift(car=Car(friction=0.5)))
     assert [wheel.getFrictionSlip() for wheel in shared_engine().ego.system.getWheels()] == pytest.approx([0.45] * 4)
 
 

@@ -12,6 +12,7 @@ import pytest
 from fleetgate.core import cache
 from fleetgate.policy.actor import Policy
 from fleetgate.policy.model import Noise
+from fleetgate.scenarios.cars import Car
 from fleetgate.scenarios.knobs import Shift
 from fleetgate.sim.driving.footprints import gap
 from fleetgate.sim.driving.task import DrivingTask
@@ -24,7 +25,9 @@ POLICY = Policy.of(TASK.initial_model(64))
 
 
 @pytest.mark.parametrize("noise", [None, Noise(5, 0)], ids=["mean", "sampled"])
-@pytest.mark.parametrize("shift", [Shift(), Shift((-1, 1), True, 0.5, 0.05, True)], ids=["train", "ood"])
+@pytest.mark.parametrize(
+    "shift", [Shift(), Shift((-1, 1), True, Car(friction=0.5, observation_noise=0.05), True)], ids=["train", "ood"]
+)
 def test_the_compiled_loop_gives_the_bits_of_single_steps(noise, shift):
     for seed in SEEDS[:3]:
         busy = scenario(shift, bias=0.3, ou=0.3, shock=1, traffic=1, geometry=0.5, vru=1)

@@ -9,6 +9,7 @@ from fleetgate.lab import chassis_fit
 from fleetgate.lab.fidelity import compare_steps
 from fleetgate.policy.actor import Policy
 from fleetgate.scenarios import observation
+from fleetgate.scenarios.cars import Car
 from fleetgate.scenarios.knobs import Shift
 from fleetgate.scenarios.maps import Recipe
 from fleetgate.sim.driving.initial_scene import initial_scene
@@ -87,7 +88,10 @@ def test_the_fit_recovers_figures_that_start_wrong_and_friction_matters_to_it():
 
 def test_theta_0_ends_most_episodes_alike_in_both_engines():
     tasks = [DrivingTask(SETTINGS, engine=engine) for engine in ("metadrive", "twin")]
-    policy, mixed = Policy.of(tasks[0].initial_model(64)), scenario(Shift(friction=0.6), ou=0.5, traffic=0.3, vru=0.5)
+    policy, mixed = (
+        Policy.of(tasks[0].initial_model(64)),
+        scenario(Shift(car=Car(friction=0.6)), ou=0.5, traffic=0.3, vru=0.5),
+    )
     pairs = [[task.start_scenario(mixed, seed).play(policy) for task in tasks] for seed in SEEDS[:10]]
     assert sum(a.outcome == b.outcome and abs(len(a.rewards) - len(b.rewards)) < 15 for a, b in pairs) >= 7
 

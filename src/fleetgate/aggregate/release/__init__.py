@@ -30,6 +30,11 @@ def error_level(rounds: int, settings: ReleaseSettings) -> float:
     return (1 - settings.confidence) / (2 * min(settings.candidates, rounds))
 
 
+def personal_level(clients: int, settings: ReleaseSettings) -> float:
+    """The personal models have a chance of error of their own, which they share out likewise."""
+    return (1 - settings.confidence) / (2 * clients)
+
+
 def least_episodes(rounds: int, settings: ReleaseSettings) -> tuple[int, int]:
     """To release a candidate that wins every episode, and one that ties in the rate with the narrowest margin."""
     level, margins = error_level(rounds, settings), settings.margins
@@ -59,6 +64,11 @@ def outcome(comparisons: list[Comparison]) -> Outcome:
     if current.better and all(each.holds for each in comparisons):
         return "RELEASE"
     return "NO_GAIN" if current.holds and current.flat and not current.better else "UNDECIDED"
+
+
+def personal_outcome(comparison: Comparison) -> Outcome:
+    """The run has ended, so there is nothing to roll back."""
+    return "WORSE" if comparison.worse else outcome([comparison])
 
 
 def release_test(

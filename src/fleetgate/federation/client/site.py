@@ -15,7 +15,7 @@ from fleetgate.core import approval
 from fleetgate.core.environment import this_machine
 from fleetgate.core.errors import FleetgateError, InputError, RunFailedError, StorageError, reason_for
 from fleetgate.core.pool import WorkerPool
-from fleetgate.core.tensors import State, Tensors, pack_state
+from fleetgate.core.tensors import State, Tensors, check_shapes, pack_state
 from fleetgate.faults.settings import COLLUDING, faults_of
 from fleetgate.faults.tampering import colluded
 from fleetgate.federation import jobs
@@ -28,7 +28,7 @@ from fleetgate.federation.interfaces import Aggregator, Assignment, Offer, PeerA
 from fleetgate.federation.schedule import called_in
 from fleetgate.policy.model import Model, decode_model, decode_tensors, encode_tensors
 from fleetgate.privacy.messages import Signer, Unsigned
-from fleetgate.sim.driving.settings import OwnClient
+from fleetgate.sim.driving.own_client import OwnClient
 
 HEARTBEAT_SECONDS = 5.0
 _PROGRESS_SECONDS = 1.0  # the twin ends an iteration many times a second
@@ -44,6 +44,7 @@ class _Attempt:
     model: Model
     memory_round: int  # whose saved state it starts from: an earlier one if the client missed rounds
     absent_since: Mapping[int, int] = field(default_factory=dict)  # of all the clients in its offer
+    correction: Model | None = None
     job: Future[jobs.ClientResult] | None = None
     abandoned: bool = False
 
@@ -125,9 +126,11 @@ class Site:
         for assignment, memory_round in sorted(since.items(), key=lambda pair: pair[1]):
             other = offer.other_models.get(assignment.client_id)
             model = self._fetch(other) if other else common
-            if model is None or self._left.is_set():
+            corrected = offer.corrections.get(assignment.client_id)
+            correction = self._fetch(corrected) if corrected else None
+            if model is None or (corrected and not correction) or self._left.is_set():
                 return
-            self._busy[assignment] = attempt = _Attempt(assignment, model, memory_round, offer.absent_since)
+            self._busy[assignment] = attempt = _Attempt(assignment, model, memory_round, offer.absent_since, correction)
             threading.Thread(target=self._run, args=(attempt,), daemon=True).start()
 
     def _send_heartbeats(self, ended: threading.Event) -> None:
@@ -170,6 +173,8 @@ class Site:
         config = self.config
         self.demands.check(config)
         check_model(attempt.model, config)
+        if attempt.correction:
+            check_shapes(attempt.correction.parameters, attempt.model.shapes)
         result, was_reset, secret = self._result(attempt)
         upload, faults = result.upload, faults_of(client, config.faults)
         if not faults.keys().isdisjoint(COLLUDING) and not result.diverged:
@@ -202,7 +207,13 @@ class Site:
         with self._training[client]:
             state, was_reset = self._recall(assignment._replace(round=attempt.memory_round))
             secret = self._masking.secret(assignment) if self.config.privacy.secure_aggregation else ""
-            inputs = (assignment, attempt.model.sha256, pack_state(state), secret)
+            inputs = (
+                assignment,
+                attempt.model.sha256,
+                attempt.correction and attempt.correction.sha256,
+                pack_state(state),
+                secret,
+            )
             if client not in self._latest or self._latest[client][0] != inputs:
                 self._latest[client] = (inputs, self._train(attempt, state, secret))
             return self._latest[client][1], was_reset, secret
@@ -269,6 +280,7 @@ class Site:
             approval.snapshot(),
             secret,
             self.memory.first_model(assignment, attempt.model) if replays else None,
+            attempt.correction,
             on_steps=on_steps,
         )
         if config.privacy.on and isinstance(error := attempt.job.exception(), Exception) and not attempt.abandoned:

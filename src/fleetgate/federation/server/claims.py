@@ -7,11 +7,10 @@ from fleetgate.aggregate import suspicion
 from fleetgate.aggregate.bounds import CHANNELS, SUCCESS
 from fleetgate.aggregate.selection import lots
 from fleetgate.core.errors import reason_for
-from fleetgate.federation.interfaces import Contribution, PeerAwayError
+from fleetgate.federation.interfaces import Contribution
 from fleetgate.federation.schedule import client_scenarios
 from fleetgate.federation.server.episodes import ServerEpisodes
 from fleetgate.sim.episode import EpisodeKey, count
-from fleetgate.store.lifecycle import HaltedError
 
 # For each episode. The same episode seldom ends otherwise on another CPU, but another episode often does.
 _ALLOWED_IF_REPEATED, _ALLOWED_OTHERWISE = 0.1, 0.5
@@ -52,8 +51,7 @@ def _check(server: ServerEpisodes, claim: Contribution) -> dict[str, float]:
     try:
         results = server.for_claim(server.state.start.with_parameters(claim.update.parameters), keys)
     except Exception as error:
-        # A user's scenario may need what only its site has, or break on a bad upload.
-        if not config.own_task or isinstance(error, PeerAwayError | HaltedError):
+        if not server.may_be_the_tasks_fault(error):
             raise
         log.warning(
             "its claim is not checked: %s", reason_for(error), extra={"round": server.round, "client_id": client}

@@ -11,12 +11,13 @@ from fleetgate.aggregate.merge import Teacher
 from fleetgate.core.errors import RunFailedError
 from fleetgate.core.tensors import Tensors, first_non_finite
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.interfaces import Evaluator
+from fleetgate.federation.interfaces import Evaluator, PeerAwayError
 from fleetgate.federation.progress import Progress
 from fleetgate.federation.server.state import ServerState
 from fleetgate.policy.model import Model
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 from fleetgate.sim.task import Suite
+from fleetgate.store.lifecycle import HaltedError
 
 
 @dataclass
@@ -53,6 +54,10 @@ class ServerEpisodes:
     def for_claim(self, upload: Model, episodes: Sequence[EpisodeKey]) -> list[EpisodeResult]:
         """Only their counts are kept, in the client's row."""
         return self.evaluator.evaluate(upload, episodes, self.config.engine, lambda _: None)
+
+    def may_be_the_tasks_fault(self, error: Exception) -> bool:
+        """A user's scenario may need what only its site has, or break on a bad upload."""
+        return bool(self.config.own_task) and not isinstance(error, PeerAwayError | HaltedError)
 
     def sham(self, purpose: str, model: Model) -> None:
         self.roll_out(purpose, model)

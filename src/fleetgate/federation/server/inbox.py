@@ -68,10 +68,11 @@ class _Round:
     on_steps: OnClientSteps
     absent_since: Mapping[int, int]
     uploads: Gathering
+    corrections: Sequence[Model]  # by client id, if there are any
 
     @cached_property
     def models_by_hash(self) -> dict[str, Model]:
-        return {model.sha256: model for model in self.models}
+        return {model.sha256: model for model in (*self.models, *self.corrections)}
 
 
 @dataclass
@@ -105,13 +106,20 @@ class Inbox:
         self._failed_before: set[int] = set()  # in the last round. They get one try, since every try costs time
 
     def train(
-        self, round_: int, model: Model | Sequence[Model], on_steps: OnClientSteps, absent_since: Mapping[int, int]
+        self,
+        round_: int,
+        model: Model | Sequence[Model],
+        on_steps: OnClientSteps,
+        absent_since: Mapping[int, int],
+        corrections: Sequence[Model] = (),
     ) -> list[Contribution]:
         clients, called = range(len(self._scenarios)), self._schedule.called[round_]
         models = [model] * len(clients) if isinstance(model, Model) else model
         entries = [_ClientRound() for _ in clients]
         with self._changed:
-            current = _Round(round_, models, entries, called, on_steps, absent_since, Gathering(set(called), 1))
+            current = _Round(
+                round_, models, entries, called, on_steps, absent_since, Gathering(set(called), 1), corrections
+            )
             self._failed_before = {c for c, why in self.left_out().items() if why.cause in ("failed", "refused")}
             self._round, self._step = current, None
             self.bar(self.barred)
@@ -239,7 +247,9 @@ class Inbox:
                 entry.own_scenario = False  # each try says so anew
             since = self._round.absent_since
             absences = {a.client_id: since[a.client_id] for a in assignments if a.client_id in since}
-            return Offer(assignments, sha256, absent_since=absences, other_models=others)
+            sent = self._round.corrections
+            corrections = {id_: sent[id_].sha256 for _, _, id_ in assignments} if sent else {}
+            return Offer(assignments, sha256, absent_since=absences, other_models=others, corrections=corrections)
 
     def model(self, sha256: str) -> bytes:
         current = self._round

@@ -21,8 +21,11 @@ from fleetgate.store.records import (
     Row,
     anchor_name,
     encode,
+    global_name,
+    in_personal_test,
     in_release_test,
     learner_name,
+    personal_name,
     upload_name,
 )
 
@@ -56,7 +59,7 @@ def commit(
         models=models,
         episodes_sha256=store.put_blob(encode({"episodes": episodes})),
         state=state,
-        release=played.release_test.evidence() if played.release_test else None,
+        release=_evidence(played),
     )
     lease.commit_round(record)
     return record
@@ -64,12 +67,22 @@ def commit(
 
 def _models(played: PlayedRound) -> dict[str, Model | ClientModels]:
     published = played.state.model
+    named: dict[str, Model | ClientModels]
     if isinstance(published, ClientModels):
         named = {learner_name(client): model for client, model in enumerate(published)}
     else:
         assert played.decision
         named = {str(name): model for name, model in played.decision.models.items()}
+    for test in played.personal_tests:
+        named[personal_name(test.client)] = test.model
+        if test.comparison:
+            named[global_name(test.client)] = played.state.anchors[-1].model
     return {**named, **(played.release_test.models() if played.release_test else {}), "published": published}
+
+
+def _evidence(played: PlayedRound) -> Row | None:
+    personal = {"personal": [test.evidence() for test in played.personal_tests]} if played.personal_tests else {}
+    return played.release_test.evidence() | personal if played.release_test else None
 
 
 def _release(played: PlayedRound) -> Row:
@@ -162,7 +175,8 @@ def _summary(played: PlayedRound, config: RunConfig, schedule: Schedule) -> Row:
 def _budgets(played: PlayedRound) -> Row:
     budgets: dict[str, list[EpisodeResult]] = {"fit": [], "serverops": []}
     for purpose, results in played.episodes.items():
-        name = "release" if in_release_test(purpose) else purpose if purpose in ("fit", "distill") else "serverops"
+        tested = in_release_test(purpose) or in_personal_test(purpose)
+        name = "release" if tested else purpose if purpose in ("fit", "distill") else "serverops"
         budgets.setdefault(name, []).extend(results)
     row: Row = {}
     for name, results in budgets.items():

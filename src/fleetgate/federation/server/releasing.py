@@ -31,11 +31,13 @@ class ReleaseTest:
         return {CANDIDATE: self.candidate} | {anchor_name(place): each.model for place, each in enumerate(self.anchors)}
 
     def evidence(self) -> Row:
-        rows = [
-            anchor.origin() | each._asdict() | {"changes": {name: x._asdict() for name, x in each.changes.items()}}
-            for anchor, each in zip(self.anchors, self.comparisons, strict=True)
-        ]
+        pairs = zip(self.anchors, self.comparisons, strict=True)
+        rows = [anchor.origin() | comparison_row(each) for anchor, each in pairs]
         return {"outcome": self.outcome, "error_level": self.level, "comparisons": rows}
+
+
+def comparison_row(comparison: Comparison) -> Row:
+    return comparison._asdict() | {"changes": {name: x._asdict() for name, x in comparison.changes.items()}}
 
 
 def learner_of(seed: int, learners: int) -> int:
@@ -43,7 +45,7 @@ def learner_of(seed: int, learners: int) -> int:
     return int.from_bytes(hashlib.sha256(str(seed).encode()).digest()[:8], "big") % learners
 
 
-def _results(episodes: Sequence[EpisodeResult]) -> Results:
+def as_results(episodes: Sequence[EpisodeResult]) -> Results:
     rates = [count([episode]).rates() for episode in episodes]
     events = {name: np.array([each[name] for each in rates]) for name in RATES}
     return events | {"reward": np.array([episode.reward for episode in episodes])}
@@ -69,7 +71,7 @@ def judge(server: ServerEpisodes, candidate: Model | ClientModels, anchors: Sequ
             for key, result in zip(share, server.for_release(purpose, learners[learner], share), strict=True)
         }
         server.results[purpose] = before + [driven[key] for key in keys]
-        return _results(server.results[purpose])
+        return as_results(server.results[purpose])
 
     level = release.error_level(config.rounds, config.release)
     comparisons = release.release_test(drive, len(anchors), len(scenarios), level, config.release)

@@ -6,13 +6,14 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 from fleetgate.aggregate.curves import Curve, Fit
+from fleetgate.aggregate.merge.personal import personalised
 from fleetgate.aggregate.residuals import MovingAverages
 from fleetgate.core.tensors import State, Tensors, pack_state, unpack_state
 from fleetgate.federation.interfaces import Contribution
 from fleetgate.policy.model import Model
 from fleetgate.store.records import learner_list
 
-_PARTS = ("checks", "weighting", "merge", "optimiser", "acceptance", "suspicion")
+_PARTS = ("checks", "weighting", "merge", "optimiser", "acceptance", "suspicion", "personal")
 
 
 class ClientModels(tuple[Model, ...]):
@@ -56,15 +57,22 @@ class ServerState:
     averages: MovingAverages = field(default_factory=dict)  # of the clients that have uploaded since the last refit
     absent_since: dict[int, int] = field(default_factory=dict)  # for each absent client, the first round that it missed
     parts: dict[str, State] = field(default_factory=lambda: {part: {} for part in _PARTS})
+    private: tuple[int, ...] = ()  # in an arm with personal models, the clients that have had a scenario of their own
     anchors: tuple[Anchor, ...] = ()  # the last is the release; they follow from the records, and are not stored here
 
     @property
     def start(self) -> Model:
         """The model; or, where each client has its own, the first."""
-        return self.model_of(0)
+        return self.model[0] if isinstance(self.model, ClientModels) else self.model
 
     def model_of(self, client: int) -> Model:
-        return self.model[client] if isinstance(self.model, ClientModels) else self.model
+        """The one that it trains on from."""
+        if isinstance(self.model, ClientModels):
+            return self.model[client]
+        offsets = self.parts["personal"]
+        return (
+            self.model.with_parameters(personalised(self.model.parameters, client, offsets)) if offsets else self.model
+        )
 
     def copy(self) -> Self:
         """Through the stored form, so that the parts see the same state with and without a resume."""
@@ -87,6 +95,7 @@ class ServerState:
             "rule": parts.pop("weighting"),
             "absent_since": [list(pair) for pair in self.absent_since.items()],
         }
+        parts["private"] = list(self.private)
         return saved | {part: state for part, state in parts.items() if state}, tensors
 
     @classmethod
@@ -99,4 +108,6 @@ class ServerState:
                     averages.setdefault(client, {})[name] = value
         parts = unpack_state({part: saved.get(part, {}) for part in _PARTS} | {"weighting": saved["rule"]}, tensors)
         fit = Fit(curves, saved["fit"]["q"], saved["fit"]["c_hard"])
-        return cls(model, fit, saved["r_scale"], averages, dict(saved["absent_since"]), parts)
+        return cls(
+            model, fit, saved["r_scale"], averages, dict(saved["absent_since"]), parts, tuple(saved.get("private", ()))
+        )

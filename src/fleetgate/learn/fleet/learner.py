@@ -42,7 +42,7 @@ class FleetPpo(Learner):
 
     def first_model(self, task: Task, hidden: int) -> Model:
         settings = self.fleet
-        return task.random_model(settings.hidden, settings.reward_hidden, settings.features)
+        return task.random_model(settings.hidden, settings.reward_hidden, settings.features, settings.history)
 
     def train(self, model: Model, sample: Sample, state: State) -> Iterator[Iteration]:
         from fleetgate.learn.fleet.batch import make_batch, minibatches

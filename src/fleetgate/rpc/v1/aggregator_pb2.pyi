@@ -271,6 +271,26 @@ class PollResponse(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class CorrectionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ASSIGNMENTS_FIELD_NUMBER: _builtins.int
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
@@ -278,6 +298,7 @@ class PollResponse(_message.Message):
     OTHER_MODELS_FIELD_NUMBER: _builtins.int
     STAGE_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
+    CORRECTIONS_FIELD_NUMBER: _builtins.int
     model_sha256: _builtins.str
     """The model from which those assignments start."""
     finished: _builtins.bool
@@ -297,6 +318,10 @@ class PollResponse(_message.Message):
     def other_models(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
         """By client id, for one that starts from another model than model_sha256: that model's hash."""
 
+    @_builtins.property
+    def corrections(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
+        """By client id, in SCAFFOLD: what to add to its parameters over the round. It is fetched as a model is."""
+
     def __init__(
         self,
         *,
@@ -307,10 +332,11 @@ class PollResponse(_message.Message):
         other_models: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
         stage: Global___Stage.ValueType = ...,
         step: _builtins.int = ...,
+        corrections: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent_since", b"absent_since", "assignments", b"assignments", "finished", b"finished", "model_sha256", b"model_sha256", "other_models", b"other_models", "stage", b"stage", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent_since", b"absent_since", "assignments", b"assignments", "corrections", b"corrections", "finished", b"finished", "model_sha256", b"model_sha256", "other_models", b"other_models", "stage", b"stage", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

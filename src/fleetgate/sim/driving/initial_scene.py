@@ -6,17 +6,18 @@ import numpy as np
 
 from fleetgate.core.arrays import Records, table
 from fleetgate.scenarios import observation
+from fleetgate.scenarios.cars import PLATFORMS
 from fleetgate.scenarios.knobs import DrivingScenario
 from fleetgate.sim.driving.disturbance import structure
 from fleetgate.sim.driving.people import PATH_POINTS, plan_people
 from fleetgate.sim.driving.road import Road
 from fleetgate.sim.driving.scene import ACTOR, PATH_POINT, PERSON, RULES, STATE, VEHICLE, Scene
 from fleetgate.sim.driving.settings import DrivingSettings
-from fleetgate.sim.driving.vehicles import plan_vehicles
+from fleetgate.sim.driving.vehicles import KIND_OF_CLASS, plan_vehicles
 
 
 def episode_rules(settings: DrivingSettings, scenario: DrivingScenario, seed: int) -> Records:
-    ends, knobs = settings.knobs, scenario.knobs
+    ends, knobs, car = settings.knobs, scenario.knobs, scenario.shift.car
     signs, rho = structure(scenario, ends, seed)
     shared = ("horizon", "d_prox", "t_ttc", "progress_reward", "arrival_reward", "comfort_penalty")
     rules = {name: getattr(settings, name) for name in shared} | {
@@ -26,8 +27,10 @@ def episode_rules(settings: DrivingSettings, scenario: DrivingScenario, seed: in
         "shock": (knobs.shock * ends.shock_steer, knobs.shock * ends.shock_throttle),
         "shock_steps": ends.shock_steps,
         "shock_chance": ends.shock_chance,
-        "friction": scenario.shift.friction,
-        "observation_noise": scenario.shift.observation_noise,
+        "friction": car.friction,
+        "mass": car.platform.mass / PLATFORMS[car.vehicle].mass,
+        "observation_noise": car.observation_noise,
+        "delay": car.delay,
     }
     return table(RULES, [rules])
 
@@ -39,7 +42,9 @@ def initial_scene(road: Road, settings: DrivingSettings, scenario: DrivingScenar
     # One spare, in which a slot can be tried.
     actors, vehicles = np.zeros(most_vehicles + most_people + 1, ACTOR), np.zeros(most_vehicles + 1, VEHICLE)
     people, paths = np.zeros(most_people, PERSON), np.zeros((most_people, PATH_POINTS), PATH_POINT)
-    vehicle_count = plan_vehicles(road, density, seed, actors, vehicles)
+    car = scenario.shift.car
+    vehicle_count = plan_vehicles(road, KIND_OF_CLASS[car.vehicle], density, seed, actors, vehicles)
+    vehicles["engine_force"][0] *= car.platform.power / PLATFORMS[car.vehicle].power
     person_count = plan_people(road.route, per_100m, seed, actors, vehicle_count, people, paths)
     return Scene(
         rules=episode_rules(settings, scenario, seed),

@@ -26,7 +26,11 @@ def before_step(scene: Scene, steering: float, throttle: float) -> None:
         state.reward -= rules.comfort_penalty * (command[channel] - state.command[channel]) ** 2
         state.effort += command[channel] ** 2
         state.command[channel] = command[channel]
-        state.applied[channel] = _clip(command[channel] + disturbance[channel])
+        arrived = command[channel]
+        if rules.delay:
+            place = 2 * (state.steps % rules.delay) + channel
+            arrived, state.delayed[place] = state.delayed[place], arrived
+        state.applied[channel] = _clip(arrived + disturbance[channel])
     state.last_progress, state.last_x, state.last_y = state.progress, ego.x, ego.y
     advance_people(scene)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from fleetgate.core.arrays import Record, Records, record
 from fleetgate.core.jit import inlined
+from fleetgate.scenarios.cars import MAX_DELAY
 from fleetgate.sim.driving.footprints import Footprint, Shape, footprint, reach, within
 from fleetgate.sim.episode import Observation, Outcome
 
@@ -13,8 +14,9 @@ RUNNING, SUCCESS, COLLISION, OFFROAD, TIMEOUT = range(5)
 OUTCOMES: tuple[Outcome | None, ...] = (None, "success", "collision", "offroad", "timeout")
 
 RULES = record(
-    "d_prox t_ttc progress_reward arrival_reward comfort_penalty rho shock_chance friction observation_noise",
-    ints="horizon shock_steps",
+    # `friction` and `mass` multiply those of the ego's kind of vehicle.
+    "d_prox t_ttc progress_reward arrival_reward comfort_penalty rho shock_chance friction mass observation_noise",
+    ints="horizon shock_steps delay",
     # Each for steering, then throttle.
     bias=("<f8", 2),
     noise=("<f8", 2),
@@ -26,7 +28,8 @@ STATE = record(
     ints="seed steps outcome shock_ends",
     flags="collided arrived offroad",
     command=("<f8", 2),
-    applied=("<f8", 2),  # the command with its disturbance, for the engine
+    delayed=("<f8", 2 * MAX_DELAY),  # a ring of the commands that are on their way
+    applied=("<f8", 2),  # the command that has arrived, with its disturbance, for the engine
     noise=("<f8", 2),
     shock=("<f8", 2),
 )

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from pydantic import Field
-
 from fleetgate.core.settings import Settings, chosen, key
-from fleetgate.scenarios.knobs import KnobEnds, Knobs
+from fleetgate.scenarios.cars import VehicleClass
+from fleetgate.scenarios.knobs import KnobEnds
 from fleetgate.scenarios.levels import SuiteLevels
 from fleetgate.scenarios.maps import MAX_MAPS_PER_STRATUM
+from fleetgate.scenarios.variation import Randomisation
 
 STEP_SECONDS = 0.1
 EngineName = Literal["metadrive", "twin"]
@@ -25,23 +25,7 @@ class DrivingSettings(Settings):
     maps_per_stratum: int = chosen(
         32, "Maps in a role's bank for each number of complex blocks", ge=1, le=MAX_MAPS_PER_STRATUM
     )
+    vehicle: VehicleClass = key("medium", 'Of every scenario that names none: "light", "medium" or "heavy"')
+    randomise: Randomisation = Randomisation()
     knobs: KnobEnds = KnobEnds()
     levels: SuiteLevels = SuiteLevels()
-
-
-class KnobLevels(Settings):
-    """A scenario of the user's own."""
-
-    bias: float = Field(ge=0, le=1)
-    ou: float = Field(ge=0, le=1)
-    shock: float = Field(ge=0, le=1)
-    traffic: float = Field(ge=0, le=1)
-    geometry: float = Field(ge=0, le=1)
-    vru: float = Field(ge=0, le=1)
-
-    def knobs(self) -> Knobs:
-        return Knobs(*(getattr(self, name) for name in Knobs._fields))
-
-
-class OwnClient(KnobLevels):
-    name: str | None = Field(None, min_length=1, max_length=80, pattern=r"^[^\x00-\x1f\x7f]*$")

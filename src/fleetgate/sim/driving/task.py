@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
@@ -9,16 +10,19 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from fleetgate.core.errors import InputError, unknown
+from fleetgate.policy import history as remembered
 from fleetgate.policy.features import SIZE as FEATURES
 from fleetgate.policy.model import Model, read_model
 from fleetgate.policy.network import Network
-from fleetgate.scenarios import design, difficulty, observation
+from fleetgate.scenarios import design, difficulty, observation, variation
+from fleetgate.scenarios.cars import Car, VehicleClass
 from fleetgate.scenarios.knobs import DrivingScenario, definition_sha256
 from fleetgate.scenarios.manifest import scenario_manifest
 from fleetgate.scenarios.maps import episode_map, map_chances
 from fleetgate.scenarios.suites import HARD_LAYER_ABOVE, SUITE_ROLES, suites
+from fleetgate.sim.driving.own_client import OwnClient
 from fleetgate.sim.driving.road import blindness_score, curvature_score
-from fleetgate.sim.driving.settings import DrivingSettings, EngineName, OwnClient
+from fleetgate.sim.driving.settings import DrivingSettings, EngineName
 from fleetgate.sim.episode import EpisodeKey
 from fleetgate.sim.task import Scenario, Suite, Task
 
@@ -29,6 +33,7 @@ THETA_0 = Path(__file__).with_name("theta_0.safetensors")
 ENGINES: tuple[str, ...] = get_args(EngineName)
 # Of steering and throttle. Small changes of throttle hardly move a car, so it needs more noise there.
 _FIRST_SIGMA = (0.15, 0.5)
+_OF_THE_SERVER = ("fit", "accept", "ft", "distill")
 _STEPS_PER_SECOND = {"metadrive": 400.0, "twin": 200_000.0}
 
 
@@ -36,6 +41,15 @@ _STEPS_PER_SECOND = {"metadrive": 400.0, "twin": 200_000.0}
 def _as_scenario(scenario: DrivingScenario) -> Scenario:
     d = difficulty.difficulty(scenario.knobs)
     return Scenario(scenario.name, definition_sha256(scenario.definition()), d, hard=d > HARD_LAYER_ABOVE)
+
+
+def _in_vehicle(scenario: DrivingScenario, vehicle: VehicleClass) -> DrivingScenario:
+    return replace(scenario, shift=replace(scenario.shift, car=scenario.shift.car._replace(vehicle=vehicle)))
+
+
+def _in_cars(scenario: DrivingScenario, cars: tuple[Car, ...]) -> DrivingScenario:
+    alike = len(set(cars)) == 1
+    return replace(scenario, shift=replace(scenario.shift, car=cars[0] if alike else Car(), cars=() if alike else cars))
 
 
 class DrivingTask(Task):
@@ -52,10 +66,16 @@ class DrivingTask(Task):
             raise unknown("engine", engine, ENGINES)
         self.settings, self.engine, self.typical_steps_per_second = settings, engine, _STEPS_PER_SECOND[engine]
         if isinstance(clients, int):
-            self._clients = [design.train_scenario(run, settings.levels) for run in design.design_runs(clients)]
+            designed = (design.train_scenario(run, settings.levels) for run in design.design_runs(clients))
+            self._clients = [_in_vehicle(scenario, settings.vehicle) for scenario in designed]
         else:
-            self._clients = [DrivingScenario(own.name or f"own/{i:02d}", own.knobs()) for i, own in enumerate(clients)]
-        self._suites = suites(settings.knobs, settings.levels)
+            self._clients = [own.scenario(f"own/{i:02d}", settings.vehicle) for i, own in enumerate(clients)]
+        # The server drives the fleet's own cars, or a release would be tested in one that no client has.
+        cars = tuple(self.cars())
+        self._suites = {
+            name: [_in_cars(s, cars) if name in _OF_THE_SERVER else _in_vehicle(s, settings.vehicle) for s in suite]
+            for name, suite in suites(settings.knobs, settings.levels).items()
+        }
         self._scenarios = {s.name: s for suite in self._suites.values() for s in suite}
         for scenario in self._clients:
             if self._scenarios.setdefault(scenario.name, scenario) != scenario:
@@ -71,6 +91,16 @@ class DrivingTask(Task):
     def client_knobs(self) -> list[tuple[float, ...]]:
         return [scenario.knobs for scenario in self._clients]
 
+    def cars(self) -> list[Car]:
+        return [scenario.shift.car for scenario in self._clients]
+
+    def platforms(self) -> list[tuple[float, ...]]:
+        return [car.platform for car in self.cars()]
+
+    def trains_on(self, scenario: DrivingScenario) -> bool:
+        """Whether it lies inside the range that training draws from."""
+        return self.settings.randomise.covers(scenario, self._clients)
+
     def suites(self) -> dict[str, Suite]:
         return {
             name: Suite(SUITE_ROLES[name], [_as_scenario(scenario) for scenario in suite])
@@ -80,18 +110,21 @@ class DrivingTask(Task):
     def initial_model(self, hidden: int) -> Model:
         return read_model(THETA_0)
 
-    def random_model(self, hidden: Sequence[int], reward_hidden: Sequence[int], features: bool) -> Model:
-        size = FEATURES if features else observation.SIZE
+    def random_model(
+        self, hidden: Sequence[int], reward_hidden: Sequence[int], features: bool, history: int = 0
+    ) -> Model:
+        size = FEATURES + history * remembered.PER_STEP if features else observation.SIZE
         network = Network.relu(size, hidden, reward_hidden, self.action_size)
         scaling = observation.scaling()
         if features:
-            network = network.model_copy(update={"features": "conflicts"})
-            scaling = np.zeros(size, np.float32), np.ones(size, np.float32)
+            network = network.model_copy(update={"features": "conflicts", "history": history or None})
+            scales = [np.ones(FEATURES, np.float32), *[remembered.SCALE] * history]
+            scaling = np.zeros(size, np.float32), np.concatenate(scales)
         model = Model.random(self.name, network, *scaling, seed=0)
         return model.with_parameters(model.parameters | {"log_std": np.log(_FIRST_SIGMA).astype(np.float32)})
 
     def manifest(self) -> dict[str, Any]:
-        return scenario_manifest(self.settings.knobs, self.settings.levels, self._clients)
+        return scenario_manifest(self.settings.knobs, self.settings.levels, self._clients, self._suites)
 
     def scenario(self, name: str) -> DrivingScenario:
         if name not in self._scenarios:
@@ -104,6 +137,7 @@ class DrivingTask(Task):
     def start_scenario(self, scenario: DrivingScenario, seed: int) -> "DrivingEpisode":
         from fleetgate.sim.driving.initial_scene import initial_scene
 
+        scenario = variation.of_episode(scenario, seed, self.settings.randomise)
         engine, map_id = self.load_engine(), episode_map(scenario, seed, self.settings.maps_per_stratum)
         return engine.start(map_id, initial_scene(engine.road(map_id), self.settings, scenario, seed))
 

@@ -20,6 +20,7 @@ class VehicleKind(NamedTuple):
 
 EGO = 0
 KIND_NAMES = ("default", "s", "m", "l", "xl")  # MetaDrive's
+KIND_OF_CLASS = {"light": KIND_NAMES.index("s"), "medium": EGO, "heavy": KIND_NAMES.index("xl")}
 KINDS = (
     VehicleKind(Shape(4.515 / 2, 1.852 / 2, 0.0), (750.0, 850.0), (80.0, 180.0)),
     VehicleKind(Shape(4.3 / 2, 1.7 / 2, 0.0), (350.0, 550.0), (35.0, 80.0)),
@@ -55,13 +56,13 @@ def _next_slot(seed: int, block: int, slots: int, above: float) -> tuple[int, fl
 
 
 @kernel
-def plan_vehicles(road: Road, density: float, seed: int, actors: Records, vehicles: Records) -> int:
+def plan_vehicles(road: Road, ego_kind: int, density: float, seed: int, actors: Records, vehicles: Records) -> int:
     """The ego, then floor(capacity x density) vehicles for each block, in random slots. Returns how many in all.
 
     Where lanes overlap so can their slots. A slot that is too near a placed vehicle is passed over.
     """
     start = road.ego_slots[int(draws.uniform(seed, _EGO, 0, 0) * len(road.ego_slots))]
-    place_vehicle(actors[0], vehicles[0], int(EGO), start, draws.uniform(seed, _EGO, 0, 1))
+    place_vehicle(actors[0], vehicles[0], ego_kind, start, draws.uniform(seed, _EGO, 0, 1))
     count = 1
     for block in range(len(road.blocks)):
         wanted, rank = count + math.floor(road.blocks[block].capacity * density), -1.0

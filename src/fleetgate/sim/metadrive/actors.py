@@ -11,7 +11,8 @@ from fleetgate.core.arrays import Record
 from fleetgate.sim.driving.vehicles import KIND_NAMES
 
 
-def spawn_vehicle(core: Any, vehicle: Record, lane: Any, friction: float = 1.0) -> Any:
+def spawn_vehicle(core: Any, vehicle: Record, lane: Any, friction: float = 1.0, mass: float = 1.0) -> Any:
+    """`friction` and `mass` multiply those of its kind."""
     config = {"spawn_lane_index": lane.index, "spawn_longitude": float(vehicle["longitude"])}
     body = core.spawn_object(vehicle_type[KIND_NAMES[vehicle["kind"]]], vehicle_config=config, random_seed=0)
     body.config["max_engine_force"] = float(vehicle["engine_force"])
@@ -19,6 +20,8 @@ def spawn_vehicle(core: Any, vehicle: Record, lane: Any, friction: float = 1.0) 
     # MetaDrive refuses wheel_friction in a config, and the front two of its own `wheels` point to freed memory.
     for wheel in body.system.getWheels():
         wheel.setFrictionSlip(body.config["wheel_friction"] * friction)
+    if mass != 1:
+        body.body.setMass(body.MASS * mass)  # which works out its inertia too
     return body
 
 

@@ -76,7 +76,8 @@ class MetaDriveEngine:
         # All that MetaDrive still draws from its global seed is the destination, which belongs to the map.
         core.global_random_seed = built.recipe.seed
         core.map_manager.load_map(built.native)
-        self.ego = spawn_vehicle(core, ego, built.lanes[ego["lane"]], float(scene.rules[0]["friction"]))
+        friction, mass = (float(scene.rules[0][name]) for name in ("friction", "mass"))
+        self.ego = spawn_vehicle(core, ego, built.lanes[ego["lane"]], friction, mass)
         self.traffic = Traffic(core, scene, built.lanes, self.ego)
         people = range(len(scene.vehicles), len(scene.actors))
         self._people = {number: spawn_person(core, scene.actors[number]) for number in people}

@@ -20,7 +20,7 @@ from metadrive.constants import PGLineType
 from metadrive.manager.traffic_manager import PGTrafficManager
 
 from fleetgate.core.arrays import Records, table
-from fleetgate.core.errors import FleetgateError
+from fleetgate.core.errors import InputError
 from fleetgate.scenarios.maps import MapId, Recipe, recipes
 from fleetgate.sim.driving.road import BLOCK, SLOT, Road, Route
 
@@ -30,7 +30,7 @@ _SAMPLE_METRES = 2
 _LaneNumbers = dict[tuple[str, str, int], int]
 
 
-class ImpossibleMapError(FleetgateError):
+class ImpossibleMapError(InputError):
     pass
 
 
@@ -113,7 +113,7 @@ def build(core: Any, map_id: MapId) -> BuiltMap:
             return generate(core, recipe)
         except ImpossibleMapError:
             continue
-    raise ImpossibleMapError(f"MetaDrive can lay out no recipe for {map_id}")
+    raise ImpossibleMapError(f"MetaDrive finds no way to lay out the road {map_id.road or map_id}")
 
 
 def _slot(lane: Any, longitude: float, numbers: _LaneNumbers) -> dict[str, Any]:

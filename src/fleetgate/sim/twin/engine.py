@@ -6,8 +6,7 @@ import numpy as np
 
 from fleetgate.core.arrays import Array
 from fleetgate.core.simd import LANES
-from fleetgate.policy import compiled_features
-from fleetgate.policy.actor import Policy
+from fleetgate.policy.actor import Policy, read_features
 from fleetgate.policy.model import Noise
 from fleetgate.scenarios.maps import MapId
 from fleetgate.sim.driving.episode import DrivingEpisode
@@ -44,21 +43,23 @@ class TwinEpisode(DrivingEpisode):
         scene = self.scene
         room = int(scene.rules[0]["horizon"] - self.state["steps"])
         room = room if limit is None else min(room, limit)
-        observations = np.empty((room + 1 if noise else 0, len(scene.observation)), np.float32)
+        seen = self.seen_by(policy) if policy.history_size else scene.observation
+        observations = np.empty((room + 1 if noise else 0, len(seen)), np.float32)
         actions, rewards = np.empty((room if noise else 1, 2), np.float32), np.empty(room)
         proximity = np.empty(room, np.bool_)
         features = np.empty((len(observations), len(policy.features) if policy.reads_features else 0), np.float32)
         draws, arrays = (noise.seed, noise.step) if noise else (0, 0), (observations, features, actions, rewards)
-        steps = step.play(self.network, scene, self.world, policy, draws, *arrays, proximity)
-        self.observation = scene.observation.copy()
+        steps = step.play(self.network, scene, self.world, policy, draws, seen, *arrays, proximity)
+        self.observation, self.history = scene.observation.copy(), seen[len(scene.observation) :]
         if noise:
-            observations[steps] = self.observation
+            observations[steps] = seen
         # Copies, so that the next episode gets the same memory, which is in the CPU's cache.
         kept = observations[: steps + 1].copy(), actions[: steps if noise else 0]
         trace = Trace(*kept, rewards[:steps], proximity[:steps], OUTCOMES[self.state["outcome"]])
         if not features.size:
             return trace
-        compiled_features.compute(self.observation, policy.feature_scratch, features[steps])
+        read_features(policy, seen)
+        features[steps] = policy.features
         return trace._replace(features=features[: steps + 1].copy())
 
 

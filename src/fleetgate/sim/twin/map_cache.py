@@ -51,7 +51,9 @@ _builder = _MapBuilder()
 
 @lru_cache(MAX_LOADED_MAPS)
 def load_map(map_id: MapId) -> TwinMap:
-    name = "maps/" + "-".join(str(int(part)) for part in map_id)
+    *numbers, road = map_id
+    # In hex, since some file systems take r and R for one letter.
+    name = "maps/" + "-".join(str(int(part)) for part in numbers) + (road and f"-{road.encode().hex()}")
     data = cache.read(name, _STAMP)
     if data is None:
         data = _builder.build(map_id)

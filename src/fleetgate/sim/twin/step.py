@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fleetgate.core.arrays import Array, Record
 from fleetgate.core.jit import helper, inlined, kernel
 from fleetgate.core.simd import LANES
-from fleetgate.policy.actor import Policy, add_noise, mean_action
+from fleetgate.policy.actor import Policy, add_noise, mean_action, remember
 from fleetgate.sim.driving import rules
 from fleetgate.sim.driving.footprints import norm
 from fleetgate.sim.driving.scene import RUNNING, Scene
@@ -84,7 +84,10 @@ def reset(network: RoadNetwork, scene: Scene, world: World) -> None:
         pilot.heading, pilot.target_speed = motion.heading[k], traffic.NORMAL_SPEED
         pilot.overtake_timer = overtake_timer(vehicle.driver_seed, 0, int(traffic.OVERTAKE_EVERY))
         locate(network, actor, pilot)
-    world.chassis[0].grip[0] *= scene.rules[0].friction
+    ego = world.chassis[0]
+    ego.grip[0] *= scene.rules[0].friction
+    for figure in (ego.mass, ego.yaw_inertia, ego.roll_inertia, ego.pitch_inertia):
+        figure[0] *= scene.rules[0].mass
     world.tally[0].awake, world.tally[0].listed_x = 1, math.inf
     report(network, scene, world)
 
@@ -136,6 +139,7 @@ def play(
     world: World,
     policy: Policy,
     noise: tuple[int, int],
+    seen: Array,
     observations: Array,
     features: Array,
     actions: Array,
@@ -145,21 +149,26 @@ def play(
     """Until the episode ends or `rewards` is full. Returns the number of steps.
 
     If there is room for `observations`, actions are sampled, from the seed and step in `noise`, and both are kept.
-    So are the policy's features, if `features` has columns.
+    So are the policy's features, if `features` has columns. `seen` is the scene's observation, or a copy with the
+    policy's history after it.
     """
     state, sampling = scene.state[0], len(observations) > 0
     for step in range(len(rewards)):
         action = actions[step if sampling else 0]
-        mean_action(policy, scene.observation, action)
+        mean_action(policy, seen, action)
         if sampling:
             add_noise(policy.sigma, noise[0], noise[1] + step, action)
-            for i in range(len(scene.observation)):
-                observations[step, i] = scene.observation[i]
+            for i in range(len(seen)):
+                observations[step, i] = seen[i]
             for i in range(features.shape[1]):
                 features[step, i] = policy.features[i]
         rules.before_step(scene, np.float64(action[0]), np.float64(action[1]))
         advance(network, scene, world)
         rules.after_step(scene)
+        if policy.history_size:
+            remember(seen, action, seen[len(scene.observation) :])
+            for i in range(len(scene.observation)):
+                seen[i] = scene.observation[i]
         rewards[step], proximity[step] = state.reward, state.depth > 0
         if state.outcome != RUNNING:
             return step + 1

@@ -9,7 +9,7 @@ from fleetgate.federation.report_card import paired_differences
 from fleetgate.policy.model import Model
 from fleetgate.scenarios.difficulty import components
 from fleetgate.sim.driving import people
-from fleetgate.sim.driving.settings import OwnClient
+from fleetgate.sim.driving.own_client import OwnClient
 from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult, by_scenario, count
 from fleetgate.sim.task import Scenario

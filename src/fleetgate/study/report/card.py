@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from fleetgate.aggregate.optimiser.fedadam import FedAdam
+from fleetgate.aggregate.optimiser.fedavgm import FedAvgM
 from fleetgate.aggregate.optimiser.momentum import Momentum
 from fleetgate.aggregate.weighting.fedavg import FedAvg
 from fleetgate.aggregate.weighting.sgda import Sgda
@@ -26,8 +28,11 @@ from fleetgate.study.report.training import training
 from fleetgate.study.report.verdicts import primary_claims
 
 _LEARNERS = {"lppo-lag": "LPPO-Lag", "ppo-penalty": "PPO-penalty", "fleet": "the fleet learner"}
+_LEARNERS |= {"scaffold": "PPO-penalty with SCAFFOLD's correction", "pid-lagrangian": "PID-Lagrangian"}
+_OPTIMISERS = {Momentum: "server momentum", FedAvgM: "FedAvgM", FedAdam: "FedAdam"}
 _SCORES = {"absolute": "no difficulty", "success": "success only"}
 _MERGES = {"normalised": "FedNova's normalised steps", "distilled": "the candidate is distilled"}
+_MERGES |= {"heads": "personal heads", "similar": "DSWPA"}
 _PARTICIPATION = {
     "random-half": "half the clients, at random, after the first rounds",
     "nearest-half": "half the clients, nearest the mean",
@@ -54,8 +59,7 @@ def treatment(arm: Arm) -> dict[str, str]:
         case _:
             weights = f"own rule {arm.plugins['rule']}"
     own = [f"own {kind} {arm.plugins[kind]}" for kind in ("merge", "optimiser") if kind in arm.plugins]
-    if isinstance(arm.optimiser, Momentum):
-        own.append("server momentum")
+    own += [words for kind, words in _OPTIMISERS.items() if isinstance(arm.optimiser, kind)]
     server = ["ServerOps", None if arm.finetunes else "no fine-tuning", None if arm.tests_decide else "tests ignored"]
     return {
         "Local learner": _LEARNERS.get(arm.learner.name, f"own learner {arm.learner.name}")
