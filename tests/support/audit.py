@@ -40,7 +40,7 @@ class Drawn:
         self.random, self.diverging = np.random.default_rng(config.seed), diverging
         self.difficulty = {s.name: s.difficulty for suite in self.task.suites().values() for s in suite.scenarios}
 
-    def train(self, round_, model, on_steps, absent_since):
+    def train(self, round_, model, on_steps, absent_since, corrections=()):
         contributions, channels = [], CHANNELS[: 2 + self.task.has_violations]
         for client in schedule(self.config).called[round_]:
             scenario, start = self.scenarios[client], model[client] if isinstance(model, tuple) else model

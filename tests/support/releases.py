@@ -28,7 +28,7 @@ class Scripted(Drawn):
         super().__init__(config)
         self.rates, self.fails_in, self.starts = rates, fails_in, []
 
-    def train(self, round_, model, on_steps, absent_since):
+    def train(self, round_, model, on_steps, absent_since, corrections=()):
         if round_ == self.fails_in:
             raise RunFailedError("the site caught fire")
         self.starts.append(model.sha256)

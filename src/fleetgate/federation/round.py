@@ -70,7 +70,7 @@ class Federation:
 
         # 2. Broadcast. The clients train, score and upload, and each upload goes through the arm's checks.
         self.progress.begin(t, "clients")
-        starts = [state.model_of(client) for client in range(config.client_count)]
+        starts = self._personal_models(state) or state.model
         corrections = [state.start.with_parameters(each) for each in arm.merge.corrections(state.parts["merge"])]
         arrived = self.fleet.train(t, starts, self.progress.client, state.absent_since, corrections)
         clients, left_out = [each.client_id for each in arrived], self.fleet.left_out()
@@ -108,11 +108,13 @@ class Federation:
 
         # Beyond the method: now and then, test the working model for release.
         # At the run's end, test each personal model against the release.
-        ends = arm.merge.personal and t == config.rounds - 1
-        personal = [state.model_of(client) for client in range(config.client_count)] if ends else []
+        personal = self._personal_models(state) if t == config.rounds - 1 else []
         test = self._release(t, state, server) if t in tested_rounds(config.rounds, config.release) else None
         outcome = decision, server.results, test, judge_personal(server, personal)
         return PlayedRound(before, state, arrived, contributions, left_out, scores, weights, merged, *outcome)
+
+    def _personal_models(self, state: ServerState) -> list[Model]:
+        return list(map(state.model_of, range(self.config.client_count))) if self.arm.merge.personal else []
 
     def _cohort(self, t: int, contributions: list[Contribution], weights: Weights, state: ServerState) -> Cohort:
         config, clients = self.config, [each.client_id for each in contributions]
