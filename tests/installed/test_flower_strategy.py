@@ -3,10 +3,15 @@
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, Error, Message, MetricRecord, RecordDict
+from flwr.serverapp import strategy as flowers
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 from flwr.supercore.task_identity import TaskIdentity
 
 from fleetgate import InputError, Sgda
+from fleetgate.aggregate.merge.mean import weighted_average
+from fleetgate.aggregate.optimiser.fedadam import FedAdam
+from fleetgate.aggregate.optimiser.fedavgm import FedAvgM
+from fleetgate.aggregate.settings import FedAdamSettings, FedAvgMSettings
 from fleetgate.federation import jobs
 from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.interfaces import Assignment
@@ -54,6 +59,37 @@ def one_round(answers, model=None, score_grid=lambda *_: GRID, **options):
     fleet = Fleet(len(answers), lambda node, _: answers[node])
     result = strategy.start(fleet, record(model or {"w": [0.0, 0.0]}), num_rounds=1)
     return arrays_of(result.arrays), result.train_metrics_clientapp[1]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "options"),
+    [
+        (
+            FedAvgM(FedAvgMSettings(mu=0.9, rate=0.7)),
+            flowers.FedAvgM,
+            {"server_momentum": 0.9, "server_learning_rate": 0.7},
+        ),
+        (FedAdam(FedAdamSettings(rate=0.1)), flowers.FedAdam, {}),
+        (
+            FedAdam(FedAdamSettings(rate=0.03, beta_1=0.5, beta_2=0.8, tau=0.1)),
+            flowers.FedAdam,
+            {"eta": 0.03, "beta_1": 0.5, "beta_2": 0.8, "tau": 0.1},
+        ),
+    ],
+)
+def test_our_server_optimisers_are_flowers(ours, theirs, options):
+    first, *goals = np.random.default_rng(0).normal(size=(4, 20)).astype(np.float32)
+
+    def trained(node, model):
+        return {"w": model["w"] + np.float32(0.3) * np.tanh(goals[node] - model["w"])}
+
+    fleet = Fleet(3, lambda node, message: (trained(node, arrays_of(message.content["arrays"])), {"num-examples": 1}))
+    result = theirs(fraction_evaluate=0.0, **options).start(fleet, record({"w": first}), num_rounds=8)
+    model, state = {"w": first}, {}
+    for _ in range(8):
+        model = ours(model, weighted_average([trained(node, model) for node in range(3)], np.full(3, 1 / 3)), state)
+    assert model["w"].dtype == np.float32
+    np.testing.assert_allclose(model["w"], arrays_of(result.arrays)["w"], atol=1e-5)
 
 
 def test_a_whole_run_has_the_weights_labels_and_model_of_our_aggregator(tmp_path, pool):

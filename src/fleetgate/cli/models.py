@@ -101,6 +101,7 @@ def export(
         log = TensorBoardLog(store, tensorboard) if tensorboard else None
         if model or onnx:
             release_of(run, round_, client)
+            asked = client
             round_, client = chosen(store, round_, client)  # once, since a run in play may release another meanwhile
         if model:
             files[model] = published_model(store, round_, client, start=round_ is None).file()
@@ -119,7 +120,7 @@ def export(
                 for suite in dict.fromkeys(measure or ())
             )
             measured = list(map(evaluation, requests))
-            card = model_card(store, round_, client, policy, files[onnx], measured, layout)
+            card = model_card(store, round_, asked, policy, files[onnx], measured, layout)
             files[onnx.with_suffix(".card.md")] = card.encode()
         _write(files)
         if log:

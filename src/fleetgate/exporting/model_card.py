@@ -100,7 +100,7 @@ def _origin(store: RunStore, record: RoundRecord | None, client: int | None, con
     changed = {name: len(x) if isinstance(x, list) else x for name, x in departures(config).items() if name != "task"}
     rows = [
         ("Run", f"{store.header.run_id}, created {store.header.created}, {store.status().state}"),
-        ("Model", which if client is None else f"{which}; client {client}'s own"),
+        ("Model", which if client is None else f"{which}; for client {client}"),
         ("Task", config.task),
         ("Arm", f"{config.arm} ({config.find_arm().alias}), seed {config.seed}"),
         ("Training engine", config.build_task().engine),
@@ -111,17 +111,19 @@ def _origin(store: RunStore, record: RoundRecord | None, client: int | None, con
     return simple_table(["", ""], rows, left=2)
 
 
-def _release(store: RunStore, round_: int | None, client: int | None, config: RunConfig) -> list[Block]:
+def _release(store: RunStore, round_: int | None, client: int | None, sha256: str, config: RunConfig) -> list[Block]:
     release = current_release(store, store.summaries(), config)
     sentences = release_words(release, config.generic_cost)
-    if client is not None and (rows := personal_report(store, config)):
-        sentences = personal_words(rows[client])
-    elif release["round"] != round_:
+    if release["round"] != round_:
         sentences = [f"This is the working model of round {round_}, and not the run's release.", sentences[0]]
     elif release["how"] == "test":
         sentences.append(bound_words(release["bound"]))
-        if client is not None:
+        if client is not None and config.find_arm().merge.per_client:
             sentences.append("That holds for the mean over the clients' models, and not for each one.")
+    if client is not None and (rows := personal_report(store, config)):
+        personal = rows[client]["model_sha256"] == sha256
+        opening = [f"This is client {client}'s personal model."] if personal else sentences
+        sentences = [*opening, *personal_words(rows[client])]
     if config.parent:
         sentences.append(parent_words(store.header.config["parent"]))
     return [Paragraph(" ".join(sentences))]
@@ -233,7 +235,7 @@ def model_card(
     acceptance = _acceptance(store, record, model, config)
     blocks: list[Block] = [
         _origin(store, record, client, config),
-        section("Release", *_release(store, round_, client, config)),
+        section("Release", *_release(store, round_, client, model.sha256, config)),
         section("Use", *_use(model, onnx, config, layout)),
         section("Network", _network(model.network)),
         section("Measured rates", *_measured(acceptance, evaluations, config)),

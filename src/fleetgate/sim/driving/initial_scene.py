@@ -28,7 +28,6 @@ def episode_rules(settings: DrivingSettings, scenario: DrivingScenario, seed: in
         "shock_steps": ends.shock_steps,
         "shock_chance": ends.shock_chance,
         "friction": car.friction,
-        "mass": car.platform.mass / PLATFORMS[car.vehicle].mass,
         "observation_noise": car.observation_noise,
         "delay": car.delay,
     }
@@ -44,7 +43,10 @@ def initial_scene(road: Road, settings: DrivingSettings, scenario: DrivingScenar
     people, paths = np.zeros(most_people, PERSON), np.zeros((most_people, PATH_POINTS), PATH_POINT)
     car = scenario.shift.car
     vehicle_count = plan_vehicles(road, KIND_OF_CLASS[car.vehicle], density, seed, actors, vehicles)
-    vehicles["engine_force"][0] *= car.platform.power / PLATFORMS[car.vehicle].power
+    # Bullet's springs and grip grow with the mass. So more mass is just weaker forces, until a collision ends it all.
+    own, usual = car.platform, PLATFORMS[car.vehicle]
+    vehicles["engine_force"][0] *= (own.power / usual.power) * (usual.mass / own.mass)
+    vehicles["brake_force"][0] *= usual.mass / own.mass
     person_count = plan_people(road.route, per_100m, seed, actors, vehicle_count, people, paths)
     return Scene(
         rules=episode_rules(settings, scenario, seed),

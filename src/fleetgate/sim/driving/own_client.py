@@ -17,7 +17,7 @@ class OwnVehicle(Settings):
     """The size, steering and brakes are those of the class `body`."""
 
     body: VehicleClass = "medium"
-    mass: float | None = Field(default=None, ge=500, le=2000)  # kg. Much more would press MetaDrive's springs flat
+    mass: float | None = Field(default=None, ge=500, le=5000)  # kg
     power: float | None = Field(default=None, gt=0)  # kW
 
     @model_validator(mode="after")

@@ -14,8 +14,7 @@ RUNNING, SUCCESS, COLLISION, OFFROAD, TIMEOUT = range(5)
 OUTCOMES: tuple[Outcome | None, ...] = (None, "success", "collision", "offroad", "timeout")
 
 RULES = record(
-    # `friction` and `mass` multiply those of the ego's kind of vehicle.
-    "d_prox t_ttc progress_reward arrival_reward comfort_penalty rho shock_chance friction mass observation_noise",
+    "d_prox t_ttc progress_reward arrival_reward comfort_penalty rho shock_chance friction observation_noise",
     ints="horizon shock_steps delay",
     # Each for steering, then throttle.
     bias=("<f8", 2),

@@ -10,9 +10,10 @@ from metadrive.component.vehicle.vehicle_type import vehicle_type
 from fleetgate.core.arrays import Record
 from fleetgate.sim.driving.vehicles import KIND_NAMES
 
+_GRAVITY = 9.81
 
-def spawn_vehicle(core: Any, vehicle: Record, lane: Any, friction: float = 1.0, mass: float = 1.0) -> Any:
-    """`friction` and `mass` multiply those of its kind."""
+
+def spawn_vehicle(core: Any, vehicle: Record, lane: Any, friction: float = 1.0) -> Any:
     config = {"spawn_lane_index": lane.index, "spawn_longitude": float(vehicle["longitude"])}
     body = core.spawn_object(vehicle_type[KIND_NAMES[vehicle["kind"]]], vehicle_config=config, random_seed=0)
     body.config["max_engine_force"] = float(vehicle["engine_force"])
@@ -20,9 +21,14 @@ def spawn_vehicle(core: Any, vehicle: Record, lane: Any, friction: float = 1.0, 
     # MetaDrive refuses wheel_friction in a config, and the front two of its own `wheels` point to freed memory.
     for wheel in body.system.getWheels():
         wheel.setFrictionSlip(body.config["wheel_friction"] * friction)
-    if mass != 1:
-        body.body.setMass(body.MASS * mass)  # which works out its inertia too
     return body
+
+
+def set_down(body: Any) -> None:
+    """Onto its springs. MetaDrive drops a vehicle from half its height, and a tall one then bounces for a second."""
+    wheel = body.system.getWheel(0)
+    sag = _GRAVITY / (4 * wheel.getSuspensionStiffness())
+    body.origin.setZ(wheel.getSuspensionRestLength() + body.CHASSIS_TO_WHEEL_AXIS - sag)
 
 
 def pose(body: Any) -> tuple[float, ...]:

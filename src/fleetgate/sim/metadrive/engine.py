@@ -13,8 +13,9 @@ from fleetgate.scenarios.maps import MapId
 from fleetgate.sim.driving.episode import DrivingEpisode
 from fleetgate.sim.driving.road import Road
 from fleetgate.sim.driving.scene import Scene
+from fleetgate.sim.driving.vehicles import EGO
 from fleetgate.sim.metadrive import maps
-from fleetgate.sim.metadrive.actors import place_person, pose, spawn_person, spawn_vehicle
+from fleetgate.sim.metadrive.actors import place_person, pose, set_down, spawn_person, spawn_vehicle
 from fleetgate.sim.metadrive.host import renew_physics, start_host
 from fleetgate.sim.metadrive.traffic import Driver, Traffic
 
@@ -76,8 +77,9 @@ class MetaDriveEngine:
         # All that MetaDrive still draws from its global seed is the destination, which belongs to the map.
         core.global_random_seed = built.recipe.seed
         core.map_manager.load_map(built.native)
-        friction, mass = (float(scene.rules[0][name]) for name in ("friction", "mass"))
-        self.ego = spawn_vehicle(core, ego, built.lanes[ego["lane"]], friction, mass)
+        self.ego = spawn_vehicle(core, ego, built.lanes[ego["lane"]], float(scene.rules[0]["friction"]))
+        if ego["kind"] != EGO:  # the method's car hardly drops, and must stay as it is
+            set_down(self.ego)
         self.traffic = Traffic(core, scene, built.lanes, self.ego)
         people = range(len(scene.vehicles), len(scene.actors))
         self._people = {number: spawn_person(core, scene.actors[number]) for number in people}

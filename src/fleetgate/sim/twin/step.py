@@ -84,10 +84,7 @@ def reset(network: RoadNetwork, scene: Scene, world: World) -> None:
         pilot.heading, pilot.target_speed = motion.heading[k], traffic.NORMAL_SPEED
         pilot.overtake_timer = overtake_timer(vehicle.driver_seed, 0, int(traffic.OVERTAKE_EVERY))
         locate(network, actor, pilot)
-    ego = world.chassis[0]
-    ego.grip[0] *= scene.rules[0].friction
-    for figure in (ego.mass, ego.yaw_inertia, ego.roll_inertia, ego.pitch_inertia):
-        figure[0] *= scene.rules[0].mass
+    world.chassis[0].grip[0] *= scene.rules[0].friction
     world.tally[0].awake, world.tally[0].listed_x = 1, math.inf
     report(network, scene, world)
 
