@@ -14,6 +14,7 @@ from fleetgate.core.files import check_writable
 from fleetgate.federation.config_file import load_config, stored_config
 from fleetgate.federation.definition import define_run
 from fleetgate.federation.server.dispatch import Dispatcher
+from fleetgate.federation.server.handouts import HandoutDesk
 from fleetgate.federation.server.host import Host
 from fleetgate.federation.server.monitor import Monitor
 from fleetgate.federation.server.orders import find_run, submit_once
@@ -56,7 +57,6 @@ class Aggregator:
         self._runs, self._security, self._guard = runs, security, Guard(security)
         self._catalog = open_catalog(store_settings(os.environ, security.allow_plaintext), runs)
         self._host = Host(lambda config: RemoteEvaluator(config, replicas), PhaseClock(), signer(security))
-        self._for_sites = AggregatorServicer(lambda: self._host.inbox, self._guard)
 
     def play_only(self, run: str, overrides: Sequence[str], listen: str) -> None:
         """For `fleetgate run`: one run, by its absolute folder or its id, and no operators."""
@@ -66,7 +66,8 @@ class Aggregator:
             with store.lease(self._host.halt) as lease:
                 self._host.play(store, lease, stored_config(store.header, overrides), local=True)
 
-        with serving(listen, self._for_sites.register, _THREADS, self._security) as address:
+        for_sites = AggregatorServicer(lambda: self._host.inbox, self._guard)
+        with serving(listen, for_sites.register, _THREADS, self._security) as address:
             service.announce(address=address)
             service.until_stopped(play, self._host.close)
 
@@ -82,7 +83,8 @@ class Aggregator:
         dispatcher, monitor = Dispatcher(self._catalog, self._host), Monitor(self._catalog)
 
         def register(server: grpc.Server) -> None:
-            self._for_sites.register(server)
+            desk = HandoutDesk(self._catalog, lambda: self._host.inbox)
+            AggregatorServicer(lambda: self._host.inbox, self._guard, desk).register(server)
             OperatorServicer(dispatcher, [rules], self._guard).register(server)
 
         def work() -> None:

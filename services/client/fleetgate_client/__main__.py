@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,7 @@ from fleetgate.rpc.service import setting
 
 def client(
     aggregator: Annotated[str, setting("aggregator", "The aggregator, and any standby.", "HOST:PORT[,...]")],
-    state: Annotated[Path, setting("state", "The folder that keeps each client's multiplier.", "DIR")],
+    state: Annotated[Path, setting("state", "The folder that keeps each client's multiplier and releases.", "DIR")],
     ids: Annotated[str | None, setting("ids", "Client ids, such as 0-3,7.", show_default="the certificate's")] = None,
     scenario: Annotated[Path | None, setting("scenario", "The site's own six knobs, as TOML.", "FILE")] = None,
     workers: service.Workers = 1,
@@ -21,6 +22,9 @@ def client(
     accept_multiplier_reset: Annotated[
         bool, setting("accept-multiplier-reset", "Let a client that lost its multiplier start a new one.")
     ] = False,
+    release_seconds: Annotated[
+        float, setting("release-seconds", "How often to ask for the clients' releases.", min=0.1, max=86400)
+    ] = 60,
     tls: service.Tls = None,
     allow_plaintext: service.AllowPlaintext = False,
     metrics: service.Metrics = None,
@@ -34,8 +38,11 @@ def client(
     from fleetgate.core.files import check_writable
     from fleetgate.core.pool import WorkerPool
     from fleetgate.federation.client.checks import Demands
+    from fleetgate.federation.client.keeper import Keeper
     from fleetgate.federation.client.membership import Membership
     from fleetgate.federation.client.memory import ClientMemory
+    from fleetgate.federation.client.shelf import Shelf
+    from fleetgate.federation.client.shelf_report import ages
     from fleetgate.federation.client.site import Site
     from fleetgate.federation.config_file import load_scenario
     from fleetgate.rpc.aggregator import RemoteAggregator
@@ -61,7 +68,9 @@ def client(
     check_writable(state / "probe")
     remote = RemoteAggregator(peers(aggregator, security))
     memory = ClientMemory(state, accept_reset=accept_multiplier_reset)
-    with WorkerPool(workers) as pool:
+    shelf = Shelf(state)
+    keeper = None if supervised else Keeper(remote, shelf, client_ids)  # there, the run's own folder has its releases
+    with WorkerPool(workers) as pool, keeper.following(release_seconds) if keeper else nullcontext():
         new_site = partial(
             Site,
             aggregator=remote,
@@ -73,9 +82,10 @@ def client(
             signer=signer(security),
             own_seeds=not supervised,
         )
-        site = Membership(remote, client_ids, new_site)
+        site = Membership(remote, client_ids, new_site, keeper)
         connected = Computed(lambda: [gauge("site_connected", "Whether it is in a run", {(): site.connected})])
-        with serving_metrics(metrics, "client", security, [SITE_UPLOADS, connected]), serving_probes(probes):
+        age = Computed(lambda: [gauge("site_release_age_seconds", "Of a kept release", ages(shelf), "client", "since")])
+        with serving_metrics(metrics, "client", security, [SITE_UPLOADS, connected, age]), serving_probes(probes):
             service.until_stopped(site.serve, site.leave)
 
 

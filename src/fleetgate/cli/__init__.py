@@ -21,6 +21,7 @@ from fleetgate.cli import (
     peer,
     records,
     releases,
+    site_status,
     study,
     training,
     viewers,
@@ -46,6 +47,7 @@ _OPERATING = "Operating a federation"
 for _action in (
     operations.submit,
     operations.status,
+    site_status.site_status,
     operations.stop,
     operations.bar,
     records.runs,

@@ -10,6 +10,7 @@ import grpc
 from fleetgate import __version__
 from fleetgate.core.environment import Machine
 from fleetgate.core.errors import InputError
+from fleetgate.federation.client.handout import Handouts
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import (
     NO_RUN,
@@ -20,6 +21,7 @@ from fleetgate.federation.interfaces import (
     Upload,
     UploadRefusedError,
 )
+from fleetgate.federation.server.handouts import HandoutDesk
 from fleetgate.federation.server.inbox import Inbox
 from fleetgate.policy.model import MAX_MODEL_BYTES
 from fleetgate.rpc import codecs, counters, versions
@@ -34,8 +36,8 @@ log = logging.getLogger(__name__)
 
 
 class AggregatorServicer(stubs.AggregatorServiceServicer):
-    def __init__(self, inbox: Callable[[], Inbox | None], guard: Guard) -> None:
-        self._current, self._guard = inbox, guard
+    def __init__(self, inbox: Callable[[], Inbox | None], guard: Guard, desk: HandoutDesk | None = None) -> None:
+        self._current, self._guard, self._desk = inbox, guard, desk
 
     def register(self, server: grpc.Server) -> None:
         stubs.add_AggregatorServiceServicer_to_server(self, server)
@@ -140,6 +142,24 @@ class AggregatorServicer(stubs.AggregatorServiceServicer):
                 inbox.answer(step, {client: first.refusal if first.HasField("refusal") else counters.received(data)})
         return pb.AnswerResponse()
 
+    def _handouts(self) -> HandoutDesk:
+        if self._desk is None:
+            raise InputError("it hands out no releases")
+        return self._desk
+
+    def ListReleases(self, request: pb.ListReleasesRequest, context: grpc.ServicerContext) -> pb.ListReleasesResponse:
+        with self._guard.admit(context, "client", request.client_ids):
+            versions.check_release(request.release, context)
+            return codecs.encode_handouts(self._handouts().releases(request.run_id, request.client_ids))
+
+    def FetchRelease(
+        self, request: pb.FetchReleaseRequest, context: grpc.ServicerContext
+    ) -> Iterator[pb.FetchReleaseResponse]:
+        with self._guard.admit(context, "client", [request.client_id]):
+            data = self._handouts().model(request.run_id, request.client_id, request.sha256)
+            for chunk in codecs.pieces(data, codecs.CHUNK_BYTES):
+                yield pb.FetchReleaseResponse(chunk=counters.sent(chunk))
+
 
 class RemoteAggregator:
     """Implements `Aggregator` on whichever of the peers it last joined. Every call is safe to repeat."""
@@ -234,6 +254,29 @@ class RemoteAggregator:
                     yield pb.AnswerRequest(step=step, client_id=client, chunk=counters.sent(chunk))
 
         self._call(lambda stub: stub.Answer(requests(), CALL_SECONDS))
+
+    def releases(self, run_id: str, client_ids: Sequence[int]) -> Handouts:
+        request = pb.ListReleasesRequest(run_id=run_id, client_ids=client_ids, release=__version__)
+        return codecs.decode_handouts(self._call_any(lambda stub: stub.ListReleases(request, CALL_SECONDS)))
+
+    def release_model(self, run_id: str, client_id: int, sha256: str) -> bytes:
+        def fetch(stub: stubs.AggregatorServiceStub) -> bytes:
+            request = pb.FetchReleaseRequest(run_id=run_id, client_id=client_id, sha256=sha256)
+            return codecs.join_chunks(
+                (each.chunk for each in stub.FetchRelease(request, CALL_SECONDS)), MAX_MODEL_BYTES
+            )
+
+        return counters.received(self._call_any(fetch))
+
+    def _call_any(self, call: Callable[[stubs.AggregatorServiceStub], T]) -> T:
+        """For what a standby can answer too. The peer that training uses stays as it is."""
+        reasons = []
+        for peer in dict.fromkeys([self._peer, *self._peers]):
+            try:
+                return peer.call(stubs.AggregatorServiceStub, call, "the aggregator")
+            except PeerAwayError as error:
+                reasons.append(str(error))
+        raise PeerAwayError("; ".join(sorted(reasons)))
 
     def _call(self, call: Callable[[stubs.AggregatorServiceStub], T]) -> T:
         return self._peer.call(stubs.AggregatorServiceStub, call, "the aggregator")

@@ -5,11 +5,14 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
+
 from fleetgate.aggregate.merge import Teacher
 from fleetgate.core.environment import Machine
 from fleetgate.core.errors import InputError
 from fleetgate.core.settings import validated
 from fleetgate.core.tensors import check_shapes
+from fleetgate.federation.client.handout import Handout, Handouts
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Assignment, Upload
 from fleetgate.federation.server.uploads import size_limit
@@ -50,6 +53,27 @@ def decode_enum(enum: Any, value: int) -> Any:
     if value == 0 or value not in enum.values():
         raise InputError(f"{value} is no known {enum.DESCRIPTOR.name}")
     return enum.Name(value).partition("_")[2].lower().replace("_", "-")
+
+
+def encode_handouts(handouts: Handouts) -> aggregator_pb2.ListReleasesResponse:
+    handed = {client: each for client, each in handouts.items() if isinstance(each, Handout)}
+    return aggregator_pb2.ListReleasesResponse(
+        handouts={client: aggregator_pb2.Handout(**each.model_dump(mode="json")) for client, each in handed.items()},
+        refusals={client: each for client, each in handouts.items() if isinstance(each, str)},
+    )
+
+
+def decode_handouts(response: aggregator_pb2.ListReleasesResponse) -> Handouts:
+    found: Handouts = {client: why[:200] for client, why in response.refusals.items()}
+    for client, each in response.handouts.items():
+        optional = {"round": each.round if each.HasField("round") else None, "decided": each.decided or None}
+        try:
+            found[client] = Handout.model_validate(
+                {name: getattr(each, name) for name in Handout.model_fields} | optional
+            )
+        except ValidationError:
+            raise InputError(f"the aggregator's account of the release of client {client} makes no sense") from None
+    return found
 
 
 def encode_config(config: RunConfig) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from fleetgate.core.errors import InputError
+from fleetgate.federation.client.keeper import Keeper
 from fleetgate.federation.client.site import Site
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import NO_RUN, Aggregator, PeerAwayError
@@ -22,9 +23,14 @@ class Joinable(Aggregator, Protocol):
 
 class Membership:
     def __init__(
-        self, aggregator: Joinable, client_ids: Collection[int], new_site: Callable[[RunConfig, list[int]], Site]
+        self,
+        aggregator: Joinable,
+        client_ids: Collection[int],
+        new_site: Callable[[RunConfig, list[int]], Site],
+        keeper: Keeper | None = None,
     ) -> None:
         self._aggregator, self._client_ids, self._new_site = aggregator, client_ids, new_site
+        self._keeper = keeper
         self._site: Site | None = None
         self._joined: tuple[object, ...] = ()
         self._left = threading.Event()
@@ -63,6 +69,8 @@ class Membership:
         self._site, self._joined = self._site or self._new_site(config, ids), (run_id, config.privacy, config.rounds)
         self._site.config, self._site.pool.limits = config, config.operation
         log.info("joined" if ids else "this run has none of our client ids", extra={"run_id": run_id, "clients": ids})
+        if self._keeper:
+            self._keeper.joined(run_id, ids)
         return self._site
 
     def _take_part(self, site: Site) -> None:
@@ -74,3 +82,5 @@ class Membership:
             log.warning("%s", error)  # it plays another run by now, most likely
         finally:
             self.connected = False
+            if self._keeper:
+                self._keeper.ask_now()

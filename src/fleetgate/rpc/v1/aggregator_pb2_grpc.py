@@ -79,6 +79,16 @@ class AggregatorServiceStub:
                 request_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerRequest.SerializeToString,
                 response_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerResponse.FromString,
                 _registered_method=True)
+        self.ListReleases = channel.unary_unary(
+                '/fleetgate.v1.AggregatorService/ListReleases',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.ListReleasesRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.ListReleasesResponse.FromString,
+                _registered_method=True)
+        self.FetchRelease = channel.unary_stream(
+                '/fleetgate.v1.AggregatorService/FetchRelease',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchReleaseRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchReleaseResponse.FromString,
+                _registered_method=True)
 
 
 class AggregatorServiceServicer:
@@ -146,6 +156,20 @@ class AggregatorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListReleases(self, request, context):
+        """What each client is handed in a run. These two answer from the store, so the run need not be in play.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FetchRelease(self, request, context):
+        """Fails with INVALID_ARGUMENT for any model but the one that this client is handed now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AggregatorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -193,6 +217,16 @@ def add_AggregatorServiceServicer_to_server(servicer, server):
                     servicer.Answer,
                     request_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerRequest.FromString,
                     response_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerResponse.SerializeToString,
+            ),
+            'ListReleases': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListReleases,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.ListReleasesRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.ListReleasesResponse.SerializeToString,
+            ),
+            'FetchRelease': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchRelease,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchReleaseRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchReleaseResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -438,6 +472,60 @@ class AggregatorService:
             '/fleetgate.v1.AggregatorService/Answer',
             fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerRequest.SerializeToString,
             fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.AnswerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListReleases(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fleetgate.v1.AggregatorService/ListReleases',
+            fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.ListReleasesRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.ListReleasesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchRelease(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fleetgate.v1.AggregatorService/FetchRelease',
+            fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchReleaseRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_aggregator__pb2.FetchReleaseResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -34,6 +34,10 @@ class AggregatorServiceStub:
     """Under secure aggregation, a poll may name a stage. Its clients then fetch their prompts, and answer them."""
     Answer: _grpc.StreamUnaryMultiCallable[_aggregator_pb2.AnswerRequest, _aggregator_pb2.AnswerResponse]
     """Safe to repeat. An answer that is no longer waited for is dropped."""
+    ListReleases: _grpc.UnaryUnaryMultiCallable[_aggregator_pb2.ListReleasesRequest, _aggregator_pb2.ListReleasesResponse]
+    """What each client is handed in a run. These two answer from the store, so the run need not be in play."""
+    FetchRelease: _grpc.UnaryStreamMultiCallable[_aggregator_pb2.FetchReleaseRequest, _aggregator_pb2.FetchReleaseResponse]
+    """Fails with INVALID_ARGUMENT for any model but the one that this client is handed now."""
 
 class AggregatorServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -107,5 +111,21 @@ class AggregatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _aggregator_pb2.AnswerResponse:
         """Safe to repeat. An answer that is no longer waited for is dropped."""
+
+    @_abc_1.abstractmethod
+    def ListReleases(
+        self,
+        request: _aggregator_pb2.ListReleasesRequest,
+        context: _grpc.ServicerContext,
+    ) -> _aggregator_pb2.ListReleasesResponse:
+        """What each client is handed in a run. These two answer from the store, so the run need not be in play."""
+
+    @_abc_1.abstractmethod
+    def FetchRelease(
+        self,
+        request: _aggregator_pb2.FetchReleaseRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_aggregator_pb2.FetchReleaseResponse]:
+        """Fails with INVALID_ARGUMENT for any model but the one that this client is handed now."""
 
 def add_AggregatorServiceServicer_to_server(servicer: AggregatorServiceServicer, server: _grpc.Server) -> None: ...
