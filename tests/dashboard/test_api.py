@@ -153,8 +153,9 @@ def test_every_table_is_also_csv(api):
     paths = HTTP.get(f"{api.url}/openapi.json", headers=BEARER).json()["paths"]
     paged = [path for path, item in paths.items() if "limit" in [p["name"] for p in item["get"].get("parameters", [])]]
     assert len(paged) > 10
+    paged.remove("/api/v1/runs/{run}/personal-models")  # which no run here has
     for template in paged:
-        run = "peers" if "/peer-runs/" in template else "sgda"
+        run = "peers" if "/peer-runs/" in template else "twin" if "/vehicles/" in template else "sgda"
         path = template.removeprefix("/api/v1").format(run=run, round=1, client=2, column="gate")
         rows, lines = api.rows(path, run="sgda"), read_csv(api.get(f"{path}.csv", params={"run": "sgda"}))
         assert len(lines) == len(rows) > 0, path

@@ -44,6 +44,7 @@ class Presence(Shape):
     lambda_local: float | None
     suspect: bool
     barred: bool
+    vehicle: str | None = Field(description="Its class. Null for a site's own scenario, and where it has no world")
 
 
 class ClientRound(Shape):
@@ -132,6 +133,7 @@ def list_clients(run: TheRun) -> list[Row]:
     latest, suspects = (record.clients, record.summary.get("suspects", ())) if record else ([], ())
     # The manifest has neither a site's own scenario nor that of a pooled learner.
     pooled, kept_out, rows = run.config.find_arm().pooled, barred(run.store), []
+    vehicles = run.vehicles()
     own = {row["client_id"]: row.get("scenario") for row in latest if pooled or row["own_scenario"]}
     for client, scenario in enumerate(read_manifest(run.store)["clients"]):
         weights = series[:, client, CLIENT_SERIES.index("weight")]
@@ -146,6 +148,7 @@ def list_clients(run: TheRun) -> list[Row]:
             | {"mean_weight": float(weights[present].mean()) if len(present) else None}
             | {name: last.get(name) for name in ("weight", "gate", "lambda_local")}
             | {"suspect": client in suspects, "barred": client in kept_out}
+            | {"vehicle": vehicles[client] if vehicles and client not in own else None}
         )
     return rows
 

@@ -36,7 +36,8 @@ router = APIRouter(tags=["episodes"], lifespan=_lifespan)
 
 class Acceptance(Shape):
     candidate: Candidate
-    candidates: list[Candidate] = Field(description="All that the round tested")
+    candidates: list[Candidate] = Field(description="All that the round tested; with a client, only `personal`")
+    client: int | None = Field(description="Whose personal model it is")
     engine: str
     episodes: int
     differing: dict[Difference, int] = Field(description="Episodes, by the first thing in which the two differ")
@@ -85,8 +86,9 @@ def _comparison(
     run: TheRun,
     round: Index,
     candidate: Annotated[Candidate | None, Query(description="By default the published one, else the first")] = None,
+    client: Annotated[int | None, Query(ge=0, description="For the test of that client's personal model")] = None,
 ) -> Comparison:
-    return Comparison(run.store, round, candidate)
+    return Comparison(run.store, round, candidate, client)
 
 
 TheComparison = Annotated[Comparison, Depends(_comparison)]
@@ -101,6 +103,7 @@ def get_acceptance(comparison: TheComparison) -> Acceptance:
     return Acceptance(
         candidate=comparison.candidate,
         candidates=comparison.candidates,
+        client=comparison.client,
         engine=comparison.engine,
         episodes=len(pairs),
         differing={kind: differing[kind] for kind in get_args(Difference)},

@@ -16,6 +16,7 @@ from fleetgate.core.terminal import escaped
 from fleetgate.federation.client.site import HEARTBEAT_SECONDS
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
+from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Row, Status
@@ -115,6 +116,15 @@ class Run:
     def client_series(self) -> list[NDArray[np.float64]]:
         """For each round, a row for each client id and a column for each of CLIENT_SERIES. NaN stands for null."""
         return self._cache.client_series(self._identity).current(self.store, self._cache.library.stamp(self.store))
+
+    def driving(self) -> DrivingTask | None:
+        """The task, if each client drives in a world of its own. A pooled learner drives in them all."""
+        task = self.config.build_task() if self.config.task == "driving" else None
+        return task if isinstance(task, DrivingTask) and not self.config.find_arm().pooled else None
+
+    def vehicles(self) -> list[str]:
+        """Each client's class. Empty where `driving` is None."""
+        return [car.vehicle_class for car in task.cars()] if (task := self.driving()) else []
 
     def check_client(self, client: int) -> None:
         if not 0 <= client < self.config.client_count:

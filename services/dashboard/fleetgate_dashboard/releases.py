@@ -1,9 +1,9 @@
 """Routes for what a run hands out, the evidence for it, and where it fails."""
 
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field
 
 from fleetgate.aggregate.release import Outcome
@@ -11,6 +11,7 @@ from fleetgate.core.errors import InputError
 from fleetgate.failures.causes import Object, Side
 from fleetgate.failures.investigation import causes_of, went_wrong
 from fleetgate.federation import release_text
+from fleetgate.federation.personal_report import personal_report
 from fleetgate.federation.release_report import current_release, first_and_last, release_history
 from fleetgate.replay.stored import Candidate, Comparison
 from fleetgate.store.contents import load_model
@@ -53,6 +54,7 @@ class CurrentRelease(ReleaseRow):
     bound: str | None = Field(description="What the release test promises; null in a run without it")
     against_start: AgainstStart | None
     parent: str | None = Field(description="What the run went on from")
+    personal: str | None = Field(description="How many clients are handed a personal model; null in other arms")
 
 
 class ComparisonRow(Shape):
@@ -100,6 +102,8 @@ class Failures(Shape):
     round: int
     candidate: Candidate
     is_release: bool
+    client: int | None = Field(description="Whose own scenario was driven")
+    is_personal: bool = Field(description="Whether it is that client's personal model, or else the global one")
     engine: str
     episodes: int = Field(description="The first so many of the round's test were looked at")
     causes: list[Cause]
@@ -117,11 +121,20 @@ def get_release(run: TheRun) -> CurrentRelease:
         words.append(release_text.first_and_last_words(moved))
     bound, parent = release["bound"], run.store.header.config.get("parent")
     release["bound"] = bound and release_text.bound_words(bound)
+    personal = personal_report(run.store, config)
     return CurrentRelease(
         **release,
         words=words,
         parent=parent and release_text.parent_words(parent),
+        personal=None if personal is None else _personal_words(personal),
     )
+
+
+def _personal_words(rows: list[Row]) -> str:
+    if not rows:
+        return release_text.personal_summary([])
+    passed = sum(row["personal"] for row in rows)
+    return f"Clients that are handed a personal model in place of the release: {passed} of {len(rows)}."
 
 
 @table(router, "/runs/{run}/releases", ReleaseRow)
@@ -153,20 +166,27 @@ def _tested(run: Run) -> Comparison:
 
 
 @router.get("/runs/{run}/failures", response_model=Failures, responses=QUEUE)
-def get_failures(request: Request, run: TheRun) -> Failures | Response:
+def get_failures(
+    request: Request,
+    run: TheRun,
+    client: Annotated[int | None, Query(ge=0, description="For the model that it is handed, in its own test")] = None,
+) -> Failures | Response:
     """The causes of the release's unsafe test episodes. 404 if the run has no such episodes, or the task no road."""
     if run.config.find_arm().merge.per_client:
         raise InputError("each client has a model of its own; `fleetgate failures RUN --client N` looks at one")
-    test = _tested(run)
+    test = _tested(run) if client is None else Comparison(run.store, client=client)
     if obstacle := test.obstacle():
         raise InputError(obstacle)
-    if test.candidate in test.pruned():
+    rows = personal_report(run.store, run.config)
+    personal = bool(rows and client is not None and rows[client]["personal"])
+    name = test.name if client is None or personal else test.other
+    if name in test.pruned():
         raise InputError(f"the model that round {test.record.round} tested was pruned")
-    results, sha256 = test.results(), test.record.models[test.candidate]
+    results, sha256 = test.results(name), test.record.models[name]
     wrong, most = went_wrong(results), _MOST_INSPECTED[test.engine]
     found = when_ready(
         request,
-        (test.identity(), "failures"),
+        (test.identity(), "failures", name),
         lambda: partial(causes_of, run.config, test.engine, load_model(run.store, sha256), wrong[:most]),
     )
     if isinstance(found, Response):
@@ -176,6 +196,8 @@ def get_failures(request: Request, run: TheRun) -> Failures | Response:
         round=test.record.round,
         candidate=test.candidate,
         is_release=sha256 == releases(run.store, run.summaries())[-1].model_sha256,
+        client=client,
+        is_personal=personal,
         engine=test.engine,
         episodes=wrong[most][0] if len(wrong) > most else len(results),
     )

@@ -21,7 +21,7 @@ T = TypeVar("T")
 Rows = TypeVar("Rows", bound=Callable[..., Sequence[Row]])
 API = "/api/v1"
 MAX_PAGE = 1000
-_CHOICES = ("candidate", "view", "metric", "by", "q")
+_CHOICES = ("candidate", "client", "view", "metric", "by", "q")
 _NAME_LENGTH = 200
 CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 # An export has these only where a round does.

@@ -12,6 +12,7 @@ from pydantic import Field
 from fleetgate import __version__
 from fleetgate.aggregate.fallback import ByShares, HalfStep
 from fleetgate.aggregate.merge import MergeName
+from fleetgate.aggregate.optimiser.full_step import FullStep
 from fleetgate.aggregate.weighting.sgda import Sgda
 from fleetgate.core.errors import StorageError
 from fleetgate.core.plugin import Plugin
@@ -132,8 +133,11 @@ class RunDetail(RunRow):
     uses_difficulty: bool | None = Field(description="Whether D enters the weights; null for a rule of your own")
     merge: MergeName = Field(
         description="With none, each client keeps its own model, and a model's hash is of their list. "
-        "With own, a merge or an optimiser of the user's makes the candidate"
+        "With own, a merge or an optimiser of the user's makes the candidate. "
+        "With heads and similar, each client has a personal model beside the global one"
     )
+    personal: bool = Field(description="Whether the arm has personal models")
+    vehicles: list[str] = Field(description="The classes that its clients drive; none for a pooled learner")
     candidate_names: dict[str, str] = Field(description="What `agg` and `avg` are in this run")
     noisy: bool = Field(description="Whether it has a budget of privacy, under which clients send no scalars")
     barrings: int = Field(description="Decisions to bar clients, or to let them in again")
@@ -277,6 +281,8 @@ def _candidate_names(config: RunConfig) -> dict[str, str]:
     robust = rule != "arm" and f"merge by {rule}"
     if arm.weighting.by_share:  # whose own candidate is `avg`
         average = "noisy average" if config.privacy.noisy else robust or "plain average"
+        if not isinstance(arm.optimiser, FullStep | Plugin):
+            average = f"optimised {average.removeprefix('plain ')}"
     else:
         average = {ByShares(): "plain average", HalfStep(): "half step"}.get(arm.fallback, "trimmed mean")
     return {"agg": robust or "weighted aggregate", "avg": average}
@@ -298,6 +304,8 @@ def get_run(cache: TheCache, run: TheRun, audit: WithAudit = True) -> RunDetail:
         arm_alias=arm.alias,
         learner=arm.learner.name,
         merge=_merge(config),
+        personal=arm.merge.personal,
+        vehicles=list(dict.fromkeys(run.vehicles())),
         candidate_names=_candidate_names(config),
         noisy=config.privacy.noisy,
         barrings=sum(bool(re.fullmatch(BARRING, name)) for name in run.store.documents()),

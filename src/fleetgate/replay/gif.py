@@ -12,7 +12,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 from fleetgate.replay import painting
 from fleetgate.replay.painting import INK, PAPER, SUPERSAMPLING, UNSAFE, Brush, Camera, Painter
 from fleetgate.replay.trace import Drive, Replay, Side, Track, View
-from fleetgate.store.records import CANDIDATE
+from fleetgate.store.records import CANDIDATE, in_personal_test
 
 _PANEL, _MARGIN, _TOP = (420, 340), 12, 82
 _BOTTOM = _TOP + _PANEL[1]
@@ -73,9 +73,11 @@ class Captions(NamedTuple):
     def of_a_test(cls, replay: Replay) -> Self:
         heading = f"Round {replay.round}, episode {replay.episode}: {replay.scenario}, engine {replay.engine}"
         names = (f"Candidate {replay.sides[0].model}", "Previous model")
-        return cls(
-            heading, replay.run_id[:48], ("Candidate", "Release") if replay.sides[0].model == CANDIDATE else names
-        )
+        if replay.sides[0].model == CANDIDATE:
+            names = ("Candidate", "Release")
+        elif in_personal_test(replay.sides[0].model):
+            names = ("Personal model", "Global model")
+        return cls(heading, replay.run_id[:48], names)
 
 
 def _background(replay: Replay, captions: Captions) -> Image.Image:

@@ -13,14 +13,13 @@ from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.machines import MachineLog
 from fleetgate.policy.model import Model
 from fleetgate.sim.episode import EpisodeResult, Outcome
-from fleetgate.store.contents import episode_results, finished_round, learner_hashes, load_model
+from fleetgate.store.contents import episode_results, finished_round, learner_hashes, load_model, personal_hashes
 from fleetgate.store.interface import RunStore
 from fleetgate.store.lifecycle import ENVIRONMENT
-from fleetgate.store.records import CANDIDATE, RoundRecord, anchor_name, decode
+from fleetgate.store.records import CANDIDATE, RoundRecord, anchor_name, decode, global_name, personal_name
 
-Candidate = Literal[
-    "agg", "avg", "ft", "candidate"
-]  # as the dashboard's API lists them; the last is the release test's
+# As the dashboard's API lists them. The last two are the release test's, and a client's own.
+Candidate = Literal["agg", "avg", "ft", "candidate", "personal"]
 _PREVIOUS = acceptance.Candidate.PREVIOUS.value
 Difference = Literal["unsafe", "outcome", "reward", "none"]
 _ENDINGS = {"success": "arrived", "collision": "collided", "offroad": "left the road", "timeout": "timed out"}
@@ -118,14 +117,22 @@ class Plan(NamedTuple):
 
 
 class Comparison:
-    """One candidate's acceptance test in one round. By default the latest round, and the candidate it published."""
+    """One candidate's acceptance test in one round. By default the latest round, and the candidate it published.
 
-    def __init__(self, store: RunStore, round_: int | None = None, candidate: str | None = None) -> None:
+    With a client, it is the test of that client's personal model against the release.
+    """
+
+    def __init__(
+        self, store: RunStore, round_: int | None = None, candidate: str | None = None, client: int | None = None
+    ) -> None:
         self._store, self.record = store, _tested_round(store, round_)
         models = self.record.models
         tested: Sequence[Candidate] = get_args(Candidate) if self.record.summary["label"] else ["candidate"]
         self.candidates: list[Candidate] = [name for name in tested if name in models]
-        published = [name for name in self.candidates if models[name] == models["published"]]
+        if client is not None:
+            _check_personal_test(self.record, client)
+            self.candidates = ["personal"]
+        published = [name for name in self.candidates if models.get(name) == models["published"]]
         wanted = [name for name in self.candidates if name == candidate]
         if candidate is not None and not wanted:
             raise InputError(
@@ -134,6 +141,10 @@ class Comparison:
         self.candidate = (wanted or published or self.candidates)[0]
         test = self.record.release if self.candidate == CANDIDATE else None
         self.other = anchor_name(len(test["comparisons"]) - 1) if test else _PREVIOUS  # whom it was tested against
+        self.name: str = self.candidate  # of its model and its episodes, in the record
+        if client is not None:
+            self.name, self.other = personal_name(client), global_name(client)
+        self.client = client
         self.engine: str = self.record.summary["accept_engine"]
         self.of_own_task = "own_task" in store.header.config
 
@@ -142,15 +153,17 @@ class Comparison:
         return pair_up(*self._paired())
 
     def _paired(self) -> tuple[list[EpisodeResult], list[EpisodeResult]]:
-        new, old = episode_results(self._store, self.record, self.candidate, self.other)
-        new = new[: len(old)] if self.candidate == CANDIDATE else new  # a release stops driving once it is settled
+        new, old = episode_results(self._store, self.record, self.name, self.other)
+        new = new if self.other == _PREVIOUS else new[: len(old)]  # a release stops driving once it is settled
         if not new or [(r.scenario, r.seed) for r in new] != [(r.scenario, r.seed) for r in old]:
-            raise StorageError(f"round {self.record.round} is damaged: {self.candidate} and prev have other episodes")
+            raise StorageError(
+                f"round {self.record.round} is damaged: {self.name} and {self.other} have other episodes"
+            )
         return new, old
 
-    def results(self) -> list[EpisodeResult]:
-        """The candidate's, of the episodes that both drove."""
-        return self._paired()[0]
+    def results(self, name: str | None = None) -> list[EpisodeResult]:
+        """Of the episodes that both drove: the candidate's, unless the other model is named."""
+        return self._paired()[name == self.other]
 
     def rank(self, pairs: list[Pair], episode: int) -> int:
         if not 0 <= episode < len(pairs):
@@ -162,10 +175,10 @@ class Comparison:
     def identity(self) -> Hashable:
         """All that its replays depend on. It is much less to read than a plan."""
         record, models = self.record, frozenset(self.record.models.items())
-        return self._store.header.run_id, record.round, record.episodes_sha256, models, self.candidate, *self.pruned()
+        return self._store.header.run_id, record.round, record.episodes_sha256, models, self.name, *self.pruned()
 
     def pruned(self) -> list[str]:
-        names = (self.candidate, self.other)
+        names = (self.name, self.other)
         return [name for name in names if self._store.blob_size(self.record.models[name]) is None]
 
     def obstacle(self) -> str | None:
@@ -178,7 +191,7 @@ class Comparison:
             )
         if len(self.pruned()) == 2:
             return (
-                f"the models {self.candidate} and prev of round {self.record.round} were both pruned, "
+                f"the models {self.name} and {self.other} of round {self.record.round} were both pruned, "
                 "so its episodes can be listed but not replayed"
             )
         return None
@@ -193,7 +206,7 @@ class Comparison:
             TestedModel(
                 name, record.models[name], None if name in pruned else load_model(store, record.models[name]), was
             )
-            for name, was in ((self.candidate, pair.candidate), (self.other, pair.prev))
+            for name, was in ((self.name, pair.candidate), (self.other, pair.prev))
         ]
         environment = None
         with suppress(StorageError):  # it only helps to explain a mismatch
@@ -201,6 +214,15 @@ class Comparison:
             environment = evaluator.as_dict() if evaluator else decode(store.get_document(ENVIRONMENT), ENVIRONMENT)
         config = stored_config(store.header)
         return Plan(store.header.run_id, record.round, config, self.engine, pair, models, environment)
+
+
+def _check_personal_test(record: RoundRecord, client: int) -> None:
+    if not (clients := len(personal_hashes(record))):
+        raise InputError(f"round {record.round} tested no personal model; an arm with any tests them in its last round")
+    if not 0 <= client < clients:
+        raise InputError(f"there is no client {client}: the run has {clients}, counted from 0")
+    if global_name(client) not in record.models:
+        raise InputError(f"client {client}'s personal model was not tested, since the server cannot drive its scenario")
 
 
 def _tested_round(store: RunStore, round_: int | None) -> RoundRecord:

@@ -9,7 +9,7 @@ from fleetgate.store.records import CANDIDATE
 
 def episode_list(comparison: Comparison) -> list[Block]:
     pairs, name, own = comparison.pairs(), comparison.candidate, comparison.of_own_task
-    other = "release" if name == CANDIDATE else "prev"
+    other = {CANDIDATE: "release", "personal": "global"}.get(name, "prev")
     rows = [
         [p.episode, p.scenario, p.candidate.ending(own), p.prev.ending(own), f"{p.reward_gap:+.2f}", p.differs]
         for p in pairs

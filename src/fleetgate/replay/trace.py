@@ -66,7 +66,9 @@ class Drive(BaseModel):
 
 
 class Side(BaseModel):
-    model: str = Field(description="agg, avg, ft or prev; in a release test, candidate or release_N")
+    model: str = Field(
+        description="agg, avg, ft or prev; in a release test, candidate or release_N; or personal_N or global_N"
+    )
     sha256: str
     recorded: Result
     ending: str = Field(description="How the episode that is shown ended, in words")

@@ -45,11 +45,12 @@ export const moment = (iso) => (Date.parse(iso) ? moments.format(new Date(iso)) 
 export const RATES = { sr: "SR", cr: "CR", v: "V", c_ind: "C_ind" };
 export const CONDITIONS = { reward: "reward", cost: "C_ind", hard_cost: "C_ind on the hard layer" };
 /** Opening a run adds `agg` and `avg`, which depend on its defences and its privacy. */
-export const CANDIDATES = { prev: "previous model", ft: "fine-tuned model", candidate: "candidate for release" };
-/** A release test names each release by its place in the run. */
-export const modelName = (name) => CANDIDATES[name] ?? "release";
+export const CANDIDATES = { prev: "previous model", ft: "fine-tuned model", candidate: "candidate for release", personal: "personal model", global: "global model" };
+/** A release test names each release by its place in the run, and a personal test both its models by their client. */
+export const modelName = (name) => CANDIDATES[name.split("_")[0]] ?? "release";
 /** Whom a candidate was tested against: in short, and in full. */
-export const rivalOf = (candidate) => (candidate === "candidate" ? ["release", "release"] : ["prev", CANDIDATES.prev]);
+export const rivalOf = (candidate) =>
+  ({ candidate: ["release", "release"], personal: ["global", CANDIDATES.global] })[candidate] ?? ["prev", CANDIDATES.prev];
 
 const OUTCOMES = {
   RELEASE: ["good", "✓ released"],
@@ -58,6 +59,9 @@ const OUTCOMES = {
   NO_GAIN: ["", "no gain"],
   UNDECIDED: ["", "? undecided"],
 };
+export const TESTED = ["sr", "cr", "c_ind"];
+const FINDINGS = { held: ["good", "✓ held"], open: ["", "? open"], worse: ["bad", "✗ worse"], free: ["", "free"] };
+export const findingCell = (rate, against, finding) => [`${fixed(rate)} / ${fixed(against)} `, badge(...FINDINGS[finding])];
 export const outcomeSign = (outcome) => ({ RELEASE: "✓", ROLLBACK: "↩", WORSE: "✗" })[outcome] ?? "○";
 export const outcomeBadge = (outcome) => outcome && badge(...OUTCOMES[outcome]);
 
@@ -84,12 +88,15 @@ const FLAGS = {
   ),
 };
 /** What an arm without ServerOps does with the uploads. */
-export function withoutTests({ merge, participation, tests_releases: later }) {
-  if (later && merge !== "none" && participation !== "pooled") return "Each round's merged model is the next working model. Only a model that passes the release test is handed out.";
+export function withoutTests({ merge, rule, participation, personal, tests_releases: later }) {
+  if (personal) return "Each round's merged model is the next working model, and each client has a personal one beside it. Only a model that passes its test is handed out.";
+  if (later && merge === "none") return "This arm never averages: each client keeps a model of its own. The release test judges them together.";
+  if (later && participation === "pooled") return "This arm has one learner, at client 0, on all the scenarios. Only a model that passes the release test is handed out.";
+  if (later) return "Each round's merged model is the next working model. Only a model that passes the release test is handed out.";
   if (merge === "none") return "This arm never averages: each client keeps a model of its own, untested.";
   if (participation === "pooled") return "This arm has one learner, at client 0, on all the scenarios. Its model is published untested.";
   if (merge === "own") return "This arm has no ServerOps: each round publishes the model from your own merge or optimiser, untested.";
-  return "This arm has no ServerOps: each round publishes its average, untested.";
+  return `This arm has no ServerOps: each round publishes its ${CANDIDATES[rule === "fedavg" ? "avg" : "agg"]}, untested.`;
 }
 export const flagMeaning = (flag) => FLAGS[flag] ?? flag;
 export const flagBadge = (flag) => badge(flag === "FT_APPLIED" ? "" : "warn", flag, flagMeaning(flag));

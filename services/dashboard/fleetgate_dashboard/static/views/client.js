@@ -7,6 +7,7 @@ import { bullets, button, callout, h, note, row, state } from "../dom.js";
 import { RATES, fixed, listed, signed, tick, weight } from "../format.js";
 import { Table, csv, number, prose, text } from "../table.js";
 import { curvesUnused, neighbours } from "./parts.js";
+import { ownPanels } from "./personal.js";
 import { suspectBadge } from "./trust.js";
 
 const EVENTS = { sr: "Successes", cr: "Collisions", v: "Violations" };
@@ -178,6 +179,7 @@ export default async function showClient(view, { round, client }) {
       bullets(sentences.slice(1)),
     ],
   });
+  ownPanels(view, client);
   if (record && !view.run.noisy) {
     stepsPanel(view, path, explanation);
     splitPanel(view, path, record);

@@ -4,7 +4,7 @@ import { ApiError, apiUrl, get, query, roundPath } from "../api.js";
 import { button, callout, fill, h, link, note, row, state } from "../dom.js";
 import { counted, fixed, modelName, rivalOf, sentence } from "../format.js";
 import { Player } from "./episode_player.js";
-import { DIFFERENCES, candidateChoice, listAddress, resultBadge, sideOf } from "./episodes.js";
+import { DIFFERENCES, askedTest, candidateChoice, listAddress, ownerStep, resultBadge, sideOf } from "./episodes.js";
 
 const ASK_EVERY_MS = 50; // the server itself waits a while before it says that a replay is not ready
 const AFTER_REFUSAL_MS = 1500;
@@ -62,22 +62,22 @@ async function downloadGif(url, what) {
   drawing.delete(url);
 }
 
-function gifButton(view, path, candidate, what) {
-  const url = () => apiUrl(`${path}/replay.gif`, { candidate, view: view.search.get("camera") === "route" ? "route" : null });
+function gifButton(view, path, which, what) {
+  const url = () => apiUrl(`${path}/replay.gif`, { ...which, view: view.search.get("camera") === "route" ? "route" : null });
   return h("button", { onclick: () => downloadGif(url(), what) }, "Download GIF");
 }
 
-async function load(view, stage, path, candidate, tools) {
+async function load(view, stage, path, which, tools) {
   const status = Object.assign(state("Asking for the replay…"), { role: "status" });
   const tell = (words) => status.textContent !== words && (status.textContent = words);
   stage.replaceChildren(status);
   try {
-    const replay = await whenReady(() => get(`${path}/replay`, { candidate }, view.signal), tell, view.signal);
+    const replay = await whenReady(() => get(`${path}/replay`, which, view.signal), tell, view.signal);
     if (!view.signal.aborted) new Player(view, replay, tools).mount(stage);
   } catch (error) {
     if (view.signal.aborted) return;
     if (!(error instanceof ApiError)) reportError(error);
-    const again = h("button", { onclick: () => load(view, stage, path, candidate, tools) }, "Try again");
+    const again = h("button", { onclick: () => load(view, stage, path, which, tools) }, "Try again");
     fill(stage, () => [h("div", { role: "alert" }, callout("bad", sentence(error.message))), row(again)]);
   }
 }
@@ -89,15 +89,16 @@ function recordedResult(run, name, result) {
 export default async function showEpisode(view, { round, episode }) {
   const home = roundPath(view.run.key, round);
   const path = `${home}/episodes/${episode}`;
-  const locate = (list) => view.locate([`Round ${round}`, home], ["Episodes", list], [`Episode ${episode}`]);
+  const locate = (list, client) => view.locate([`Round ${round}`, home], ...ownerStep(view, round, client), ["Episodes", list], [`Episode ${episode}`]);
   locate(`${home}/episodes`);
-  const asked = { candidate: view.search.get("candidate") };
+  const asked = askedTest(view);
   const [test, detail] = await Promise.all([view.get(`${home}/acceptance`, asked), view.get(path, asked)]);
-  const { candidate } = test;
-  const list = listAddress(home, candidate, detail.rank);
+  const { candidate, client } = test;
+  const which = { candidate, client };
+  const list = listAddress(home, which, detail.rank);
   const address = (number, name = candidate) =>
-    number != null && `${home}/episodes/${number}${query({ candidate: name, camera: view.search.get("camera") })}`;
-  locate(list);
+    number != null && `${home}/episodes/${number}${query({ candidate: name, client, camera: view.search.get("camera") })}`;
+  locate(list, client);
   view.panel({
     version: () => view.search.get("camera"),
     draw: () => h("div", { class: "row apart" },
@@ -121,6 +122,6 @@ export default async function showEpisode(view, { round, episode }) {
   if (test.obstacle) {
     stage.append(callout("warn", sentence(test.obstacle)), recordedResult(view.run, candidate, sideOf(detail, "candidate")), recordedResult(view.run, rivalOf(candidate)[0], sideOf(detail, "prev")));
   } else {
-    load(view, stage, path, candidate, gifButton(view, path, candidate, `episode ${episode}`));
+    load(view, stage, path, which, gifButton(view, path, which, `episode ${episode}`));
   }
 }

@@ -1,9 +1,9 @@
 // A round's acceptance episodes, a candidate beside the previous model, from those on which they differ.
 
-import { query, roundPath } from "../api.js";
+import { clientPath, query, roundPath } from "../api.js";
 import { badge, button, callout, choice, h, link, row, tile } from "../dom.js";
 import { CANDIDATES, counted, fixed, listed, modelName, rivalOf, sentence, signed } from "../format.js";
-import { Table, csv, number, pager, text } from "../table.js";
+import { Table, csv, number, pager, prose, text } from "../table.js";
 
 const PAGE = 50;
 const ENDINGS = { success: "arrived", collision: "collided", offroad: "left the road", timeout: "timed out" };
@@ -22,12 +22,17 @@ export function resultBadge({ outcome, proximity, unsafe }, { task } = {}) {
 export const sideOf = (episode, side) =>
   Object.fromEntries(["outcome", "proximity", "unsafe", "reward", "steps"].map((name) => [name, episode[`${side}_${name}`]]));
 
-export const listAddress = (path, candidate, rank = 0) =>
-  `${path}/episodes${query({ candidate, offset: rank - (rank % PAGE) || null })}`;
+/** Which test the address asks for: a candidate's, or that of a client's personal model. */
+export const askedTest = ({ search }) => ({ candidate: search.get("candidate"), client: search.get("client") });
+
+export const listAddress = (path, which, rank = 0) =>
+  `${path}/episodes${query({ ...which, offset: rank - (rank % PAGE) || null })}`;
 
 /** `to` gives the address for another candidate. */
-export const candidateChoice = (view, { candidate, candidates }, to) =>
-  choice("Candidate", Object.fromEntries(candidates.map((name) => [name, `${name}: ${CANDIDATES[name]}`])), candidate, (name) => view.go(to(name)));
+export const candidateChoice = (view, { candidate, candidates, client }, to) =>
+  client == null && choice("Candidate", Object.fromEntries(candidates.map((name) => [name, `${name}: ${CANDIDATES[name]}`])), candidate, (name) => view.go(to(name)));
+
+export const ownerStep = (view, round, client) => (client == null ? [] : [[`Client ${client}`, clientPath(view.run.key, round, client)]]);
 
 function caveat({ obstacle, pruned }) {
   if (obstacle) return callout("warn", sentence(obstacle));
@@ -37,19 +42,21 @@ function caveat({ obstacle, pruned }) {
 export default async function showEpisodes(view, { round }) {
   const path = roundPath(view.run.key, round);
   view.locate([`Round ${round}`, path], ["Episodes"]);
-  const test = await view.get(`${path}/acceptance`, { candidate: view.search.get("candidate") });
-  const { candidate, differing, obstacle } = test;
+  const test = await view.get(`${path}/acceptance`, askedTest(view));
+  const { candidate, client, differing, obstacle } = test;
+  const which = { candidate, client };
+  view.locate([`Round ${round}`, path], ...ownerStep(view, round, client), ["Episodes"]);
   const [rival, rivalName] = rivalOf(candidate);
-  const address = (episode) => `${path}/episodes/${episode}${query({ candidate })}`;
-  const first = await view.get(`${path}/episodes`, { candidate, limit: 1 });
+  const address = (episode) => `${path}/episodes/${episode}${query(which)}`;
+  const first = await view.get(`${path}/episodes`, { ...which, limit: 1 });
   // The twin is cheap to start, and is then ready by the time that an episode is chosen.
-  if (test.engine === "twin" && !obstacle) view.get(`${path}/episodes/${first.items[0].episode}/replay`, { candidate }).catch(() => null);
+  if (test.engine === "twin" && !obstacle) view.get(`${path}/episodes/${first.items[0].episode}/replay`, which).catch(() => null);
   view.panel({
     draw: () => [
       h("div", { class: "row apart" },
-        h("h1", {}, `Round ${round}: the ${CANDIDATES[candidate]} beside the ${rivalName}`),
+        h("h1", {}, `${client == null ? `Round ${round}` : `Client ${client}`}: the ${CANDIDATES[candidate]} beside the ${rivalName}`),
         row(
-          candidateChoice(view, test, (name) => listAddress(path, name)),
+          candidateChoice(view, test, (name) => listAddress(path, { candidate: name })),
           button(!obstacle && address(first.items[0].episode), "▶ Replay the most different"),
         ),
       ),
@@ -66,9 +73,9 @@ export default async function showEpisodes(view, { round }) {
   const offset = () => Math.min(Math.max(Number.parseInt(view.search.get("offset"), 10) || 0, 0), test.episodes - 1);
   const table = new Table("Acceptance episodes", [
     text("Episode", null, ({ episode }) => (obstacle ? `Episode ${episode}` : link(address(episode), `Episode ${episode}`))),
-    text("Scenario", "scenario"),
+    prose("Scenario", "scenario"),
     text("They differ in", null, (episode) => DIFFERENCES[episode.differs]),
-    text(rival === "prev" ? `Candidate ${candidate}` : "Candidate", null, (episode) => resultBadge(sideOf(episode, "candidate"), view.run)),
+    text(rival === "prev" ? `Candidate ${candidate}` : client == null ? "Candidate" : "Personal model", null, (episode) => resultBadge(sideOf(episode, "candidate"), view.run)),
     text(sentence(rivalName).slice(0, -1), null, (episode) => resultBadge(sideOf(episode, "prev"), view.run)),
     number(`Reward of ${candidate}`, "candidate_reward", 2),
     number(`Reward of ${rival}`, "prev_reward", 2),
@@ -77,9 +84,9 @@ export default async function showEpisodes(view, { round }) {
   view.panel({
     title: "Episodes",
     about: "Both models played each on the same seed. First come those in which only one was unsafe, then other outcomes, then the largest gaps in reward.",
-    tools: csv(`${path}/episodes`, "the episodes", { candidate }),
+    tools: csv(`${path}/episodes`, "the episodes", which),
     version: offset,
-    load: () => view.get(`${path}/episodes`, { candidate, offset: offset(), limit: PAGE }),
+    load: () => view.get(`${path}/episodes`, { ...which, offset: offset(), limit: PAGE }),
     draw: (page) => [pager(page.offset, PAGE, page.total, (to) => view.choose("offset", to || null)), table.show(page.items)],
   });
 }

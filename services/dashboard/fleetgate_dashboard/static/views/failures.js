@@ -7,22 +7,30 @@ import { code, h, link, note, state } from "../dom.js";
 import { counted, fixed, sentence } from "../format.js";
 import { Table, number, text } from "../table.js";
 import { whenReady } from "./episode.js";
+import { ownerStep } from "./episodes.js";
 
 const total = (rows) => rows.reduce((sum, row) => sum + row.episodes, 0);
 const titled = (words) => sentence(words).slice(0, -1);
 
+function subject({ round, client, is_release: released, is_personal: personal }) {
+  if (client == null) return released ? `The release, from round ${round},` : `The model that round ${round} tested, which is not the release,`;
+  const model = personal ? "its personal model, which it is handed," : released ? "the global model, which it is handed," : "the global model of its test, which is no longer the release,";
+  return `On client ${client}'s own scenario, ${model}`;
+}
+
 export default async function showFailures(view) {
   view.locate(["Failures"]);
   const tell = () => view.root.replaceChildren(state("Driving the unsafe episodes again, to find their causes… The first time has to start the simulator."));
-  const found = await whenReady(() => get(`${view.home}/failures`, {}, view.signal), tell, view.signal);
-  const { round, candidate, causes, timeouts, events } = found;
-  const address = (episode) => `${roundPath(view.run.key, round)}/episodes/${episode}${query({ candidate })}`;
+  const found = await whenReady(() => get(`${view.home}/failures`, { client: view.search.get("client") }, view.signal), tell, view.signal);
+  const { round, candidate, client, causes, timeouts, events } = found;
+  view.locate(...ownerStep(view, round, client), ["Failures"]);
+  const address = (episode) => `${roundPath(view.run.key, round)}/episodes/${episode}${query({ candidate, client })}`;
   const typical = text("Typical", null, ({ typical_episode: episode }) => link(address(episode), `Replay episode ${episode}`));
   view.panel({
     draw: () => [
       h("h1", {}, "Where it fails"),
       h("p", { class: "lead" },
-        found.is_release ? `The release, from round ${round},` : `The model that round ${round} tested, which is not the release,`,
+        subject(found),
         ` was unsafe in ${fixed(total(causes), 0)} of ${counted(found.episodes, "test episode")} (engine ${found.engine}), and timed out in ${fixed(total(timeouts), 0)}.`,
       ),
       note("An episode has one cause: its first unsafe event. ", code("fleetgate failures"), " looks at any suite, and can search for the worst scenario."),

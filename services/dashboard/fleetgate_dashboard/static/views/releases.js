@@ -2,8 +2,9 @@
 
 import { roundPath } from "../api.js";
 import { badge, code, h, link, note, state, tile } from "../dom.js";
-import { NONE, RATES, counted, fixed, moment, outcomeBadge, percent, sentence } from "../format.js";
+import { NONE, RATES, TESTED, counted, findingCell, moment, outcomeBadge, percent, sentence } from "../format.js";
 import { Table, csv, number, phrase, prose, text } from "../table.js";
+import { personalModelsPanel } from "./personal.js";
 import { releaseWords } from "./release_summary.js";
 
 const HOW = {
@@ -13,8 +14,6 @@ const HOW = {
   promotion: "Promoted by hand",
   rollback: "Rolled back to by hand",
 };
-const FINDINGS = { held: ["good", "✓ held"], open: ["", "? open"], worse: ["bad", "✗ worse"], free: ["", "free"] };
-const TESTED = ["sr", "cr", "c_ind"];
 
 function againstStart(run, { against_start: against }) {
   const titles = { sr: "Succeeds (SR)", cr: run.generic_cost ? "Has a cost (CR)" : "Collides (CR)", c_ind: "Is unsafe (C_ind)" };
@@ -61,7 +60,7 @@ export default function showReleases(view) {
     draw: (releases) => history.show(releases.toReversed()),
   });
 
-  const rate = (name) => text(RATES[name], null, ({ [name]: row }) => [`${fixed(row.candidate)} / ${fixed(row.release)} `, badge(...FINDINGS[row.finding])]);
+  const rate = (name) => text(RATES[name], null, ({ [name]: row }) => findingCell(row.candidate, row.release, row.finding));
   const tests = new Table("Release tests", [
     text("Candidate", null, roundLink),
     text("Outcome", null, (row) => outcomeBadge(row.outcome)),
@@ -81,4 +80,5 @@ export default function showReleases(view) {
         ? tests.show(comparisons(rows).toSorted((a, b) => b.round - a.round))
         : state(view.run.tests_releases ? "No model has been tested yet." : "This run has no release test."),
   });
+  if (view.run.personal) personalModelsPanel(view);
 }

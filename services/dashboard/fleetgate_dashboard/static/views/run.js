@@ -6,6 +6,7 @@ import { HeatMap, ramp } from "../charts/heat_map.js";
 import { choice, link, row, state } from "../dom.js";
 import { RATES, counted, fixed, flagBadge, labelBadge, outcomeBadge, weight } from "../format.js";
 import { Table, csv, number, text } from "../table.js";
+import { vehiclesPanel } from "./personal.js";
 import { clientsPanel, heading, healthPanel, identityPanel } from "./run_status.js";
 import { timeline } from "./timeline.js";
 import { suspectBadge } from "./trust.js";
@@ -49,7 +50,7 @@ function weightsPanel(view) {
       ? "Under a budget of privacy every client that is present has an equal share, so all these cells are alike."
       : rule === "fedavg"
       ? "Under FedAvg every client that is present has an equal share, so all these cells are alike."
-      : "Each client's weight against an equal share. Choose a cell to see why.",
+      : `Each client's weight${view.run.personal ? " in the global model," : ""} against an equal share. Choose a cell to see why.`,
     span: 7,
     tools: [choice("Order by", ORDERS, view.option("order", ORDERS), (order) => view.choose("order", order)), csv(path, "weights")],
     version: () => view.option("order", ORDERS),
@@ -163,6 +164,7 @@ export default function showRun(view) {
           .filter((line) => line.values[0] != null),
   });
   weightsPanel(view);
+  if (view.run.vehicles.length > 1) vehiclesPanel(view);
   if (!noisy) weightingPanels(view);
   clientsPanel(view);
   roundsPanel(view);

@@ -3,7 +3,7 @@
 import { clientPath, roundPath, runPath } from "../api.js";
 import { badge, bullets, callout, code, facts, h, link, note, row, state, tile } from "../dom.js";
 import { NONE, counted, digitsApart, duration, fixed, listed, moment, percent, sentence, statusBadge, weight } from "../format.js";
-import { Table, csv, number, prose, text } from "../table.js";
+import { Table, csv, number, phrase, prose, text } from "../table.js";
 import { always } from "../view.js";
 import { auditWords, findingPlace, healthWords, powerWarning, progress, silenceWarning, timeLeft } from "./parts.js";
 import { currentRelease, releaseSummary } from "./release_summary.js";
@@ -122,6 +122,7 @@ export function clientsPanel(view) {
   const table = new Table("Clients", [
     text("Client", "client_id", (client) => row(name(client), client.suspect && suspectBadge(), client.barred && barredBadge())),
     prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
+    view.run.vehicles.length > 1 && phrase("Vehicle", "vehicle"),
     number("D", "d"),
     view.run.status !== "completed" && text("Now", "state", presence),
     number("Rounds present", "rounds_present", 0),
