@@ -15,16 +15,17 @@ from fleetgate.sim.episode import count
 from fleetgate.store.contents import episode_results
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.releases import promote
+from support.audit import Drawn
 from support.dashboard import PHONE, Dashboard, cut_off, panel, visiting
 from support.federation import create, jump_config
-from support.personal_runs import TYPED, DrawnFleet, personal_config, personal_run
+from support.personal_runs import TYPED, personal_config, personal_run
 from support.processes import eventually
 
 RATES = ("sr", "cr", "c_ind")
 
 
 def drawn(folder, config, evaluator=None):
-    store, fleet = create(folder, config), DrawnFleet(config)
+    store, fleet = create(folder, config), Drawn(config)
     run_to_end(store, config, fleet, evaluator or fleet)
     return store
 

@@ -43,7 +43,7 @@ class Drawn:
     def train(self, round_, model, on_steps, absent_since, corrections=()):
         contributions, channels = [], CHANNELS[: 2 + self.task.has_violations]
         for client in schedule(self.config).called[round_]:
-            scenario, start = self.scenarios[client], model[client] if isinstance(model, tuple) else model
+            scenario, start = self.scenarios[client], model[client] if isinstance(model, tuple | list) else model
             d = 0.77 if (own := (round_, client) in self.own) else scenario.difficulty
             hit = 0.05 + 0.6 * d * self.random.random()
             counts = self.random.multinomial(self.config.scoring.episodes, [0.8 * (1 - hit), hit, 0.2 * (1 - hit)])

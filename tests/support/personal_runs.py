@@ -26,14 +26,7 @@ def personal_config(worlds, *overrides):
     return load_config(None, "smoke", [*_TINY, *_ARM, f"clients=[{clients}]", *overrides])
 
 
-class DrawnFleet(Drawn):
-    """It takes a model for each client too."""
-
-    def train(self, round_, model, *rest):
-        return super().train(round_, tuple(model) if isinstance(model, list) else model, *rest)
-
-
-class _Scripted(DrawnFleet):
+class _Scripted(Drawn):
     def __init__(self, config, start, fails_in):
         super().__init__(config, own={(round_, 3) for round_ in range(config.rounds)})
         self.start, self.fails_in = start, fails_in

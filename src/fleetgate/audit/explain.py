@@ -30,8 +30,8 @@ from fleetgate.store.records import RoundRecord, Row
 _NOUNS = {SUCCESS: "success", COLLISION: "collision", VIOLATION: "violation"}
 _MERGED = {
     "momentum": "the weighted average plus the server's momentum",
-    "optimised": "the step that the server's optimiser made of the weighted average",
-    "personal": "the global model from the weighted average, beside which each client has a personal one",
+    "optimised": "its optimiser's step towards the weighted average",
+    "personal": "the weighted average, as its global model,",
     "distilled": "the distilled average",
     "own": "the model from your merge or optimiser",
 }

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from fleetgate.core.network import ALLOW_PLAINTEXT
-from fleetgate.federation.presets import PRESETS
 
 RUNS, REPORTS = Path("runs"), Path("reports")
 
@@ -18,6 +17,8 @@ class Transport(StrEnum):
 
 
 def complete_presets(incomplete: str) -> list[str]:
+    from fleetgate.federation.presets import PRESETS
+
     return [name for name in PRESETS if name.startswith(incomplete)]
 
 

@@ -64,6 +64,7 @@ def replay(
             show_default="the one that was published, else the first",
         ),
     ] = None,
+    client: Annotated[int | None, typer.Option(help="Replay the test of this client's personal model.")] = None,
     episode: Annotated[
         int | None, typer.Option(help="Its number, as --list shows.", show_default="the one on which they differ most")
     ] = None,
@@ -87,7 +88,7 @@ def replay(
         raise InputError("--list draws nothing, so it does not go with --episode, --out or --whole-route")
     if out and out.suffix.lower() != ".gif":
         raise InputError(f"the name of the file {out} must end in .gif")
-    comparison = Comparison(open_run(run), round_, candidate)
+    comparison = Comparison(open_run(run), round_, candidate, client)
     if listing:
         print_result([pair_row(pair) for pair in comparison.pairs()], as_json, lambda _: episode_list(comparison))
         return

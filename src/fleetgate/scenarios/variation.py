@@ -17,7 +17,7 @@ class Randomisation(Settings):
     """Dynamics that training draws anew for an episode. Scoring and tests never do."""
 
     share: float = key(0.0, "Share of training episodes that draw the signs of their bias, and the rest", ge=0, le=1)
-    actuator: float = key(1.5, "Most disturbance, times the client's own", ge=1, le=10)
+    actuator: float = key(1.5, "Highest level of bias, ou and shock, unless the client has more", ge=0, le=10)
     friction: float = key(0.7, "Least tyre friction, times the client's own", ge=0.1, le=1)
     noise: float = key(0.02, "Most noise on lidar and speed, unless the client has more", ge=0, le=1)
     delay: int = key(0, "Most steps of delay, unless the client has more", ge=0, le=MAX_DELAY)
@@ -27,8 +27,8 @@ class Randomisation(Settings):
         chance, steer, throttle, size, grip, noise, delay = draws.uniform(seed, Component.DYNAMICS, 7).tolist()
         if chance >= self.share:
             return scenario
-        times, own = 1 + size * (self.actuator - 1), scenario.shift.car
-        knobs = scenario.knobs._replace(**{name: times * getattr(scenario.knobs, name) for name in _ACTUATOR})
+        own, levels = scenario.shift.car, {name: getattr(scenario.knobs, name) for name in _ACTUATOR}
+        knobs = scenario.knobs._replace(**{name: x + size * max(self.actuator - x, 0) for name, x in levels.items()})
         car = own._replace(
             friction=own.friction * (1 - grip * (1 - self.friction)),
             observation_noise=own.observation_noise + noise * max(self.noise - own.observation_noise, 0),
@@ -44,7 +44,7 @@ class Randomisation(Settings):
         def can_draw(client: DrivingScenario) -> bool:
             own = client.shift.car
             return (
-                all(getattr(knobs, name) <= self.actuator * getattr(client.knobs, name) for name in _ACTUATOR)
+                all(getattr(knobs, name) <= max(self.actuator, getattr(client.knobs, name)) for name in _ACTUATOR)
                 and knobs.traffic <= client.knobs.traffic
                 and car.platform == own.platform
                 and car.friction >= self.friction * own.friction

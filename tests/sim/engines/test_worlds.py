@@ -155,7 +155,7 @@ def test_a_printed_config_keeps_every_world(tmp_path):
 
 
 def test_only_training_draws_its_dynamics_and_it_covers_what_it_can_draw():
-    drawing = Randomisation(share=0.5, actuator=2, friction=0.5, noise=0.1, delay=3)
+    drawing = Randomisation(share=0.5, actuator=1, friction=0.5, noise=0.1, delay=3)
     client = scenario(Shift(car=Car(friction=0.8, delay=1)), bias=0.5, ou=0.25)
     assert all(of_episode(client, seed, drawing) == client for seed in SEEDS[:50])
     drawn = [each for seed in TRAINING[:2000] if (each := of_episode(client, seed, drawing)) != client]
