@@ -41,7 +41,9 @@ class Heads(Drawn):
             raise RunFailedError("the site caught fire")
         self.starts.append(model)
         uploads = (
-            start.parameters | {HEAD: np.float32([skill, round_]), "actor.0.bias": start.parameters["actor.0.bias"] + i}
+            start.parameters
+            | {HEAD: np.float32([skill, round_]), "actor.0.bias": start.parameters["actor.0.bias"] + i}
+            | {"actor.1.weight": np.full((2, 1), i, np.float32)}
             for i, (start, skill) in enumerate(zip(model, SKILLS, strict=True))
         )
         claimed = dict(zip(CHANNELS, (1.0, 0.0), strict=False))
@@ -52,8 +54,9 @@ class Heads(Drawn):
 
     def evaluate(self, model, episodes, engine=None, on_episode=None):
         wins = (draws.uniform(seed, draws.Component.TASK, 1)[0] < model.parameters[HEAD][0] for _, seed in episodes)
+        bonus = float(model.parameters["actor.1.weight"][0, 0])  # which is highest for client 3
         return [
-            EpisodeResult(*key, "success" if won else "collision", False, float(won), 7)
+            EpisodeResult(*key, "success" if won else "collision", False, won + bonus, 7)
             for key, won in zip(episodes, wins, strict=True)
         ]
 
@@ -80,6 +83,7 @@ def test_only_a_model_that_beats_the_release_is_handed_out(run):
     store, config, _ = run
     rows, release = personal_report(store, config), releases(store)[-1].model_sha256
     assert [row["outcome"] for row in rows] == ["RELEASE", "WORSE", "NO_GAIN", "NO_GAIN"]
+    assert rows[3]["comparison"]["changes"]["reward"]["gain"] == pytest.approx(1.5)
     handed = [load_policy(store.folder, client=client).sha256 for client in range(4)]
     assert handed == [row["handed_sha256"] for row in rows] == [rows[0]["model_sha256"], *[release] * 3]
     assert load_policy(store.folder).sha256 == release != handed[0]

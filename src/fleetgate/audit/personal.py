@@ -20,7 +20,9 @@ def _evidence(plan: Plan, round_: int, client: int, personal: Episodes, released
     due = [(scenario, seed) for seed in accept_seeds(plan, round_, client, _FIRST_EPISODE, driven)]
     if not (personal.keys == released.keys == due and driven <= _most_episodes(plan)):
         raise ShapeError(f"client {client}'s personal test did not drive its own fresh episodes")
-    found = comparison(personal, released, settings, (1 - settings["confidence"]) / len(plan.clients.names) / 2)
+    found = comparison(
+        personal, released, settings, (1 - settings["confidence"]) / len(plan.clients.names) / 2, personal=True
+    )
     outcome = outcome_of([found]).replace("ROLLBACK", "WORSE")
     if outcome == "UNDECIDED" and driven < _most_episodes(plan):
         raise ShapeError(f"client {client}'s personal test stopped before it had an outcome, or had reached its cap")

@@ -32,7 +32,7 @@ def _measures(episodes: Episodes, n: int) -> dict[str, Vector]:
     return {name: values[:n] for name, values in (events | {"reward": episodes.reward}).items()}
 
 
-def comparison(candidate: Episodes, release: Episodes, settings: Row, level: float) -> Row:
+def comparison(candidate: Episodes, release: Episodes, settings: Row, level: float, *, personal: bool = False) -> Row:
     n, margins = len(release.keys), {rate: settings[f"margin_{rate}"] for rate in ("sr", "cr", "c_ind")}
     new, old = _measures(candidate, n), _measures(release, n)
     gain = {name: sign * (new[name] - old[name]) for name, sign in _SIGNS.items()}
@@ -42,7 +42,7 @@ def comparison(candidate: Episodes, release: Episodes, settings: Row, level: flo
     held = [rate for rate in margins if _rejects(-gain[rate], margins[rate], level)]
     busy, keeps_half = 2 * old["sr"].sum() >= n, bool(2 * new["sr"].sum() >= old["sr"].sum())
     judged = margins if busy else ["sr"]
-    gains = [name for name in gain if mean[name] > _Z * se[name]]
+    gains = [name for name in (margins if personal else gain) if mean[name] > _Z * se[name]]
     loss = -min(mean[rate] for rate in margins)
     paid = [rate for rate in margins if mean[rate] > margins[rate] and 2 * mean[rate] > loss]
     return {

@@ -26,7 +26,8 @@ PRESETS: dict[str, Keys] = {
     "protocol": {},
     # The twin, for a few minutes: enough to see a federation learn.
     "quick": _QUICK,
-    "mixed": _QUICK | {"clients": mixed_clients()},
+    # With the full banks of maps, since a client with two roads of its own would otherwise meet only 16.
+    "mixed": _QUICK | {"clients": mixed_clients(), "driving": {"maps_per_stratum": 32}},
     # Every step of the round on MetaDrive, far too small to learn anything.
     "smoke": _DEVELOPMENT
     | {

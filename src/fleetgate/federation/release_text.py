@@ -145,7 +145,9 @@ def personal_summary(rows: list[Data]) -> str:
     if not rows:
         return "The personal models are tested at the run's end. Until then, every client is handed the release."
     passed = sum(row["personal"] for row in rows)
-    return f"{passed} of {counted(len(rows), 'client')} get a personal model, which passed a test against the global one."
+    return (
+        f"{passed} of {counted(len(rows), 'client')} get a personal model, which passed a test against the global one."
+    )
 
 
 def _cell(comparison: Data, rate: str) -> str:

@@ -6,11 +6,11 @@ however many margins it faces, and the run's chance is shared out between its ca
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Literal
 
 from fleetgate.aggregate.release.betting import episodes_to_show
-from fleetgate.aggregate.release.comparison import Comparison, Results, compare
+from fleetgate.aggregate.release.comparison import BETTER, Comparison, Results, compare
 from fleetgate.aggregate.settings import ReleaseSettings
 
 Outcome = Literal["RELEASE", "ROLLBACK", "WORSE", "NO_GAIN", "UNDECIDED"]
@@ -72,14 +72,19 @@ def personal_outcome(comparison: Comparison) -> Outcome:
 
 
 def release_test(
-    drive: Drive, releases: int, scenarios: int, level: float, settings: ReleaseSettings
+    drive: Drive,
+    releases: int,
+    scenarios: int,
+    level: float,
+    settings: ReleaseSettings,
+    prized: Collection[str] = BETTER,
 ) -> list[Comparison]:
     """One comparison for each release, oldest first. A release is driven only until its own question is settled."""
     found: dict[int, Comparison] = {}
     unsettled = list(range(releases))
     for each in _looks(scenarios, settings):
         candidate = drive(None, each)
-        found |= {place: compare(candidate, drive(place, each), settings.margins, level) for place in unsettled}
+        found |= {place: compare(candidate, drive(place, each), settings.margins, level, prized) for place in unsettled}
         if outcome(list(found.values())) != "UNDECIDED":
             break
         unsettled = [

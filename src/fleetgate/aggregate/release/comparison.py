@@ -1,7 +1,7 @@
 """A candidate beside one release, on the same episodes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from fleetgate.aggregate.release.betting import shown_below
@@ -47,7 +47,10 @@ def _losses_and_wins(rate: str, candidate: Results, release: Results) -> tuple[i
     return int((differences < 0).sum()), int((differences > 0).sum())
 
 
-def compare(candidate: Results, release: Results, margins: Mapping[str, float], level: float) -> Comparison:
+def compare(
+    candidate: Results, release: Results, margins: Mapping[str, float], level: float, prized: Collection[str] = BETTER
+) -> Comparison:
+    """Only a gain in a `prized` measure makes the candidate better."""
     changes, n = {name: _change(name, candidate[name], release[name]) for name in BETTER}, len(candidate["sr"])
     idle = shown_below(IDLE_BELOW, int(release["sr"].sum()), 0, n, level)
     held, worse = [], []
@@ -59,7 +62,7 @@ def compare(candidate: Results, release: Results, margins: Mapping[str, float], 
         counts = rate == "sr" or changes["sr"].release >= IDLE_BELOW
         if counts and changes[rate].gain < -margin and shown_below(0, wins, losses, n, level):
             worse.append(rate)
-    gains = [name for name, change in changes.items() if change.gain > _Z * change.se]
+    gains = [name for name, change in changes.items() if name in prized and change.gain > _Z * change.se]
     sr, c_ind = changes["sr"], changes["c_ind"]
     # Standing still has no cost, so an idle release is beaten only by doing more.
     does_more = "reward" in gains or shown_below(0, *_losses_and_wins("sr", candidate, release), n, level)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fleetgate.aggregate import release
-from fleetgate.aggregate.release.comparison import Comparison, Results
+from fleetgate.aggregate.release.comparison import RATES, Comparison, Results
 from fleetgate.core.errors import reason_for
 from fleetgate.federation.server.episodes import ServerEpisodes
 from fleetgate.federation.server.releasing import as_results, comparison_row
@@ -45,8 +45,10 @@ def _compared(server: ServerEpisodes, client: int, personal: Model) -> Compariso
         return as_results(server.results[purpose])
 
     settings = config.release.model_copy(update={"max_episodes": len(seeds)})
+    level = release.personal_level(config.client_count, settings)
     try:
-        return release.release_test(drive, 1, 1, release.personal_level(config.client_count, settings), settings)[0]
+        # More reward alone is no reason to hand out a model that may be a little less safe.
+        return release.release_test(drive, 1, 1, level, settings, prized=RATES)[0]
     except Exception as error:
         if not server.may_be_the_tasks_fault(error):
             raise
