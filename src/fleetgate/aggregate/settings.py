@@ -89,7 +89,7 @@ class FedAdamSettings(Settings):
 class DswpaSettings(Settings):
     """Aggregation by the vehicles' similarity, in the arm fleet-dswpa."""
 
-    tau: float = chosen(0.5, "The lower it is, the less a client takes from unlike vehicles", ge=1e-3, le=1e6)
+    tau: float = chosen(0.25, "The lower it is, the less a client takes from unlike vehicles", ge=1e-3, le=1e6)
 
 
 # A stream's episodes are PASS's, then the release test's, and then a personal model's.
