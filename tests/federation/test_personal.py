@@ -1,5 +1,7 @@
 """Personal models: who is handed one, and every way to get at it."""
 
+import tomllib
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,8 @@ from fleetgate.aggregate.bounds import CHANNELS
 from fleetgate.aggregate.check import Update
 from fleetgate.audit.auditor import audit
 from fleetgate.core.errors import RunFailedError
+from fleetgate.failures.report import as_toml
+from fleetgate.failures.search import as_client, shared_car
 from fleetgate.federation.config_file import load_config
 from fleetgate.federation.definition import define_run
 from fleetgate.federation.interfaces import Contribution
@@ -15,6 +19,7 @@ from fleetgate.federation.personal_report import personal_report
 from fleetgate.federation.server.runner import run_to_end
 from fleetgate.policy.model import read_model
 from fleetgate.scenarios import draws
+from fleetgate.scenarios.knobs import Knobs
 from fleetgate.sim.episode import EpisodeResult
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.prune import prune
@@ -141,6 +146,9 @@ def test_the_commands_take_a_client(run, tmp_path):
         assert words in fleetgate("export", store.folder, "--client", client, "--model", model, "--onnx", onnx).stderr
         assert read_model(model).sha256 == handed[client]
         assert words in onnx.with_suffix(".card.md").read_text()
+    assert "was worse" in fleetgate("export", store.folder, "--client=1", "--round=2", "--onnx", onnx).stderr
+    assert all(words in onnx.with_suffix(".card.md").read_text() for words in (": a personal model;", "Its test"))
+    assert "use `clients`" in fleetgate("export", store.folder, "--onnx", onnx, "--measure=own").stderr
     evaluate = "evaluate", store.folder, "--episodes=5", "--workers=1", "--suite=own"
     card, one = fleetgate_json(*evaluate), fleetgate_json(*evaluate, "--client=1")
     assert card["client_models"] == handed
@@ -190,3 +198,17 @@ def test_a_mixed_fleet_is_reported_by_class_beside_each_class_alone(tmp_path, fi
     assert card["worst_client"]["client_id"] == scores.index(min(scores))
     for wrong, words in (([alone[0]], "has none for heavy"), ([run], "not one class of this fleet")):
         assert words in fleetgate("evaluate", run, "--suite=own", *asked, "--alone", *wrong).stderr
+    gif = tmp_path / "heavy.gif"
+    fleetgate("evaluate", run, "--round=1", "--suite=own", *asked, "--replay=8", "--gif", gif)
+    assert gif.stat().st_size
+
+
+def test_a_search_keeps_the_clients_car_and_writes_it_so_that_it_reads_back():
+    config = load_config(
+        None, "mixed", ["clients=[{bias=0,ou=0,shock=0,traffic=0,geometry=0,vru=0,delay=2,vehicle={mass=900}}]"]
+    )
+    worst = as_client(Knobs(*[0.5] * 6), shared_car(config, [0, 0]))
+    assert worst.scenario("", "medium").shift.car == config.build_task().cars()[0]
+    tables = [worst.model_dump(exclude_none=True)] * 2
+    assert tomllib.loads(as_toml(tables)) == {"clients": tables}
+    assert shared_car(load_config(preset="mixed"), [0, 15]) == {}

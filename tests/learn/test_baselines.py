@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fleetgate.aggregate.updates import difference, flat
 from fleetgate.audit.auditor import audit
 from fleetgate.core.errors import InputError
 from fleetgate.learn.local import train_locally
@@ -12,6 +13,7 @@ from fleetgate.learn.ppo_penalty import PpoPenalty
 from fleetgate.learn.scaffold import Scaffold
 from fleetgate.learn.settings import LagrangianSettings, PidSettings, PpoSettings
 from fleetgate.sim.jump import JumpTask
+from fleetgate.store.contents import load_model
 from support.federation import JUMP_IN_ANY_ARM, jump_config
 from support.processes import fleetgate_json, settings
 
@@ -70,9 +72,10 @@ def test_without_one_it_is_ppo_penalty():
 def test_each_baseline_is_an_arm_that_departs_from_fedavg_and_passes_the_audit(arm, plain, same_rounds, finished_run):
     ours, theirs = (finished_run(jump_config(f"arm={name}", "iterations=2")) for name in (arm, plain))
     pairs = zip(ours.rounds(), theirs.rounds(), strict=True)
-    # From the second round on there is a correction, or a velocity. Adding one of zero may round.
-    gaps = [a.models["avg"] != b.models["avg"] for a, b in pairs]
-    assert all(gaps[same_rounds:])
+    models = [(load_model(ours, a.models["avg"]), load_model(theirs, b.models["avg"])) for a, b in pairs]
+    gaps = [np.abs(flat(difference(a.parameters, b.parameters))).max() for a, b in models]
+    # A correction, or a velocity, comes from the second round on.
+    assert [gap > 1e-6 for gap in gaps] == [False] * same_rounds + [True] * (3 - same_rounds)
     assert audit(ours)["verdict"] == "passed"
 
 

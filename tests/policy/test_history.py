@@ -8,6 +8,7 @@ from fleetgate.api.policy import Policy as UsersPolicy
 from fleetgate.core.errors import InputError
 from fleetgate.exporting.onnx_policy import onnx_policy
 from fleetgate.federation.config_file import load_config
+from fleetgate.federation.definition import define_run
 from fleetgate.learn.fleet.learner import FleetPpo
 from fleetgate.learn.local import train_locally
 from fleetgate.learn.settings import FleetSettings
@@ -85,5 +86,7 @@ def test_the_default_and_the_shipped_driver_have_none():
     config = load_config()
     assert config.find_arm().learner.first_model(TASK, 64).network.history is None
     assert read_model(SHIPPED_MODELS["pretrained"]).network.history is None
+    with pytest.raises(InputError, match="starting model has its own, of 0"):
+        define_run(load_config(overrides=["initial_model=pretrained", "fleet.history=2"]))
     with pytest.raises(InputError, match="jump has no car"):
         load_config(overrides=["task=jump", "fleet.history=2"])

@@ -97,6 +97,8 @@ class Prepared:
         models, self.config = sources.models_and_config(source, request.round, keys, None if own else request.client)
         private = own_scenario_clients(store) if store and (own or request.suite == "clients") else []
         self.plan: Evaluation = Evaluation(self.config, request.engine, request.suite, request.episodes, private)
+        if own and not self.plan.by_client:  # a user's task has a suite of that name
+            models, _ = sources.models_and_config(source, request.round, keys, request.client)
         self.sides: list[list[Model]] = [models]
         if against:
             self.sides.append(sources.models_against(source, self.plan.task, against))
@@ -119,10 +121,11 @@ class Prepared:
         self._request, self._against = request, _ALONE if alone else against
         self.names = [Path(named).name for named in filter(None, (source, self._against))]
 
-    def check_drawable(self, what: str) -> None:
+    def check_drawable(self, what: str, *, by_episode: bool = False) -> None:
+        """What is drawn `by_episode` may have another model in each."""
         if self.config.task != "driving":
             raise InputError(f"{what} needs a road, and the task {self.config.task} has none")
-        if any(len(side) > 1 for side in self.sides):
+        if not (by_episode and self.plan.by_client) and any(len({m.sha256 for m in side}) > 1 for side in self.sides):
             raise InputError(f"{what} needs a single model; pick one of the run's with --client")
 
     @contextmanager
@@ -224,7 +227,7 @@ def evaluate(
         prepared.plan.keep_only(replay)
         gif = gif or Path(f"episode-{replay}.gif")
     if gif:
-        prepared.check_drawable("a GIF")
+        prepared.check_drawable("a GIF", by_episode=True)
         if replay is None and not against:
             raise InputError("--gif needs an episode to draw: give --replay N, or --against for the widest gap")
         if gif.suffix.lower() != ".gif":
@@ -242,7 +245,9 @@ def evaluate(
             gaps = [abs(each[0].reward - each[-1].reward) for each in zip(*results, strict=True)]
             place, words = gaps.index(max(gaps)), f"Of {len(gaps)} episodes, the one in which their rewards differ most"
             sides = zip(prepared.names, prepared.sides, results, strict=True)
-            driven = [jobs.Driven(name, models[0], own[place]) for name, models, own in sides]
+            driven = [
+                jobs.Driven(name, prepared.plan.drivers(models)[place], own[place]) for name, models, own in sides
+            ]
             drawn = (place, driven, words) if replay is None else (replay, driven, "")
             write_atomic(
                 gif, pool.submit(jobs.episode_as_gif, prepared.config, prepared.plan.task.engine, *drawn).result()
@@ -279,7 +284,7 @@ def failures(
     from fleetgate.failures import report
     from fleetgate.failures.causes import tally
     from fleetgate.failures.investigation import Investigation
-    from fleetgate.failures.search import Budget, Search
+    from fleetgate.failures.search import Budget, Search, shared_car
     from fleetgate.federation.config_file import with_listed_clients
     from fleetgate.report.folder import ReportFolder
     from fleetgate.sim.driving.task import DrivingTask
@@ -287,24 +292,36 @@ def failures(
     request = Request(source, suite, engine, episodes, seed, namespace, round_, client, overrides, workers, trust_code)
     prepared, budget = Prepared(request), Budget.of(episodes)
     prepared.check_drawable("`failures`")
-    (model,), task = prepared.sides[0], prepared.plan.task
+    model, task = prepared.sides[0][0], prepared.plan.task
     assert isinstance(task, DrivingTask)
     folder, origin = ReportFolder(out or REPORTS / f"failures-{model.sha256[:12]}", _REPLAYS), _origin(request)
     with prepared.driving(prepared.episodes + search * budget.at_most) as (pool, on_episode):
         (results,) = prepared.plan.play(pool, prepared.sides, on_episode)
         investigation = Investigation(prepared.config, task, model, results, pool)
-        about = ("suite", "engine", "namespace", "seed", "model_sha256", "episodes", "sr", "cr", "c_ind")
+        about = (
+            "suite",
+            "engine",
+            "namespace",
+            "seed",
+            "model_sha256",
+            "episodes",
+            "sr",
+            "cr",
+            "c_ind",
+            "in_distribution",
+        )
         found = {name: value for name, value in prepared.card([results]).items() if name in about} | origin
         found |= {"unsafe": sum(result.unsafe for result in results), **tally(investigation.findings())}
         gifs = investigation.replays(found["causes"][:replays], prepared.names[0])
         files, maps = {f"{_REPLAYS}/{name}": data for name, data in gifs.items()}, investigation.maps()
         if search:
-            found["worst"] = Search(prepared.config, model, pool, budget, on_episode).worst()
+            car = shared_car(prepared.config, prepared.plan.owners)
+            found["worst"] = Search(prepared.config, model, pool, budget, on_episode, car).worst()
     written = [folder.write(report.failure_report(found, maps, list(files)), found, files)]
     written += [folder.path / name for name in files]
     if search:
         clients = with_listed_clients(prepared.config).every_key()["clients"]
-        worst = [{"name": row["name"], **row["knobs"]} for row in found["worst"]]
+        worst = list(map(report.as_table, found["worst"]))
         text = report.as_toml(clients + [each for each in worst if each not in clients])
         written.append(_write_clients(folder.path, text.encode()))
     print_result(found | {"files": list(map(str, written))}, as_json, report.failure_blocks)

@@ -49,6 +49,9 @@ def release_of(source: str, round_: int | None = None, client: int | None = None
             if (row := finished_round(store, round_).summary).get("release_outcome") == "ROLLBACK":
                 back = model_name({"round": row["release_round"]})
                 terminal.err(f"{source}: round {round_} was rolled back, so its working model is {back}.")
+            rows = None if client is None else personal_report(store, stored_config(store.header))
+            if rows and round_ == store.rounds_done() - 1 and client is not None and 0 <= client < len(rows):
+                terminal.err(f"{source}: --round takes the personal model. {personal_words(rows[client])[0]}")
             return None
         release = current_release(store, store.summaries(), stored_config(store.header))
         rows = None if client is None else personal_report(store, stored_config(store.header))
@@ -130,6 +133,8 @@ def models_by_client(source: str, round_: int | None, task: Task, common: list[M
         raise InputError(f"{source} has models for {config.client_count} clients, and not {len(task.clients())}")
     with naming_damage(store):
         clients = range(config.client_count)
+        if round_ is not None and len(common) == 1:
+            terminal.err(f"{source}: --round takes every personal model, whether or not it passed its test.")
         return common if len(common) > 1 else [models_of(store, *chosen(store, round_, c))[0] for c in clients]
 
 

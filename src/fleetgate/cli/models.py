@@ -65,6 +65,7 @@ def export(
     from fleetgate.federation.config_file import stored_config
     from fleetgate.federation.definition import allow_task
     from fleetgate.federation.personal_report import chosen
+    from fleetgate.lab.evaluation import OWN
     from fleetgate.sim.driving.shipped import SHIPPED_MODELS
     from fleetgate.sim.own.trial import task_layout
     from fleetgate.store import tables
@@ -111,6 +112,10 @@ def export(
             layout = config.own_task.layout if config.own_task else None
             check_writable(onnx)
             if measure:
+                if OWN in measure and OWN not in config.build_task().suites():
+                    raise InputError(
+                        "a card is of one model, and the suite `own` has one for each client; use `clients`"
+                    )
                 allow_task(store.header, config)  # the card describes the task as the run had it
                 if config.own_task and not layout:
                     layout = task_layout(config.task)

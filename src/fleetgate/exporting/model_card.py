@@ -23,10 +23,11 @@ from fleetgate.report.trust import client_words, privacy_words
 from fleetgate.report.wording import counted
 from fleetgate.sim.own.layout import ACTION_RULE, OBSERVATION_RULE, Part
 from fleetgate.sim.own.outline import Layout
+from fleetgate.sim.task import Suite
 from fleetgate.store.contents import episode_results, own_scenario_clients, round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.lifecycle import ENVIRONMENT
-from fleetgate.store.records import CANDIDATE, RoundRecord, Row, decode
+from fleetgate.store.records import CANDIDATE, RoundRecord, Row, decode, personal_name
 
 _LIMITS = (
     "It was trained and measured in simulation only, on the scenarios above. It is not fit to control a real machine.",
@@ -75,6 +76,15 @@ def _acceptance(store: RunStore, record: RoundRecord | None, model: Model, confi
     return [section(title, caveat, *_rates(card, config))]
 
 
+def _personal_test(store: RunStore, record: RoundRecord, client: int, config: RunConfig) -> list[Section]:
+    (results,) = episode_results(store, record, personal_name(client))
+    if not results:
+        return []
+    card = report_card(results, Suite("accept", [config.build_task().clients()[client]]))
+    caveat = Paragraph("The run decided on these episodes whether to hand it out, so they may flatter it.")
+    return [section(f"Its test, engine {record.summary['accept_engine']}", caveat, *_rates(card, config))]
+
+
 def _measured(acceptance: list[Section], evaluations: Sequence[Row], config: RunConfig) -> list[Block]:
     if not (acceptance or evaluations):
         words = "The run holds no episode of this model. `fleetgate export --onnx FILE --measure SUITE` plays some."
@@ -85,17 +95,22 @@ def _measured(acceptance: list[Section], evaluations: Sequence[Row], config: Run
         words += " V is the share with another unsafe event, and C_ind = CR + V."
     blocks: list[Block] = [Paragraph(f"{words} Actions are the mean ones. Brackets hold 95% Wilson intervals.")]
     for card in evaluations:
-        seed = Paragraph(f"Played for this card, on {card['namespace']} seed {card['seed']}.")
+        inside = (
+            f" Its training drew dynamics like those of {', '.join(x)}." if (x := card.get("in_distribution")) else ""
+        )
+        seed = Paragraph(f"Played for this card, on {card['namespace']} seed {card['seed']}.{inside}")
         blocks.append(section(f"Suite {card['suite']}, engine {card['engine']}", seed, *_rates(card, config)))
     return [*blocks, *acceptance]
 
 
-def _origin(store: RunStore, record: RoundRecord | None, client: int | None, config: RunConfig) -> Table:
+def _origin(
+    store: RunStore, record: RoundRecord | None, client: int | None, personal: bool, config: RunConfig
+) -> Table:
     made = decode(store.get_document(ENVIRONMENT), ENVIRONMENT)
     audit, which = stored_verdict(store), "The starting model, before any round"
     if record:
         marks = [record.summary["label"], *record.summary["flags"], record.summary.get("release_outcome")]
-        decided = " ".join(filter(None, marks)) or "untested"
+        decided = "a personal model" if personal else " ".join(filter(None, marks)) or "untested"
         which = f"Of round {record.round}, counted from 0, of {config.rounds}: {decided}"
     changed = {name: len(x) if isinstance(x, list) else x for name, x in departures(config).items() if name != "task"}
     rows = [
@@ -111,7 +126,7 @@ def _origin(store: RunStore, record: RoundRecord | None, client: int | None, con
     return simple_table(["", ""], rows, left=2)
 
 
-def _release(store: RunStore, round_: int | None, client: int | None, sha256: str, config: RunConfig) -> list[Block]:
+def _release(store: RunStore, round_: int | None, client: int | None, personal: bool, config: RunConfig) -> list[Block]:
     release = current_release(store, store.summaries(), config)
     sentences = release_words(release, config.generic_cost)
     if release["round"] != round_:
@@ -121,7 +136,6 @@ def _release(store: RunStore, round_: int | None, client: int | None, sha256: st
         if client is not None and config.find_arm().merge.per_client:
             sentences.append("That holds for the mean over the clients' models, and not for each one.")
     if client is not None and (rows := personal_report(store, config)):
-        personal = rows[client]["model_sha256"] == sha256
         opening = [f"This is client {client}'s personal model."] if personal else sentences
         sentences = [*opening, *personal_words(rows[client])]
     if config.parent:
@@ -233,9 +247,12 @@ def model_card(
     if config.build_task().engine == "twin":
         limits.insert(1, "It trained on the twin, which approximates MetaDrive. Rates in the two may differ.")
     acceptance = _acceptance(store, record, model, config)
+    personal = client is not None and record is not None and record.models.get(personal_name(client)) == model.sha256
+    if personal and record and client is not None:
+        acceptance = _personal_test(store, record, client, config)
     blocks: list[Block] = [
-        _origin(store, record, client, config),
-        section("Release", *_release(store, round_, client, model.sha256, config)),
+        _origin(store, record, client, personal, config),
+        section("Release", *_release(store, round_, client, personal, config)),
         section("Use", *_use(model, onnx, config, layout)),
         section("Network", _network(model.network)),
         section("Measured rates", *_measured(acceptance, evaluations, config)),

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import tomli_w
-
+from fleetgate.federation.config_file import as_lines
+from fleetgate.lab.text import in_distribution_words
 from fleetgate.report.blocks import Block, Code, Figure, Lines, Paragraph, Report, Table, section, simple_table
 from fleetgate.report.wording import Data, counted
 
@@ -58,7 +58,11 @@ def _timeouts(found: Data) -> Table:
 
 
 def as_toml(clients: Sequence[Mapping[str, Any]]) -> str:
-    return "\n".join(f"[[clients]]\n{tomli_w.dumps(client)}" for client in clients)
+    return "\n".join(f"[[clients]]\n{as_lines(client)}\n" for client in clients)
+
+
+def as_table(worst: Data) -> dict[str, Any]:
+    return {"name": worst["name"], **worst["knobs"], **worst["car"]}
 
 
 def _worst(worst: Sequence[Data]) -> list[Block]:
@@ -68,7 +72,7 @@ def _worst(worst: Sequence[Data]) -> list[Block]:
 
     rows = [[row["name"], f"{row['searched_c_ind']:.2f}", rate(row["twin"]), rate(row["metadrive"])] for row in worst]
     titles = ["scenario", "in the search", "fresh, twin", "fresh, MetaDrive"]
-    toml = as_toml([{"name": row["name"], **row["knobs"]} for row in worst])
+    toml = as_toml(list(map(as_table, worst)))
     return [simple_table(titles, rows, "C_ind in the worst scenarios found, with 95% intervals"), Code(toml.strip())]
 
 
@@ -81,7 +85,7 @@ def _heading(found: Data) -> str:
 
 
 def failure_blocks(found: Data) -> list[Block]:
-    blocks: list[Block] = [Lines([_heading(found)], wrap=True)]
+    blocks: list[Block] = [Lines([_heading(found), *in_distribution_words(found)], wrap=True)]
     blocks += _causes(found, _CAUSES_SHOWN) if found["causes"] else []
     blocks += [_timeouts(found)] if found["timeouts"] else []
     blocks += _worst(found["worst"]) if found.get("worst") else []

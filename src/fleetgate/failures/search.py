@@ -48,8 +48,16 @@ class Budget(NamedTuple):
         return _POPULATION * (_GENERATIONS + 1) * self.search + FOUND * (self.twin + self.metadrive)
 
 
-def as_client(knobs: Knobs) -> OwnClient:
-    return OwnClient(name=f"worst/{definition_sha256(knobs._asdict())[:8]}", **knobs._asdict())
+def as_client(knobs: Knobs, car: Row) -> OwnClient:
+    keys = knobs._asdict() | car
+    return OwnClient(name=f"worst/{definition_sha256(keys)[:8]}", **keys)
+
+
+def shared_car(config: RunConfig, clients: Sequence[int]) -> Row:
+    """The keys that give those clients their car, if they all have the same."""
+    listed = [config.clients[client] for client in set(clients)] if isinstance(config.clients, list) else []
+    cars = [own.model_dump(include={"vehicle", "friction", "noise", "delay"}, exclude_none=True) for own in listed]
+    return cars[0] if cars and all(car == cars[0] for car in cars) else {}
 
 
 def worst_knobs(unsafe: Callable[[list[Knobs]], Sequence[float]], seed: int) -> dict[Knobs, float]:
@@ -88,6 +96,7 @@ class Search:
     pool: WorkerPool
     budget: Budget
     on_episode: Callable[[EpisodeResult], None]
+    car: Row
 
     def worst(self) -> list[Row]:
         """By their rates on the fresh twin episodes, the worst first."""
@@ -101,7 +110,8 @@ class Search:
         metadrive = self._cards(list(found), "metadrive", _FRESH_ROUND, self.budget.metadrive)
         rows: list[Row] = [
             {
-                "name": as_client(point).name,
+                "name": as_client(point, self.car).name,
+                "car": self.car,
                 "knobs": point._asdict(),
                 "searched_c_ind": rate,
                 "twin": fresh,
@@ -112,7 +122,7 @@ class Search:
         return sorted(rows, key=lambda row: -row["twin"]["c_ind"])
 
     def _cards(self, points: list[Knobs], engine: str, round_: int, episodes: int) -> list[Row]:
-        config = self.config.model_copy(update={"clients": list(map(as_client, points))})
+        config = self.config.model_copy(update={"clients": [as_client(point, self.car) for point in points]})
         scenarios, seeds = config.build_task(engine).clients(), config.streams.seeds("validation", round_, 0, episodes)
         keys = [EpisodeKey(scenario.name, seed) for scenario in scenarios for seed in seeds]
         results = by_scenario(PoolEvaluator(config, self.pool).evaluate(self.model, keys, engine, self.on_episode))

@@ -237,7 +237,7 @@ def _unknown_arm(name: str, own: Mapping[str, object]) -> InputError:
     typed, hint = name[:200].lower(), ""
     names = {each.lower(): each for each in (*ARMS, *(arm.alias for arm in ARMS.values()), *own)}
     if rule := next((rule for rule in get_args(RobustRule) if len(typed) > 2 and typed in rule), None):
-        hint = f"; a robust merge goes with any arm, as defence.merge = {rule!r}"
+        hint = f"; that is a robust merge, which is set with defence.merge = {rule!r}"
     elif close := get_close_matches(typed, names, n=1):
         hint = f"; did you mean {names[close[0]]!r}?"
     listed = [id_ if id_ == arm.alias else f"{id_} ({arm.alias})" for id_, arm in ARMS.items()]

@@ -280,9 +280,9 @@ def to_toml(config: RunConfig) -> str:
     lines = commented(config, values, _UNDER_A_GENERIC_COST if config.generic_cost else {})
     if isinstance(config.clients, list):
         for client in values["clients"]:
-            lines += ["", "[[clients]]", *(_one_line(name, value) for name, value in client.items())]
+            lines += ["", "[[clients]]", as_lines(client)]
     for fault in faults:
-        lines += ["", "[[faults]]", *(_one_line(name, value) for name, value in fault.items())]
+        lines += ["", "[[faults]]", as_lines(fault)]
     if config.arms:
         lines += ["", tomli_w.dumps({"arms": values["arms"]}).strip()]
     return "\n".join(lines) + "\n"
@@ -291,6 +291,11 @@ def to_toml(config: RunConfig) -> str:
 def commented(settings: Settings, values: Mapping[str, Any], meanings: Mapping[str, str]) -> list[str]:
     """The keys in `values` as lines of TOML, but for tables that the user names or lists."""
     return ["# [chosen] marks a value that the method leaves open.", *_table_lines(settings, values, "", meanings)]
+
+
+def as_lines(table: Mapping[str, Any]) -> str:
+    """For a table in a list, where an inner table's own heading would end it."""
+    return "\n".join(_one_line(name, value) for name, value in table.items())
 
 
 def _one_line(name: str, value: Any) -> str:

@@ -14,6 +14,7 @@ from fleetgate.federation.arms import Arm
 from fleetgate.federation.config import BUILTIN_MODEL, PROTOCOL_VERSION, RunConfig
 from fleetgate.federation.config_file import to_toml
 from fleetgate.federation.machines import MAY_DIFFER, MachineLog
+from fleetgate.learn.fleet.learner import FleetPpo
 from fleetgate.learn.learner import MethodLearner
 from fleetgate.policy.model import Model, read_model
 from fleetgate.sim.driving.shipped import SHIPPED_MODELS
@@ -48,6 +49,8 @@ def initial_model(config: RunConfig, task: Task, model: Model | None = None) -> 
         model = learner.first_model(task, config.hidden)
     model = model or read_model(SHIPPED_MODELS.get(source) or user_path(source))
     check_model_fits(model, task, source)
+    if config.fleet.history not in (0, steps := model.network.history or 0) and isinstance(learner, FleetPpo):
+        raise InputError(f"fleet.history is {config.fleet.history}, but the starting model has its own, of {steps}")
     width = model.network.hidden[0]
     if isinstance(learner, MethodLearner) and model.network.is_standard and width != config.hidden:
         raise InputError(

@@ -69,9 +69,10 @@ def train_and_score(
     if isinstance(learner, OwnLearner):
         approval.adopt(approvals)
         learner = learner.loaded_on_site(config.learner_sha256)
+    progress = 1.0 if config.parent and config.parent.trained else round_ / config.rounds
     with _on_device(config.fleet.backend, "local training"):
         trained = train_locally(
-            task,
+            task.in_training(progress),
             miscalibrated(model, faults["bad-sensor"], client) if "bad-sensor" in faults else model,
             names,
             seeds,

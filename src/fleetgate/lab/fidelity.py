@@ -99,7 +99,7 @@ def held_out(config: RunConfig, name: str) -> Suite:
 
 def compare_episode(config: RunConfig, model: Model, key: EpisodeKey) -> Differences:
     metadrive, twin = (DrivingTask(config.driving, config.clients, engine) for engine in ("metadrive", "twin"))
-    noisy = of_episode(twin.scenario(key.scenario), key.seed, config.driving.randomise)
+    noisy = of_episode(twin.scenario(key.scenario), key.seed)
     quiet = noisy.shift.car._replace(observation_noise=0.0)
     scenario = replace(noisy, shift=replace(noisy.shift, car=quiet, cars=()))
     original, pinned, free = (task.start_scenario(scenario, key.seed) for task in (metadrive, twin, twin))

@@ -72,6 +72,11 @@ def fidelity_blocks(report: Data) -> list[Block]:
     ]
 
 
+def in_distribution_words(card: Data) -> list[str]:
+    inside = card.get("in_distribution")
+    return [f"In distribution for this run, whose training drew such dynamics: {', '.join(inside)}"] if inside else []
+
+
 def _evaluation_heading(card: Data) -> Lines:
     lines = [
         f"Model {card['model_sha256'][:12]} on suite {card['suite']}: {counted(card['episodes'], 'episode')}, "
@@ -82,9 +87,7 @@ def _evaluation_heading(card: Data) -> Lines:
     lines += [f"Client {client['client_id']} is left out: {client['reason']}" for client in card.get("left_out", ())]
     if len(set(card.get("client_models", ()))) > 1:
         lines.append(f"Each client's own model drove its scenario: {len(set(card['client_models']))} models in all")
-    if inside := card.get("in_distribution"):
-        which = "This suite is" if len(inside) == len(card["scenarios"]) else f"Of this suite, {', '.join(inside)}:"
-        lines.append(f"{which} in distribution for this run, whose training drew such dynamics")
+    lines += in_distribution_words(card)
     if "v" not in card:
         lines.append("CR is the cost rate: the share of episodes with any cost")
     if copies := card.get("copies"):

@@ -8,7 +8,6 @@ from fleetgate.scenarios import draws
 from fleetgate.scenarios.cars import MAX_DELAY
 from fleetgate.scenarios.draws import Component
 from fleetgate.scenarios.knobs import DrivingScenario
-from fleetgate.scenarios.streams import owner
 
 _ACTUATOR = ("bias", "ou", "shock")
 
@@ -17,6 +16,7 @@ class Randomisation(Settings):
     """Dynamics that training draws anew for an episode. Scoring and tests never do."""
 
     share: float = key(0.0, "Share of training episodes that draw the signs of their bias, and the rest", ge=0, le=1)
+    after: float = key(0.2, "Share of the run that comes first, or a new driver would learn to stand still", ge=0, lt=1)
     actuator: float = key(1.5, "Highest level of bias, ou and shock, unless the client has more", ge=0, le=10)
     friction: float = key(0.7, "Least tyre friction, times the client's own", ge=0.1, le=1)
     noise: float = key(0.02, "Most noise on lidar and speed, unless the client has more", ge=0, le=1)
@@ -55,9 +55,8 @@ class Randomisation(Settings):
         return self.share > 0 and not (shift.mixed_structure or shift.bottleneck) and any(map(can_draw, clients))
 
 
-def of_episode(scenario: DrivingScenario, seed: int, randomisation: Randomisation) -> DrivingScenario:
+def of_episode(scenario: DrivingScenario, seed: int, drawing: Randomisation | None = None) -> DrivingScenario:
     if cars := scenario.shift.cars:
         (draw,) = draws.uniform(seed, Component.DYNAMICS, 1, entity=1).tolist()
         scenario = replace(scenario, shift=replace(scenario.shift, car=cars[int(draw * len(cars))]))
-    trains = randomisation.share and (stream := owner(seed)) and stream[1] == "train"
-    return randomisation.drawn(scenario, seed) if trains else scenario
+    return drawing.drawn(scenario, seed) if drawing else scenario

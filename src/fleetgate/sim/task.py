@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from fleetgate.policy.model import Model
 from fleetgate.policy.network import Network
@@ -71,6 +71,10 @@ class Task(ABC):
     @abstractmethod
     def manifest(self) -> dict[str, Any]:
         """A JSON description of every scenario."""
+
+    def in_training(self, progress: float) -> Self:
+        """As clients train on it, once that share of the run is over."""
+        return self
 
     def client_knobs(self) -> list[tuple[float, ...]]:
         """What sets the clients' scenarios apart, as numbers."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from fleetgate.core.errors import InputError, unknown
-from fleetgate.federation.arms import ARMS
+from fleetgate.federation.arms import ARMS, is_reserved
 from fleetgate.scenarios.ood import STRUCTURES
 from fleetgate.scenarios.suites import SUITE_ROLES
 
@@ -77,7 +77,9 @@ class Names:
         self._labels = [*arms]
         self._known = {_key(label): label for label in self._labels}
         for arm_id, arm in ARMS.items():
-            self._known |= {_key(arm_id): arm_id, _key(arm.alias): arm_id}
+            # A table's "FedAdam" or "DSWPA" is its author's own, and keeps that spelling.
+            if is_reserved(arm_id):
+                self._known |= {_key(arm_id): arm_id, _key(arm.alias): arm_id}
         self._known.setdefault(_key("E9p-R"), "E6")
 
     def suite(self, text: str) -> str:

@@ -112,6 +112,7 @@ def test_the_env_and_a_sites_file_take_the_same_world(tmp_path):
         ({"vehicle": {"mass": 40_000}}, "vehicle.mass = 40000"),
         ({"vehicle": {"mass": 1500, "power": 1}}, "1 kW cannot drive 1500 kg, which needs 22.5 to 195 kW"),
         ({"vehicle": {"weight": 1500}}, "unknown key 'vehicle.weight'"),
+        ({"map": "SXC"}, "as a list, such as roads"),
         ({"delay": 0.2}, "delay = 0.2"),
         ({"friction": 0}, "friction = 0"),
     ],
@@ -130,7 +131,7 @@ def test_a_road_that_the_search_cannot_lay_out_is_named(monkeypatch):
 def test_the_server_drives_the_fleets_own_cars_and_other_suites_stay_as_they_are():
     task, usual = (load_config(preset=preset).build_task() for preset in ("mixed", "quick"))
     accept = task.scenario("accept/00")
-    drawn = [of_episode(accept, seed, Randomisation()).shift.car for seed in SEEDS[:800]]
+    drawn = [of_episode(accept, seed).shift.car for seed in SEEDS[:800]]
     for car in set(task.cars()):
         assert drawn.count(car) / 800 == pytest.approx(task.cars().count(car) / 16, abs=0.05)
     kinds = {int(task.start(EpisodeKey("accept/00", seed)).scene.vehicles["kind"][0]) for seed in SEEDS[:12]}
@@ -154,10 +155,16 @@ def test_a_printed_config_keeps_every_world(tmp_path):
     assert [car.vehicle for car in heavy.cars()] == ["heavy"] * 5
 
 
-def test_only_training_draws_its_dynamics_and_it_covers_what_it_can_draw():
+def test_dynamics_are_drawn_in_training_alone_and_only_after_its_start():
+    task = DrivingTask(SETTINGS.model_copy(update={"randomise": Randomisation(share=1, after=0.25)}), engine="twin")
+    tasks = task.in_training(0.25), task.in_training(0.24), task
+    drawn, early, scoring = (each.start(EpisodeKey("train/00", SEEDS[0])).scene.rules["friction"][0] for each in tasks)
+    assert drawn < early == scoring == 1
+
+
+def test_a_range_covers_what_it_can_draw():
     drawing = Randomisation(share=0.5, actuator=1, friction=0.5, noise=0.1, delay=3)
     client = scenario(Shift(car=Car(friction=0.8, delay=1)), bias=0.5, ou=0.25)
-    assert all(of_episode(client, seed, drawing) == client for seed in SEEDS[:50])
     drawn = [each for seed in TRAINING[:2000] if (each := of_episode(client, seed, drawing)) != client]
     assert len(drawn) == pytest.approx(1000, abs=70)
     assert all(drawing.covers(each, [client]) for each in drawn)

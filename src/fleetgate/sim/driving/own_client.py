@@ -56,6 +56,8 @@ class OwnClient(Settings):
     @model_validator(mode="before")
     @classmethod
     def _roads_stand_for_geometry(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and "map" in data:  # MetaDrive's word
+            raise ValueError("unknown key 'map'; give its blocks as a list, such as roads = [\"SXC\"]")
         return {"geometry": 0.0, **data} if isinstance(data, Mapping) and "roads" in data else data
 
     def scenario(self, name: str, usual: VehicleClass) -> DrivingScenario:

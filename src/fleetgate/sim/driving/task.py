@@ -1,11 +1,12 @@
 """Driving, as a task."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 import numpy as np
 
@@ -58,6 +59,7 @@ class DrivingTask(Task):
     action_size = 2
     has_violations = True
     typical_episode_steps = 400
+    _drawing: variation.Randomisation | None = None
 
     def __init__(
         self, settings: DrivingSettings, clients: int | Sequence[OwnClient] = design.RUNS, engine: str = ENGINES[0]
@@ -96,6 +98,12 @@ class DrivingTask(Task):
 
     def platforms(self) -> list[tuple[float, ...]]:
         return [car.platform for car in self.cars()]
+
+    def in_training(self, progress: float) -> Self:
+        drawing = self.settings.randomise
+        task = copy.copy(self)
+        task._drawing = drawing if drawing.share and progress >= drawing.after else None
+        return task
 
     def trains_on(self, scenario: DrivingScenario) -> bool:
         """Whether it lies inside the range that training draws from."""
@@ -137,7 +145,7 @@ class DrivingTask(Task):
     def start_scenario(self, scenario: DrivingScenario, seed: int) -> "DrivingEpisode":
         from fleetgate.sim.driving.initial_scene import initial_scene
 
-        scenario = variation.of_episode(scenario, seed, self.settings.randomise)
+        scenario = variation.of_episode(scenario, seed, self._drawing)
         engine, map_id = self.load_engine(), episode_map(scenario, seed, self.settings.maps_per_stratum)
         return engine.start(map_id, initial_scene(engine.road(map_id), self.settings, scenario, seed))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fleetgate.report.blocks import Block, Column, Paragraph, Section, Table
 from fleetgate.report.wording import listed
+from fleetgate.sim.driving.task import DrivingTask
 from fleetgate.study.evidence import Evidence
 from fleetgate.study.plan.configs import scale
 from fleetgate.study.plan.settings import OOD_LEVELS
@@ -147,6 +148,18 @@ def _about(evidence: Evidence, outcomes: Outcomes) -> list[Block]:
     return blocks
 
 
+def _trained_on(evidence: Evidence, outcomes: Outcomes, suites: Sequence[str]) -> list[Block]:
+    notes: list[Block] = []
+    for arm in outcomes.arms("id"):
+        if isinstance(task := evidence.design.config(arm).build_task(), DrivingTask):
+            names = (scenario.name for suite in suites for scenario in task.suites()[suite].scenarios)
+            if inside := [name for name in names if task.trains_on(task.scenario(name))]:
+                notes.append(
+                    Paragraph(f"{arm} drew its dynamics, so {listed(inside)} are in distribution for it.", "note")
+                )
+    return notes
+
+
 def outcome_tables(evidence: Evidence, outcomes: Outcomes) -> Section:
     tables = _Tables(evidence, outcomes)
     sealed = [suite for suite in in_suite_order(outcomes.suites) if suite not in (*NEVER_SEALED, CROSS_CHECK)]
@@ -157,6 +170,7 @@ def outcome_tables(evidence: Evidence, outcomes: Outcomes) -> Section:
     blocks.append(Section("outcomes-id", "In distribution", id_blocks))
     if ood:
         ood_blocks = [*against_shift(evidence, outcomes), *tables.all("outcomes-ood", "out of distribution", ood)]
+        ood_blocks[:0] = _trained_on(evidence, outcomes, ood)
         blocks.append(Section("outcomes-ood", "Out of distribution", ood_blocks))
     if others := [suite for suite in sealed if suite not in (*ood, *in_distribution)]:
         other_blocks = tables.all("outcomes-other", f"on {listed([suite_name(s).lower() for s in others])}", others)
