@@ -112,20 +112,22 @@ def test_over_grpc_broken_off_and_resumed_it_gives_the_in_process_records(tmp_pa
     assert all(explain(store, 3, client).sentences for client in range(4))
 
 
-@pytest.mark.parametrize("arm", ARMS)
+@pytest.mark.parametrize("arm", [arm for arm in ARMS if arm != "fleet-dswpa"])  # which needs vehicles
 def test_the_workload_is_what_was_played_and_server_budgets_are_equal(run, arm):
     store, rounds = run(arm), run(arm).summaries()
     on_server = sum(row.get(f"{use}_episodes", 0) for row in rounds for use in ("fit", "serverops", "distill"))
     played = (total(store, "train_steps"), {"metadrive": on_server + total(store, "score_episodes")})
     assert workload(0, config_of(arm)) == played
-    tested = arm not in ("E1", "E2", "E3", "E4", "R1", "R2", "fleet", "fleet-centralised")
+    tested = arm[0] in "ER" and arm not in ("E1", "E2", "E3", "E4", "R1", "R2")
     assert {(row["serverops_episodes"], row["serverops_steps"]) for row in rounds} == {(52 * tested, 156 * tested)}
     if tested:
         assert server_seeds(store) == server_seeds(run("E6"))
-    assert ("lambda_local" in store.rounds()[0].clients[0]) == (arm not in PENALISED)
+    assert ("lambda_local" in store.rounds()[0].clients[0]) == (
+        arm not in (*PENALISED, "fedavgm", "fedadam", "scaffold")
+    )
 
 
-@pytest.mark.parametrize("arm", [*OTHERS, "fleet"])
+@pytest.mark.parametrize("arm", [*OTHERS, "fleet", "fleet-heads", "scaffold"])
 def test_the_commands_open_its_runs(tmp_path, run, arm):
     folder, copy = copied(run(arm), tmp_path / "run").folder, tmp_path / "copy"
     assert "Status: completed, 4 of 4 rounds" in said("show", folder)

@@ -108,7 +108,10 @@ def test_an_arm_has_one_id_however_it_is_spelt(spelling):
         ("curves.refit_every=0", "greater than or equal to 1, or should be 'never'"),
         ("arm=E66", "unknown arm 'E66'; did you mean 'E6'"),
         ("arms.E7.rule=a:b", "belongs to one of the method's arms"),
-        ("arms.mine.learner=lag", "arms.mine.learner = 'lag': must be lppo-lag, ppo-penalty, fleet, or"),
+        (
+            "arms.mine.learner=lag",
+            "arms.mine.learner = 'lag': must be lppo-lag, ppo-penalty, fleet, pid-lagrangian, or",
+        ),
         ("clients=[{bias=2}]", "clients.0.bias = 2"),
         ("engine=carla", "engine = 'carla': should be 'metadrive'"),
         ("rounds", "--set takes KEY=VALUE"),

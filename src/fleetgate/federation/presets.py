@@ -52,7 +52,9 @@ _FROM_RANDOM: Keys = {
 _QUICK_FLEET: Keys = _FROM_RANDOM | {"rounds": 200, "scoring": {"episodes": 2}}
 # Laid over the above, for an arm with the fleet learner.
 FLEET_PRESETS: dict[str, Keys] = {
-    DEFAULT: _FROM_RANDOM | {"rounds": 600, "scoring": {"episodes": 4}, "fleet": {"rollout_steps": 20480}},
+    DEFAULT: _FROM_RANDOM
+    | {"rounds": 600, "scoring": {"episodes": 4}, "fleet": {"rollout_steps": 20480}}
+    | {"driving": {"randomise": {"share": 0.6}}},
     "protocol": {},
     "quick": _QUICK_FLEET,
     "mixed": _QUICK_FLEET,
