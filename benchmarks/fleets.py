@@ -9,15 +9,13 @@ other seeds, and on the development maps.
 import json
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
 
 import scipy
 from ablations import fleetgate
+from trials import Result, results
 
-from fleetgate.core.processes import available_cores
 from fleetgate.federation.config_file import load_config, to_toml, with_listed_clients
 from fleetgate.scenarios.cars import PLATFORMS
 
@@ -31,7 +29,6 @@ VARIANTS = {
     "Personal heads": ["arm=fleet-heads"],
     "DSWPA": ["arm=fleet-dswpa"],
 }
-Result = dict[str, Any]
 
 
 def trained(folder: Path, keys: list[str], only: str | None = None) -> Result:
@@ -68,16 +65,6 @@ def played(variant: str, seed: int) -> Result:
         return result
 
 
-def record(file: Path, variant: str, seed: int) -> None:
-    line = json.dumps({"variant": variant, "seed": seed} | played(variant, seed))
-    with file.open("a") as out:
-        out.write(line + "\n")
-
-
-def results(file: Path) -> dict[tuple[str, int], Result]:
-    return {(row["variant"], row["seed"]): row for row in map(json.loads, file.read_text().splitlines())}
-
-
 def _means(rows: list[list[float]]) -> str:
     return ", ".join(f"{fmean(column):.3f}" for column in zip(*rows, strict=True))
 
@@ -90,11 +77,7 @@ def _changes(rows: list[list[float]], others: list[list[float]]) -> str:
 
 
 def main(file: Path) -> None:
-    file.touch()
-    missing = [(variant, seed) for seed in SEEDS for variant in VARIANTS if (variant, seed) not in results(file)]
-    with ThreadPoolExecutor(available_cores()) as threads:
-        list(threads.map(lambda trial: record(file, *trial), missing))
-    runs = {variant: [results(file)[variant, seed] for seed in SEEDS] for variant in VARIANTS}
+    runs = results(file, played, VARIANTS, SEEDS)
 
     def of(variant: str, name: str, which: str = "classes") -> list[list[float]]:
         return [run[which][name] for run in runs[variant]]
