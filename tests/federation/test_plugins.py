@@ -164,7 +164,7 @@ def test_a_merge_that_returns_nan_publishes_nothing(tmp_path, pool):
 
 def test_a_name_that_is_no_part_and_no_import_path_is_refused():
     with pytest.raises(
-        InputError, match=r"arms\.mine\.merge = 'median': must be mean, or have the form module:function"
+        InputError, match=r"arms\.mine\.merge = 'median': must be mean, heads, dswpa, or have the form module:function"
     ):
         jump_config("arm=mine", "arms.mine.merge=median")
 

@@ -56,7 +56,7 @@ class Script:
     def left_out(self):
         return {}
 
-    def train(self, round_, previous, on_steps, absent_since):
+    def train(self, round_, previous, on_steps, absent_since, corrections=()):
         return [
             Contribution(
                 i,

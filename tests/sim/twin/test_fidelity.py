@@ -28,10 +28,15 @@ from support.driving import SEEDS, SETTINGS, play, scenario, scene_of
 class IdmPolicy:
     """Drives an episode as its IDM driver would, perhaps pulling to one side after a while."""
 
+    history_size = 0
+
+    def remember(self, *_):
+        pass
+
     def __init__(self, episode, pull):
         self.episode, self.pull = episode, pull
 
-    def act(self, _):
+    def act(self, _, noise=None):
         steering, throttle = self.episode.autopilot()
         return np.array([self.pull if self.pull and self.episode.state["steps"] > 60 else steering, throttle])
 
