@@ -30,11 +30,11 @@ class IdmPolicy:
 
     history_size = 0
 
-    def remember(self, *_):
-        pass
-
     def __init__(self, episode, pull):
         self.episode, self.pull = episode, pull
+
+    def remember(self, *_):
+        pass
 
     def act(self, _, noise=None):
         steering, throttle = self.episode.autopilot()
