@@ -74,8 +74,9 @@ def load_policy(source: str | os.PathLike[str], *, round: int | None = None, cli
     path = SHIPPED_MODELS[source] if isinstance(source, str) and source in SHIPPED_MODELS else Path(source).expanduser()
     if not (path.is_file() or path.suffix == ".safetensors"):
         store = EmbeddedStore(path)
-        chosen = chosen_round(store, round)
-        if client is not None:
+        if client is None:
+            chosen = chosen_round(store, round)
+        else:
             from fleetgate.federation import personal_report
 
             chosen, client = personal_report.chosen(store, round, client)

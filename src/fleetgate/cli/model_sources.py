@@ -21,6 +21,7 @@ from fleetgate.sim.own.outline import BUILTIN_TASKS
 from fleetgate.sim.task import Suite, Task
 from fleetgate.store.code import own_folders, stored_folders
 from fleetgate.store.contents import finished_round
+from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row
 from fleetgate.store.releases import chosen_round, models_of
 from fleetgate.study.plan import guards
@@ -39,6 +40,11 @@ def named_model(source: str) -> Model:
     return read_model(SHIPPED_MODELS.get(source, Path(source)))
 
 
+def _personal_row(store: RunStore, client: int | None) -> Row | None:
+    rows = None if client is None else personal_report(store, stored_config(store.header))
+    return next((row for row in rows or () if row["client_id"] == client), None)
+
+
 def release_of(source: str, round_: int | None = None, client: int | None = None) -> Row | None:
     """The release that `source` stands for. The user is told which it is. None for a model, or a chosen round."""
     if not is_run(source):
@@ -49,15 +55,14 @@ def release_of(source: str, round_: int | None = None, client: int | None = None
             if (row := finished_round(store, round_).summary).get("release_outcome") == "ROLLBACK":
                 back = model_name({"round": row["release_round"]})
                 terminal.err(f"{source}: round {round_} was rolled back, so its working model is {back}.")
-            rows = None if client is None else personal_report(store, stored_config(store.header))
-            if rows and round_ == store.rounds_done() - 1 and client is not None and 0 <= client < len(rows):
-                terminal.err(f"{source}: --round takes the personal model. {personal_words(rows[client])[0]}")
+            if round_ == store.rounds_done() - 1 and (own := _personal_row(store, client)):
+                terminal.err(f"{source}: --round takes the personal model. {personal_words(own)[0]}")
             return None
         release = current_release(store, store.summaries(), stored_config(store.header))
-        rows = None if client is None else personal_report(store, stored_config(store.header))
-    if rows and client is not None and 0 <= client < len(rows):
-        terminal.err(f"{source}: {personal_words(rows[client])[0]}")
-        if rows[client]["personal"]:
+        own = _personal_row(store, client)
+    if own:
+        terminal.err(f"{source}: {personal_words(own)[0]}")
+        if own["personal"]:
             return release | {"round": store.rounds_done() - 1}
     terminal.err(f"{source}: {handed_out(release)}")
     return release
@@ -131,11 +136,17 @@ def models_by_client(source: str, round_: int | None, task: Task, common: list[M
         return common * len(task.clients())
     if config.client_count != len(task.clients()):
         raise InputError(f"{source} has models for {config.client_count} clients, and not {len(task.clients())}")
+    if len(common) > 1:
+        return common
     with naming_damage(store):
-        clients = range(config.client_count)
-        if round_ is not None and len(common) == 1:
+        if round_ is not None:
             terminal.err(f"{source}: --round takes every personal model, whether or not it passed its test.")
-        return common if len(common) > 1 else [models_of(store, *chosen(store, round_, c))[0] for c in clients]
+            last, _ = chosen(store, round_, 0)  # which refuses any other round
+            return [models_of(store, last, client)[0] for client in range(config.client_count)]
+        passed = {row["client_id"] for row in personal_report(store, config) or () if row["personal"]}
+        return [
+            models_of(store, config.rounds - 1, c)[0] if c in passed else common[0] for c in range(config.client_count)
+        ]
 
 
 def models_alone(sources: list[str], task: Task) -> dict[str, Model]:

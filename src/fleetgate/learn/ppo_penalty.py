@@ -5,12 +5,16 @@ PPO is from Schulman and others, arXiv 1707.06347.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from fleetgate.core.tensors import State
 from fleetgate.learn.learner import Iteration, MethodLearner, Sample, ppo_iteration
 from fleetgate.learn.settings import FedProxSettings, PpoSettings
 from fleetgate.policy.model import Model
 from fleetgate.sim.episode import Penalty
+
+if TYPE_CHECKING:
+    from fleetgate.learn.ppo import Ppo
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,10 @@ class PpoPenalty(MethodLearner):
         while True:
             rollout = sample(model, self.ppo.rollout_steps)
             batch = make_batch(rollout.segments, model, self.penalty, self.ppo)
-            iteration = ppo_iteration(ppo, self.ppo, rollout, batch, batch.reward_advantages)
+            iteration = self._finished(ppo, ppo_iteration(ppo, self.ppo, rollout, batch, batch.reward_advantages))
             model = iteration.model
             yield iteration
+
+    def _finished(self, ppo: "Ppo", iteration: Iteration) -> Iteration:
+        """For a variant that moves the parameters further."""
+        return iteration

@@ -3,14 +3,15 @@
 Adam rescales gradients, so the correction is added to the parameters: an equal share after each iteration.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from fleetgate.core.tensors import State, Tensors
-from fleetgate.learn.learner import Iteration, Sample, ppo_iteration
+from fleetgate.core.tensors import Tensors
+from fleetgate.learn.learner import Iteration
 from fleetgate.learn.ppo_penalty import PpoPenalty
-from fleetgate.policy.model import Model
+
+if TYPE_CHECKING:
+    from fleetgate.learn.ppo import Ppo
 
 
 @dataclass(frozen=True)
@@ -21,15 +22,6 @@ class Scaffold(PpoPenalty):
     def corrected(self, correction: Tensors, iterations: int) -> Self:
         return replace(self, correction={name: tensor / iterations for name, tensor in correction.items()})
 
-    def train(self, model: Model, sample: Sample, state: State) -> Iterator[Iteration]:
-        from fleetgate.learn.advantages import make_batch
-        from fleetgate.learn.ppo import start_ppo
-
-        ppo = start_ppo(model, self.ppo)
-        while True:
-            rollout = sample(model, self.ppo.rollout_steps)
-            batch = make_batch(rollout.segments, model, self.penalty, self.ppo)
-            iteration = ppo_iteration(ppo, self.ppo, rollout, batch, batch.reward_advantages)
-            ppo.shift(self.correction)
-            model = ppo.model()
-            yield iteration._replace(model=model)
+    def _finished(self, ppo: "Ppo", iteration: Iteration) -> Iteration:
+        ppo.shift(self.correction)
+        return iteration._replace(model=ppo.model())
