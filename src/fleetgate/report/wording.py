@@ -10,6 +10,29 @@ from fleetgate.report.blocks import Column, Table
 
 Data = Mapping[str, Any]  # a result as its JSON has it
 RATES = {"sr": "SR", "cr": "CR", "or": "OR", "v_prox": "V_prox", "c_ind": "C_ind"}
+PLAIN_RATES = {"sr": "success", "cr": "collisions", "or": "off-road", "v_prox": "near misses", "c_ind": "unsafe"}
+_CURVES = {"S": "success", "C": "collisions", "V": "other unsafe episodes"}
+# A round's labels and flags.
+MARKS = {
+    "ACCEPT": "accepted",
+    "FALLBACK": "fell back",
+    "REVERT": "reverted",
+    "FT_APPLIED": "fine-tuned",
+    "FT_ROLLBACK": "fine-tuning undone",
+    "WEIGHT_COLLAPSE": "too few clients held the weight",
+    "UNCONDITIONAL": "accepted untested",
+    "SELECTION_TIED": "clients chosen by lot",
+    "MULTIPLIER_RESET": "a client's learner began afresh",
+    "PARTIAL": "some clients missing",
+    "EMA_STALE_RESET": "a client's running scores began afresh",
+    "OWN_SCENARIO": "a site trained on its own scenario",
+    "DROPOUT": "a client was lost during masking",
+    "SUM_REFUSED": "the masked sum was out of range",
+    "BUDGET_SPENT": "privacy budget spent",
+    "FIT_SUPPORT_WEAK": "clients outside the fitted difficulties",
+    **{f"FIT_FALLBACK_{letter}": f"a straight line for expected {name}" for letter, name in _CURVES.items()},
+    **{f"FIT_WEAK_{letter}": f"a poor fit for expected {name}" for letter, name in _CURVES.items()},
+}
 MISSING = "\N{EN DASH}"
 MINUS = "\N{MINUS SIGN}"
 # Control characters, which XML forbids; lone surrogates; and the marks that reverse the text after them.
@@ -59,6 +82,11 @@ def listed(items: Sequence[object]) -> str:
     """As in "a, b and c"."""
     words = [str(item) for item in items]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def mark_words(mark: str) -> str:
+    """As in "fine-tuned (FT_APPLIED)"."""
+    return f"{MARKS[mark]} ({mark})" if mark in MARKS else mark
 
 
 def counted(count: int, noun: str) -> str:
