@@ -73,6 +73,17 @@ def test_runs_are_listed_paged_and_found_by_name_or_id(api, stores):
     assert api.json("/runs/new")["waiting_for"] == ["someone to resume it"]
 
 
+def test_a_task_with_a_generic_cost_has_no_word_of_collisions(api):
+    assert api.json("/words")["rates"]["cr"] == {"id": "CR", "words": "collisions", "heading": "collisions"}
+    generic = api.json("/words", generic_cost=True)
+    assert (generic["rates"]["cr"]["words"], "colli" in str(generic)) == ("episodes with a cost", False)
+
+
+def test_a_run_is_found_by_its_arms_alias(api):
+    (found,) = api.rows("/runs", q="No-Difficulty")
+    assert (found["name"], found["arm"], found["arm_alias"]) == ("absolute", "E9p-N", "no-difficulty")
+
+
 def test_an_arms_name_is_not_found_in_hashes(api, stores):
     folder = stores["absolute"].folder
     renamed = shutil.copytree(folder, folder.with_name("other-T3-E6-s0-0ae6b1c2d3"))
@@ -133,6 +144,8 @@ def test_arms_pool_only_runs_that_are_alike_and_no_copies(api, stores, copy):
     assert {row["series"] for row in rows} == {"E6", "E9p-N"}
     unlike = api.rows("/comparison", run=["sgda", "copy", "twin"], by="arm")
     assert {(row["series"], row["runs"]) for row in unlike} == {("E6, like sgda", 1), ("E6, like twin", 1)}
+    named = {row["series_words"] for row in api.rows("/comparison/runs", run=["sgda", "twin"], by="arm")}
+    assert named == {"sgda-lag (E6), like sgda", "sgda-lag (E6), like twin"}
     assert rows[1] == {"series": "E6", "metric": "reward", "round": 1, "runs": 2} | {
         "mean": pytest.approx(sum(rewards) / 2),
         "lowest": min(rewards),

@@ -108,7 +108,7 @@ def test_the_player_works_by_keyboard_and_its_address_keeps_the_frame(browser, d
         for key, frame in [("ArrowRight", 1), ("Shift+ArrowRight", 11), ("End", last), ("Home", 0), ("u", first)]:
             page.keyboard.press(key)
             expect(time).to_have_value(str(frame))
-        page.get_by_role("button", name="prev: Collision with").press("Enter")
+        page.get_by_role("button", name="Previous model: Collision with").press("Enter")
         expect(page).to_have_url(f"{ROUND}/episodes/{pair.episode}?candidate=agg&frame={pair.prev.steps}")
         assert prev.locator("canvas").evaluate(BLUE_AT_CENTRE) > 20
         following = prev.locator("canvas").screenshot()

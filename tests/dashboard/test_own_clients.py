@@ -16,7 +16,7 @@ from fleetgate.store.contents import episode_results
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.releases import promote
 from support.audit import Drawn
-from support.dashboard import PHONE, Dashboard, cut_off, panel, visiting
+from support.dashboard import PHONE, Dashboard, bare_ids, cut_off, panel, visiting
 from support.federation import create, jump_config
 from support.personal_runs import TYPED, personal_config, personal_run
 from support.processes import eventually
@@ -95,13 +95,13 @@ def test_before_the_end_a_class_has_its_clients_latest_scores(dashboard, runs):
 def test_from_the_worst_client_to_its_world_and_the_personal_models(browser, dashboard, runs):
     store = EmbeddedStore(shutil.copytree(runs["mixed"].folder, runs["mixed"].folder.with_name("copy")))
     with visiting(browser, dashboard, "/runs/copy", viewport=PHONE) as page:
-        expect(page.locator(".callout").first).to_contain_text("in place of the release: 1 of 4")
+        expect(page.locator(".callout").first).to_contain_text("1 of 4 clients")
         expect(panel(page, "Classes of vehicle")).to_contain_text(f"Client 1 ({TYPED}; vehicle heavy)")
-        assert cut_off(page) == []
+        assert (bare_ids(page), cut_off(page)) == ([], [])
         panel(page, "Classes of vehicle").get_by_role("link", name="Client 1").click()
         expect(panel(page, "Its world")).to_contain_text(re.compile(f"{re.escape(TYPED)}.*1,600 kg.*0.5 the usual"))
         expect(panel(page, "Its model")).to_contain_text("was worse than the global one, so that client is handed the")
-        assert cut_off(page) == []
+        assert (bare_ids(page), cut_off(page)) == ([], [])
         page.get_by_role("link", name="Previous client").click()
         expect(panel(page, "Its world")).to_contain_text(re.compile("2 steps, 0.2 s.*SX straight, crossroads"))
         expect(panel(page, "Its model")).to_contain_text("passed its test")
@@ -111,7 +111,7 @@ def test_from_the_worst_client_to_its_world_and_the_personal_models(browser, das
         page.goto("/runs/copy/releases")
         rows = panel(page, "Personal models").locator("tbody tr")
         expect(rows).to_contain_text(["passedpersonal", "worseglobal", "worseglobal", "untestedglobal"])
-        assert cut_off(page) == []
+        assert (bare_ids(page), cut_off(page)) == ([], [])
         promote(store, 0, "to try it")
         expect(panel(page, "Personal models")).to_contain_text("Those that passed are withdrawn")
         expect(rows.first).to_contain_text("passedglobal")

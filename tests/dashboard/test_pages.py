@@ -19,11 +19,12 @@ from fleetgate.federation.config_file import load_config
 from fleetgate.federation.evaluator import PoolEvaluator
 from fleetgate.federation.server.inbox import Inbox
 from fleetgate.federation.server.runner import run_to_end
+from fleetgate.report.wording import MARKS
 from fleetgate.store.catalog import open_catalog
 from fleetgate.store.copying import copy_run
 from fleetgate.store.records import Status
 from fleetgate.store.settings import store_settings
-from support.dashboard import Dashboard, panel, settled, visiting
+from support.dashboard import PHONE, Dashboard, bare_ids, cut_off, panel, settled, visiting
 from support.federation import create, jump_config
 from support.servers import StoreServers
 
@@ -75,12 +76,12 @@ def test_from_the_runs_to_a_clients_weight_and_back(browser, dashboard, runs):
             expect(panel(page, title).locator(".chart svg")).to_contain_text("Round")
 
         decisions.nth(1).click()
-        expect(page.locator("h1")).to_contain_text(f"Round 1{summary['label']}")
-        expect(page.get_by_text("PASS has too little power at n_eval = 12")).to_be_visible()
-        intervals = page.get_by_role("img", name="PASS intervals for reward")
+        expect(page.locator("h1")).to_contain_text(f"Round 1{MARKS[summary['label']]}")
+        expect(page.get_by_text("The acceptance test has too little power with 12 episodes")).to_be_visible()
+        intervals = page.get_by_role("img", name="intervals for reward")
         expect(intervals).to_contain_text(f"margin {written(summary['reward_margin'], '+.2f')}")
-        for name in ("agg", "avg", "ft"):
-            expect(intervals).to_contain_text(f"{'✗' if 'reward' in summary[f'{name}_failed'] else '✓'} {name}")
+        for name, words in {"agg": "weighted", "avg": "trimmed", "ft": "fine-tuned"}.items():
+            expect(intervals).to_contain_text(f"{'✗' if 'reward' in summary[f'{name}_failed'] else '✓'} {words}")
         expect(page.get_by_role("img", name="over difficulty")).to_have_count(3)
 
         page.get_by_role("link", name="Client 2").click()
@@ -110,6 +111,29 @@ def test_every_view_draws_fits_a_laptop_and_offers_each_table_as_csv(browser, da
             for section in tables:
                 rows = downloaded(page, section.get_by_role("link", name="CSV:").first)
                 assert len(rows) == section.locator("tbody tr").count()
+
+
+def test_headings_and_legends_lead_with_words(browser, dashboard):
+    views = ("", "/releases", "/rounds/1", "/rounds/1/clients/2", "/rounds/1/episodes")
+    with visiting(browser, dashboard) as page:
+        for path in ("/?by=arm", "/runs/fedavg", *(f"/runs/twin{view}" for view in views)):
+            page.goto(path)
+            assert bare_ids(settled(page)) == [], path
+        page.locator("h1").evaluate("heading => heading.textContent = 'C_ind by round'")
+        assert bare_ids(page) == ["C_ind by round"]
+
+
+def test_the_ids_follow_the_words_and_a_folded_legend_explains_them(browser, dashboard):
+    with visiting(browser, dashboard, viewport=PHONE) as page:
+        expect(page.get_by_role("row", name="twin")).to_contain_text("sgda-lag (E6)")
+        page.get_by_role("link", name="twin").click()
+        expect(panel(page, "Weights")).to_contain_text("safety-gated, difficulty-aware aggregation (SGDA)")
+        expect(panel(page, "Rounds").get_by_title("Unsafe episodes (C_ind)")).to_have_text("Unsafe")
+        term = page.locator("#glossary").get_by_text("Effective clients (exp(H))")
+        expect(term).to_be_hidden()
+        page.get_by_text("What the words mean").click()
+        expect(term).to_be_visible()
+        assert (bare_ids(page), cut_off(page)) == ([], [])
 
 
 def test_the_heat_map_shades_each_cell_by_its_weight_and_opens_it(browser, dashboard, runs):
@@ -153,7 +177,7 @@ def test_the_keyboard_reaches_rounds_cells_and_clients(browser, dashboard, runs)
         expect(page.locator("h1")).to_contain_text("Round 0")
         press("]")
         expect(page.locator("h1")).to_contain_text("Round 1")
-        tab_to(settled(page).get_by_role("img", name="SR, lower bound"))
+        tab_to(settled(page).get_by_role("img", name="Success (SR), lower bound"))
         press("Home")
         easiest = min(runs["twin"].rounds()[1].clients, key=lambda row: row["d"])["client_id"]
         expect(page.locator(".tip:visible")).to_contain_text(f"Client {easiest}")
@@ -192,8 +216,8 @@ def test_a_comparison_lives_in_its_address(browser, dashboard):
         assert (set(query["run"]), query["metric"], query["by"]) == ({"twin", "fedavg"}, ["clients_sr"], ["arm"])
         page.reload()
         assert set(panel(settled(page), "Compare").locator(".legend span").all_inner_texts()) == {
-            "E1 (1 seed)",
-            "E6 (1 seed)",
+            "fedavg-ppo (E1), 1 seed",
+            "sgda-lag (E6), 1 seed",
         }
         expect(page.get_by_label(f"Chart {TYPED}")).not_to_be_checked()
         page.goto("/?run=twin&run=deleted")
@@ -206,7 +230,7 @@ def test_what_users_typed_stays_text(browser, dashboard, runs):
         lease.set_status(Status("failed", f"@{TYPED}"))
     with visiting(browser, dashboard) as page:
         page.get_by_role("img", name="The chosen runs").press("Home")
-        expect(page.locator(".tip")).to_contain_text(TYPED[-28:])
+        expect(page.locator(".tip")).to_contain_text(TYPED[-32:])
         expect(page.locator(".legend")).to_contain_text(TYPED)
         rows = downloaded(page, page.get_by_role("link", name="CSV: runs"))
         assert {(row["name"], row["reason"]) for row in rows if row["reason"]} == {(f"'{TYPED}", f"'@{TYPED}")}

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from fleetgate.federation.config_file import load_config
 from fleetgate.replay.stored import Comparison
 from fleetgate.store.releases import roll_back
-from support.dashboard import PHONE, Dashboard, cut_off, panel, visiting
+from support.dashboard import PHONE, Dashboard, bare_ids, cut_off, panel, visiting
 from support.processes import eventually
 from support.releases import FAIR, GOOD, IDLE, POOR, RECKLESS, scripted_run
 
@@ -43,7 +43,7 @@ def test_the_run_page_opens_with_the_release_and_follows_a_rollback_by_hand(brow
         roll_back(runs["story"], TYPED)
         expect(page.locator(".callout").first).to_contain_text("The release is the model of round 0")
         expect(panel(page, "What was handed out").locator("tbody tr").first).to_contain_text(TYPED)
-        assert cut_off(page) == []
+        assert (bare_ids(page), cut_off(page)) == ([], [])
 
 
 def test_the_failures_are_those_of_the_tests_own_episodes_and_lead_to_their_replays(browser, dashboard, runs):
@@ -55,8 +55,10 @@ def test_the_failures_are_those_of_the_tests_own_episodes_and_lead_to_their_repl
         page.get_by_role("link", name="Where it fails").click()
         expect(panel(page, "Causes").locator("tbody tr")).to_have_count(len(found["causes"]))
         expect(panel(page, "Where on the road").locator("figure svg").first).to_be_visible()
+        assert bare_ids(page) == []
         panel(page, "Causes").get_by_role("link", name=re.compile("Replay episode")).first.click()
         expect(page.get_by_role("heading", name=re.compile("Release release_0"))).to_be_visible()
+        assert bare_ids(page) == []
 
 
 def test_a_task_without_a_road_has_no_failures_to_show(dashboard):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from fleetgate.store.barring import bar
 from fleetgate.store.embedded import EmbeddedStore
 from support.audit import drawn_run, said, tamper
-from support.dashboard import LAPTOP, PHONE, Dashboard, cut_off, panel, settled, visiting
+from support.dashboard import LAPTOP, PHONE, Dashboard, bare_ids, cut_off, panel, settled, visiting
 from support.federation import broken_off, jump_config
 from support.servers import ROOT
 
@@ -24,7 +24,7 @@ TYPED = "<img src=x onerror=alert(1)>"
 # What the pages of the run, of round 1 and of its client 0 say.
 ARM_WORDS = {
     "E11": ("tests decide nothing", "whatever its tests showed", "no test decides"),
-    "E12": ("distilled", "were distilled into the weighted aggregate", "distilled average"),
+    "E12": ("distilled", "were distilled into the weighted average", "distilled average"),
     "E13": ("does not call on every client", "Not on this round's schedule", "Client 0 in round 1"),
     "R1": ("Nothing is averaged", "each client keeps a model of its own", "never averages"),
     "R2": ("pooled", "one learner, at client 0", "one learner"),
@@ -43,7 +43,7 @@ def runs(tmp_path_factory, pool, finished_run):
         "noisy": drawn_run(folder / "noisy", "arm=E2", "rounds=2", "privacy.epsilon=8", own={(1, 4)}),
         "masked": finished_run(jump_config("rounds=1", "privacy.secure_aggregation=true"), folder / "masked"),
         **{arm: drawn_run(folder / arm, f"arm={arm}", *SHORT) for arm in ("E8", "E9p-N", "E9p-P", "E10")},
-    } | {arm: drawn_run(folder / arm, f"arm={arm}", *SHORT) for arm in ARM_WORDS}
+    } | {arm: drawn_run(folder / arm.lower(), f"arm={arm}", *SHORT) for arm in ARM_WORDS}
 
 
 @pytest.fixture(scope="module")
@@ -57,13 +57,14 @@ def read(page, path):
     page.goto(path)
     text = settled(page).inner_text("main")
     assert not re.search(r"NaN(?! or infinity)|undefined|null|Loading|could not be", text)
+    assert bare_ids(page) == [], path
     return text
 
 
 @pytest.mark.parametrize(
     ("label", "words"),
     [
-        ("ACCEPT", "The weighted aggregate met all three conditions. So the round took the weighted aggregate."),
+        ("ACCEPT", "The weighted average met all three conditions. So the round took the weighted average."),
         ("FALLBACK", "The plain average met all three conditions. So the round took the plain average."),
         ("REVERT", "So the round kept the previous model."),
     ],
@@ -84,7 +85,7 @@ def test_a_narrow_miss_is_given_with_its_shortfall(page, runs):
     tamper(store, round_, lambda record: record["summary"].update(agg_reward_bound=-1.60434, reward_margin=-1.60412))
     text = read(page, f"/runs/narrow/rounds/{round_}").replace("\N{MINUS SIGN}", "-")
     assert "failed on reward by 0.0002 (bound -1.6043, margin -1.6041)" in text
-    assert "margin -1.6041" in page.get_by_role("img", name="PASS intervals for reward").text_content().replace(
+    assert "margin -1.6041" in page.get_by_role("img", name="intervals for reward").text_content().replace(
         "\N{MINUS SIGN}", "-"
     )
 
@@ -102,7 +103,7 @@ def test_a_weight_is_credited_only_to_what_its_arm_uses(page, arm, credited, cur
     text = read(page, f"/runs/{arm}/rounds/1/clients/2")
     bars = panel(page, "Counterfactuals").locator(".chart text").all_text_contents()
     assert [name for name in ("Gate", "Difficulty") if name in bars] == credited
-    assert ("Curve at D" in text, "does not use difficulty" not in text) == (curves, "Difficulty" in credited)
+    assert ("Curve at difficulty" in text, "does not use difficulty" not in text) == (curves, "Difficulty" in credited)
     rows = page.request.get(f"/api/v1/runs/{arm}/rounds/1/clients").json()["items"]
     assert any(row["dw_difficulty"] for row in rows) == ("Difficulty" in credited)
 
@@ -129,7 +130,7 @@ def test_suspects_absences_and_faults_are_named_on_each_page(page, runs):
     )
     expect(panel(page, "Clients")).to_contain_text(f"{TYPED}\\u202e")
     text = read(page, "/runs/faulty/rounds/0")
-    assert all(words in text for words in (evidence, "Client 2 was left out, since its uploads", "avg trimmed mean"))
+    assert all(words in text for words in (evidence, "Client 2 was left out, since its uploads", "Trimmed mean (avg)"))
     text = read(page, "/runs/faulty/rounds/0/clients/0")
     assert all(words in text for words in ("! suspect", "Size of its update", "Drift from", "log cap factor"))
     expect(faults).to_contain_text("scale at strength 1000 on client 0; nan on client 2")
@@ -155,7 +156,7 @@ def test_a_private_run_shows_its_budget_or_its_masking_and_no_scores(page, runs)
     text = read(page, "/runs/masked")
     assert all(words in text for words in ("the server opened only the sum", "no masked update came: client 3."))
     text = read(page, "/runs/masked/rounds/0")
-    assert all(words in text for words in ("avg half step", "whose updates never came: client 3."))
+    assert all(words in text for words in ("Half step (avg)", "whose updates never came: client 3."))
 
 
 def test_a_collapse_is_given_as_the_reason(page, runs):
@@ -166,7 +167,7 @@ def test_a_collapse_is_given_as_the_reason(page, runs):
 
 
 def test_a_users_rule_gets_no_split_and_an_old_run_opens(page):
-    assert "This arm's rule has no beta" in read(page, "/runs/own")
+    assert "This arm's rule has no sharpness" in read(page, "/runs/own")
     assert "A rule of your own has no such split" in read(page, "/runs/own/rounds/1/clients/0")
     for path in ("", "/rounds/0", "/rounds/0/clients/0"):
         assert "Weight" in read(page, f"/runs/old{path}")
@@ -175,7 +176,7 @@ def test_a_users_rule_gets_no_split_and_an_old_run_opens(page):
 @pytest.mark.parametrize("arm", ARM_WORDS)
 def test_an_arm_that_departs_from_the_usual_round_says_how(page, arm):
     for path, words in zip(("", "/rounds/1", "/rounds/1/clients/0"), ARM_WORDS[arm], strict=True):
-        assert words in read(page, f"/runs/{arm}{path}")
+        assert words in read(page, f"/runs/{arm.lower()}{path}")
 
 
 def test_the_audits_verdict_is_that_of_show_and_a_finding_leads_to_its_client(page, runs):
@@ -204,17 +205,17 @@ def test_an_arms_line_keeps_its_seeds_and_names_those_that_it_lacks(page, runs):
 
     stores, compare = [seeded(seed) for seed in range(7)], panel(page, "Compare")
     page.goto("/?q=seeded&by=arm")
-    expect(compare.locator(".legend")).to_have_text("E1p (7 seeds)")
+    expect(compare.locator(".legend")).to_have_text("fedavg-ppo-ops (E1p), 7 seeds")
     assert page.url.count("run=seeded") == 7
     seeded(7)
     with stores[0].lease() as lease:
         lease.keep_rounds(1)
     page.reload()
-    expect(compare.locator(".legend")).to_have_text("E1p (6 to 7 seeds)")
-    expect(compare).to_contain_text("E1p lacks seeds that are not ticked: seeded-7.")
+    expect(compare.locator(".legend")).to_have_text("fedavg-ppo-ops (E1p), 6 to 7 seeds")
+    expect(compare).to_contain_text("fedavg-ppo-ops (E1p) lacks seeds that are not ticked: seeded-7.")
     expect(compare).to_contain_text("Missing from later rounds: seeded-0 (1 round).")
-    compare.get_by_role("button", name="Add to E1p").click()
-    expect(compare.locator(".legend")).to_have_text("E1p (7 to 8 seeds)")
+    compare.get_by_role("button", name="Add to fedavg-ppo-ops (E1p)").click()
+    expect(compare.locator(".legend")).to_have_text("fedavg-ppo-ops (E1p), 7 to 8 seeds")
 
 
 def test_a_replaced_folder_gets_its_new_line(page, runs):

@@ -1,10 +1,12 @@
 """The real dashboard as a process on loopback, and real Chromium to look at it."""
 
+import re
 from contextlib import contextmanager
 
 import httpx
 from playwright.sync_api import expect, sync_playwright
 
+from fleetgate.report.wording import MARKS
 from support.processes import FLEETGATE
 from support.servers import Server, free_port, tool
 
@@ -14,6 +16,11 @@ BEARER = {"Authorization": f"Bearer {TOKEN}"}
 LAPTOP, PHONE = {"width": 1280, "height": 720}, {"width": 375, "height": 667}
 # One for all, since a client is slow to make. It keeps no connection, since servers come and go.
 HTTP = httpx.Client(timeout=120, trust_env=False, limits=httpx.Limits(max_keepalive_connections=0))
+
+_IDS = [*MARKS, "SR", "CR", "OR", "V", "D", "K", "PASS", "SGDA", "A/F/R", "beta", "agg", "avg", "ft", "prev"]
+# One of those, exp(H), an arm's id, or a name such as C_ind.
+_BARE_ID = re.compile(rf"\b(?:{'|'.join(_IDS)}|exp\(H|[ER]\d+p?|[A-Za-z]+_\w+)\b")
+_NAMING = "h1, h2, h3, th, dt, .legend > span, .lanes > span, .badge, .chart text, .tile .figure"
 
 
 class Dashboard(Server):
@@ -61,6 +68,20 @@ def cut_off(page):
     """The tables, or the page, of which a part can be seen only by scrolling sideways."""
     return page.evaluate("""[...document.querySelectorAll("html, .scroll")]
         .filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.innerText.slice(0, 40))""")
+
+
+def bare_ids(page):
+    """The headings, legends and labels in which an id of the method is not in brackets after words, or code."""
+    texts = (
+        page.locator(_NAMING)
+        .filter(visible=True)
+        .or_(page.locator("option"))
+        .evaluate_all("""(all) =>
+        all.map((each) => [...each.childNodes]
+            .map((node, place) => (place && node.nodeName === "CODE" ? "" : node.textContent)).join(" "))""")
+    )
+    assert texts
+    return [text for text in texts if _BARE_ID.search(re.sub(r"(?<=\w )\(\S+\)", "", text))]
 
 
 @contextmanager

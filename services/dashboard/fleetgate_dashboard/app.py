@@ -8,7 +8,7 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from fleetgate import __version__
-from fleetgate_dashboard import clients, comparison, episodes, peers, personal, releases, rounds, runs, trust
+from fleetgate_dashboard import clients, comparison, episodes, peers, personal, releases, rounds, runs, trust, words
 from fleetgate_dashboard.access import Access, Token, session_routes
 from fleetgate_dashboard.history import RunCache
 from fleetgate_dashboard.library import Library
@@ -41,7 +41,7 @@ def create_app(library: Library, token: str) -> FastAPI:
     # `Access` checks the token. This only puts it in the schema.
     bearer = [Depends(HTTPBearer(auto_error=False))]
     api = APIRouter(prefix=API, responses=PROBLEMS, dependencies=bearer)
-    for part in (runs, releases, comparison, rounds, clients, personal, trust, episodes, peers):
+    for part in (runs, releases, comparison, rounds, clients, personal, trust, episodes, peers, words):
         api.include_router(part.router)
     app.include_router(api)
 

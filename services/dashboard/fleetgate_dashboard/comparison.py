@@ -41,6 +41,7 @@ class ComparedRun(Shape):
     use: Literal["drawn", "no value", "same seed", "not chosen"] = Field(
         description="By arm, a seed counts once; and a run that was not chosen has a seed that its series lacks"
     )
+    series_words: str = Field(description="The series as the page names it: an arm leads with its alias")
 
 
 def _design(run: Run) -> str:
@@ -62,6 +63,12 @@ def _by_arm(runs: list[Run]) -> dict[str, list[Run]]:
         arm = group[0].config.arm
         named[f"{arm}, like {group[0].name}" if designs[arm] > 1 else arm] = group
     return dict(sorted(named.items()))
+
+
+def _in_words(series: str, member: Run) -> str:
+    """Of a series by arm, whose name begins with the arm's id."""
+    arm, alias = member.config.arm, member.config.find_arm().alias
+    return series if alias == arm else f"{alias} ({arm}){series.removeprefix(arm)}"
 
 
 def _opened(cache: RunCache, keys: list[str]) -> list[Run]:
@@ -104,7 +111,8 @@ def list_compared_runs(cache: TheCache, run: Keys, metric: Metric = "c_ind", by:
         else:
             name, use = named[_design(each)], "same seed" if each in chosen else "not chosen"
         about = {"key": each.key, "name": each.name, "seed": each.config.seed, "has_faults": bool(each.config.faults)}
-        rows.append(about | {"series": name, "rounds": rounds, "use": use})
+        words = _in_words(name, each) if by == "arm" else name
+        rows.append(about | {"series": name, "series_words": words, "rounds": rounds, "use": use})
     return rows
 
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from fleetgate.audit.report import stored_report, stored_verdict
 from fleetgate.core.errors import InputError, StorageError
 from fleetgate.core.terminal import escaped
+from fleetgate.federation.arms import ARMS
 from fleetgate.federation.client.site import HEARTBEAT_SECONDS
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
@@ -160,6 +161,13 @@ class ListedRun(NamedTuple):
     name: str
     run_id: str
     kind: str = "federation"
+    arm_alias: str = ""
+
+
+def _alias(config: Row) -> str:
+    """From the stored config as it is, since checking every run's would slow the list. A user's arm has none."""
+    arm = str(config.get("arm"))
+    return ARMS[arm].alias if arm in ARMS and arm not in config.get("arms", ()) else ""
 
 
 class RunCache:
@@ -183,7 +191,8 @@ class RunCache:
         for key, name in self.library.names().items():
             try:
                 header = self.library.open(key).store.header
-                listed.append(ListedRun(str(header.created), key, name, header.run_id, header.kind))
+                alias = _alias(header.config)
+                listed.append(ListedRun(str(header.created), key, name, header.run_id, header.kind, alias))
             except StoreDownError:
                 raise
             except UNREADABLE:

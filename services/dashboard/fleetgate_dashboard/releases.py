@@ -126,15 +126,8 @@ def get_release(run: TheRun) -> CurrentRelease:
         **release,
         words=words,
         parent=parent and release_text.parent_words(parent),
-        personal=None if personal is None else _personal_words(personal),
+        personal=None if personal is None else release_text.personal_summary(personal),
     )
-
-
-def _personal_words(rows: list[Row]) -> str:
-    if not rows:
-        return release_text.personal_summary([])
-    passed = sum(row["personal"] for row in rows)
-    return f"Clients that are handed a personal model in place of the release: {passed} of {len(rows)}."
 
 
 @table(router, "/runs/{run}/releases", ReleaseRow)

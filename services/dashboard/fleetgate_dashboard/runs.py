@@ -78,6 +78,7 @@ class RunRow(Shape):
     audit_client: int | None = None
     faults: str | None = Field(None, description="In words, if clients were made to misbehave on purpose")
     suspects: list[int] = Field(default_factory=list)
+    arm_alias: str | None = None
 
 
 class HealthMark(Shape):
@@ -166,7 +167,7 @@ def _row(run: Run) -> Row:
     verdict = ("unhealthy" if health.breached else "healthy") if health else without
     return (
         listed_row(run.key, run.name, run.store, status)
-        | {"arm": config.arm, "seed": config.seed}
+        | {"arm": config.arm, "arm_alias": config.find_arm().alias, "seed": config.seed}
         | {"clients": config.client_count, "task": config.task, "engine": _engine(run, config.engine)}
         | {"rounds": config.rounds, "rounds_done": len(rounds)}
         | {name: live.get(name) for name in ("phase", "seconds_left", "stalled_seconds", "steps_per_second")}
@@ -211,7 +212,7 @@ def _listed(cache: RunCache, key: str, name: str, with_audit: bool) -> Row:
 
 
 def _matches(run: ListedRun, word: str) -> bool:
-    text = f"{run.name} {run.run_id}".casefold()
+    text = f"{run.name} {run.run_id} {run.arm_alias}".casefold()
     return word in (_INCIDENTAL.sub(" ", text) if len(word) <= _SHORT_WORD else text)
 
 
@@ -224,7 +225,7 @@ def about(cache: TheCache) -> About:
 @table(router, "/runs", RunRow)
 def list_runs(
     cache: TheCache,
-    q: Annotated[str, Query(max_length=200, description="Words that its name or id must hold")] = "",
+    q: Annotated[str, Query(max_length=200, description="Words that its name, id or arm's alias must hold")] = "",
     every_kind: Annotated[bool, Query(description="Also those that /runs/RUN does not serve")] = False,
     audit: WithAudit = False,
 ) -> Sequence[Row]:
@@ -285,7 +286,7 @@ def _candidate_names(config: RunConfig) -> dict[str, str]:
             average = f"optimised {average.removeprefix('plain ')}"
     else:
         average = {ByShares(): "plain average", HalfStep(): "half step"}.get(arm.fallback, "trimmed mean")
-    return {"agg": robust or "weighted aggregate", "avg": average}
+    return {"agg": robust or "weighted average", "avg": average}
 
 
 @router.get("/runs/{run}")
@@ -301,7 +302,6 @@ def get_run(cache: TheCache, run: TheRun, audit: WithAudit = True) -> RunDetail:
     return RunDetail(
         **row | _health(run, rounds) | weighting(run),
         generic_cost=config.generic_cost,
-        arm_alias=arm.alias,
         learner=arm.learner.name,
         merge=_merge(config),
         personal=arm.merge.personal,

@@ -2,7 +2,8 @@
 
 import { ApiError, get } from "./api.js";
 import { callout, code, fill, h, link, note, state } from "./dom.js";
-import { CANDIDATES, sentence } from "./format.js";
+import { CANDIDATES, WORDS, sentence } from "./format.js";
+import { hideGlossary, showGlossary } from "./glossary.js";
 import { place, recall, remember, returnTo } from "./place.js";
 import { View, trouble } from "./view.js";
 
@@ -24,6 +25,7 @@ const ROUTES = [
 ];
 
 const root = document.getElementById("view");
+const wordings = {}; // by whether the task has a generic cost
 let current;
 
 const routeOf = (path) => ROUTES.find(([pattern]) => path.match(`^${pattern}/?$`));
@@ -54,9 +56,14 @@ async function build(view) {
   if (needsClients) view.get(`/runs/${run}/series/weight`, { limit: 1 }).catch(() => null);
   const missing = () => Promise.reject(new ApiError("offline", "its scripts could not be loaded, so reload this page"));
   const [found, module] = await Promise.all([asked, import(`./views/${name}.js`).catch(missing)]);
+  const generic = found?.generic_cost ?? false;
+  wordings[generic] ??= await view.get("/words", { generic_cost: generic });
   view.signal.throwIfAborted();
   view.run = found;
+  Object.assign(WORDS, wordings[generic]);
   Object.assign(CANDIDATES, found?.candidate_names);
+  if (name === "peer_run") hideGlossary(); // whose terms are not a peer run's
+  else showGlossary(found);
   await module.default(view, where);
 }
 
@@ -153,6 +160,7 @@ function signIn(why) {
     ),
   );
   for (const id of ["about", "outage", "faults"]) document.getElementById(id).replaceChildren();
+  hideGlossary();
   root.setAttribute("aria-busy", "false");
   document.title = "Sign in · Fleetgate";
   fill(document.getElementById("trail"), () => null);

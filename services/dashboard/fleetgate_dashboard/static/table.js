@@ -2,7 +2,7 @@
 
 import { apiUrl } from "./api.js";
 import { fill, h, keep, note, row } from "./dom.js";
-import { NONE, fixed } from "./format.js";
+import { NONE, WORDS, capital, fixed, rateWithId } from "./format.js";
 import { recall, remember } from "./place.js";
 
 const ROWS_AT_ONCE = 50;
@@ -18,6 +18,13 @@ export const phrase = (...column) => ({ ...text(...column), kind: "phrase" });
 export const number = (title, key, digits = 3, write = fixed) => ({
   ...text(title, key, (item) => write(item[key], digits)),
   kind: "number",
+});
+/** A column whose heading has its id in the method as a tooltip. */
+export const withId = (id, column) => ({ ...column, hint: `${column.title} (${id})` });
+/** A column of a rate, which is headed by the rate's name. `kind` is one of the above, and `more` is what that takes. */
+export const ofRate = (rate, kind = number, key = rate, ...more) => ({
+  ...kind(capital(WORDS.rates[rate].heading), key, ...more),
+  hint: rateWithId(rate),
 });
 
 export function pager(offset, size, total, onTurn) {
@@ -56,7 +63,7 @@ export class Table {
     return this.#items.toSorted((a, b) => before(a[key], b[key]));
   }
 
-  #heading({ title, key, kind }) {
+  #heading({ title, key, kind, hint }) {
     const sign = this.#order?.key === key ? this.#order.sign : 0;
     const sort = () => {
       this.#order = { key, sign: this.#order?.key === key ? -this.#order.sign : 1 };
@@ -64,7 +71,7 @@ export class Table {
     };
     const order = { 1: "ascending", "-1": "descending" }[sign];
     const label = this.sorts && key ? h("button", { onclick: sort }, title, ["", " ↑", " ↓"].at(sign)) : title;
-    return h("th", { scope: "col", class: kind, "aria-sort": order }, label);
+    return h("th", { scope: "col", class: kind, title: hint, "aria-sort": order }, label);
   }
 
   #turn(offset) {

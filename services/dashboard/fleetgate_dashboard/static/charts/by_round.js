@@ -27,7 +27,7 @@ function band(points, color) {
 function seedCount(seeds) {
   if (!seeds) return "";
   const [fewest, most] = [Math.min, Math.max].map((extreme) => extreme(...seeds.filter(Boolean)));
-  return ` (${fewest < most ? `${fewest} to ` : ""}${counted(most, "seed")})`;
+  return `, ${fewest < most ? `${fewest} to ` : ""}${counted(most, "seed")}`;
 }
 
 export class RoundChart extends Chart {
@@ -58,7 +58,7 @@ export class RoundChart extends Chart {
       return fixed(line.values[round], digits) + (ends ? ` (${ends.map((end) => fixed(end, digits)).join(" to ")})` : "") + seeds;
     };
     const formatter = ([{ axisValue: round }]) =>
-      tip(`Round ${round}`, lines.map((line) => [[swatch(line), " ", line.name.slice(-28)], reading(line, round)]));
+      tip(`Round ${round}`, lines.map((line) => [[swatch(line), " ", line.name.slice(-32)], reading(line, round)]));
     const option = {
       xAxis: axis("Round", { min: 0, max: Math.max(rounds - 1, 1), minInterval: 1, splitLine: { show: false } }),
       yAxis: axis("", { splitNumber: 4, ...y }),

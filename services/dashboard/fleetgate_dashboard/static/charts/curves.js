@@ -1,6 +1,6 @@
 // One fitted curve over difficulty, with the fit scenarios and the clients on it.
 
-import { RATES, fixed, signed, weight } from "../format.js";
+import { capital, fixed, rateWords, signed, weight } from "../format.js";
 import { Chart, axis, colour, tip } from "./chart.js";
 
 const COLUMNS = { sr: ["sr_lower", "e_s"], cr: ["cr_upper", "e_c"], v: ["v_upper", "e_v"] };
@@ -25,7 +25,7 @@ function outline({ difficulties, values }, low, high) {
 }
 
 export class CurveChart extends Chart {
-  curve(curve, fit, clients, { cap, open }) {
+  curve(curve, fit, clients, { cap, capName, open }) {
     const [bound, residual] = COLUMNS[curve.rate];
     const looks = curveLooks();
     const byDifficulty = clients.toSorted((a, b) => a.d - b.d);
@@ -36,14 +36,14 @@ export class CurveChart extends Chart {
     });
     const describe = (client) =>
       tip(`Client ${client.client_id}`, [
-        ["D", fixed(client.d)],
-        [`${RATES[curve.rate]} bound`, fixed(client[bound])],
+        ["Difficulty", fixed(client.d)],
+        [`${capital(rateWords(curve.rate))}, bound`, fixed(client[bound])],
         ["Curve", fixed(client[`expected_${curve.rate}`])],
         ["Residual", signed(client[residual])],
         ["Weight", weight(client.weight)],
       ]);
     const few = clients.length <= MOST_LABELLED;
-    const capLabel = { position: "insideStartTop", formatter: `c_max ${fixed(cap)}`, color: colour("ink") };
+    const capLabel = { position: "insideStartTop", formatter: `${capName} ${fixed(cap)}`, color: colour("ink") };
     const series = [
       {
         type: "scatter",
@@ -61,7 +61,7 @@ export class CurveChart extends Chart {
         cursor: "default",
         itemStyle: { color: "transparent", borderColor: looks.fit.color },
         data: fit.map((point) => [point.d, point[bound]]),
-        tooltip: { formatter: ({ dataIndex, value }) => tip(fit[dataIndex].scenario, [["D", fixed(value[0])], ["Bound", fixed(value[1])]]) },
+        tooltip: { formatter: ({ dataIndex, value }) => tip(fit[dataIndex].scenario, [["Difficulty", fixed(value[0])], ["Bound", fixed(value[1])]]) },
       },
       {
         type: "line",
@@ -72,7 +72,7 @@ export class CurveChart extends Chart {
         markLine: { silent: true, symbol: "none", precision: 12, lineStyle: { color: colour("red") }, label: capLabel, data: cap == null ? [] : [{ yAxis: cap }] },
       },
     ];
-    const option = { grid: { left: 36, top: 18 }, xAxis: axis("Difficulty D", { min: 0, max: high }), yAxis: axis("", { min: 0, max: 1 }), series };
+    const option = { grid: { left: 36, top: 18 }, xAxis: axis("Difficulty (D)", { min: 0, max: high }), yAxis: axis("", { min: 0, max: 1 }), series };
     return this.set(option, {
       count: dots.length,
       show: (dataIndex) => this.showTip({ seriesIndex: 0, dataIndex }),

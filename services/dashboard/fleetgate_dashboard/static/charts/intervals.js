@@ -1,4 +1,4 @@
-// One PASS condition: each candidate's mean and one-sided bound, against the margin.
+// One condition of the acceptance test: each candidate's mean and one-sided bound, against the margin.
 
 import { CANDIDATES, digitsApart, fixed, gap, signed } from "../format.js";
 import { Chart, axis, colour, tip } from "./chart.js";
@@ -36,11 +36,11 @@ export class Intervals extends Chart {
       if (!test.passed) figures.push(["Beyond the margin by", gap(test.shortfall, 4)]);
       return tip(`The ${CANDIDATES[test.candidate]} ${test.passed ? "passes" : "fails"}`, figures);
     };
-    const names = tests.map((test) => `${test.passed ? "✓" : "✗"} ${test.candidate}`);
+    const names = tests.map((test) => `${test.passed ? "✓" : "✗"} ${CANDIDATES[test.candidate]}`);
     const option = {
-      grid: { left: 52, top: 22, bottom: 26 },
+      grid: { left: 92, top: 22, bottom: 26 },
       xAxis: axis("", { min, max, splitNumber: 4, splitLine: { show: false }, axisLabel: { showMinLabel: false, showMaxLabel: false } }),
-      yAxis: axis("", { type: "category", inverse: true, data: names, axisLabel: { color: colour("ink"), fontSize: 13 } }),
+      yAxis: axis("", { type: "category", inverse: true, data: names, axisLabel: { color: colour("ink"), width: 82, overflow: "break", lineHeight: 15, interval: 0 } }),
       tooltip: { formatter },
       series: {
         type: "custom",

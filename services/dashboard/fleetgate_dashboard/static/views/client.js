@@ -4,18 +4,18 @@ import { clientPath, roundPath, runPath } from "../api.js";
 import { Bars } from "../charts/bars.js";
 import { RoundChart, guide, span } from "../charts/by_round.js";
 import { bullets, button, callout, h, note, row, state } from "../dom.js";
-import { RATES, fixed, listed, signed, tick, weight } from "../format.js";
-import { Table, csv, number, prose, text } from "../table.js";
-import { curvesUnused, neighbours } from "./parts.js";
+import { capName, capital, fixed, listed, rateWithId, rateWords, signed, tick, weight } from "../format.js";
+import { Table, csv, number, phrase, prose, text } from "../table.js";
+import { curvesUnused, neighbours, ruleWords } from "./parts.js";
 import { ownPanels } from "./personal.js";
 import { suspectBadge } from "./trust.js";
 
-const EVENTS = { sr: "Successes", cr: "Collisions", v: "Violations" };
-const TERMS = { log_p: "log p", log_gate: "log g", beta_score: "beta × score", minus_log_z: "− log Z", log_cap: "log cap factor" };
+const TERMS = { log_p: "Share", log_gate: "Gate", beta_score: "Sharpened score", minus_log_z: "Normalising", log_cap: "Cap" };
+const SYMBOLS = { log_p: "log p", log_gate: "log g", beta_score: "beta × score", minus_log_z: "− log Z", log_cap: "log cap factor" };
 const TERM_MEANINGS = {
   log_p: "Its share of the steps",
   log_gate: "Its gate",
-  beta_score: "Its score, sharpened",
+  beta_score: "Its score times the sharpness",
   minus_log_z: "What makes the weights sum to 1",
   log_cap: "What its cap took, or the others' caps gave it",
 };
@@ -26,32 +26,31 @@ const short = (value) => (value < 1e4 ? tick(value) : value.toExponential(1).rep
 const step = (title, figure, ...lines) => h("li", {}, h("h3", {}, title), h("p", { class: "figure" }, figure), lines.map((line) => note(line)));
 
 function lastSteps(run, { record, k_cap: steepness, g_min: floor, cap_factor: capFactor }, steps) {
-  const margin = `CR bound ${fixed(record.cr_upper)} − c_max ${fixed(record.c_max)} = ${signed(record.margin)}, smoothed to ${signed(record.ema_margin)}`;
-  const gate = `g = max(sigmoid(−${tick(steepness)} × ${fixed(record.ema_margin)}), ${tick(floor)})`;
+  const margin = `${capital(rateWords("cr"))}: bound ${fixed(record.cr_upper)} − ${capName(run).toLowerCase()} ${fixed(record.c_max)} = ${signed(record.margin)}, smoothed to ${signed(record.ema_margin)}`;
+  const gate = `Gate = max(sigmoid(−${tick(steepness)} × ${fixed(record.ema_margin)}), ${tick(floor)})`;
   const halved = record.beta_work < record.beta_sched ? `, lowered from ${fixed(record.beta_sched, 2)} to keep the weights spread` : "";
-  const direct = run.difficulty_term ? `, and ${signed(run.difficulty_term * record.d)} for D` : "";
+  const direct = run.difficulty_term ? `, and ${signed(run.difficulty_term * record.d)} for difficulty` : "";
   const capped = record.weight_cap != null;
   const how = {
-    sgda: `w = p × g × exp(beta × score) / Z${capped ? " × cap factor" : ""}, with beta ${fixed(record.beta_work, 2)}${halved}`,
-    fedavg: run.merge === "none" ? "This is only its share of the steps: nothing is averaged" : "FedAvg gives each client its share, whatever it scored",
+    sgda: `Share × gate × exp(sharpness × score), scaled so that all sum to 1${capped ? ", × cap factor" : ""}. The sharpness (beta) is ${fixed(record.beta_work, 2)}${halved}`,
+    fedavg: run.merge === "none" ? "This is only its share of the steps: nothing is averaged" : "Plain averaging (FedAvg) gives each client its share, whatever it scored",
     own: "Your own rule chose this, given the gate, the score and all else in the record",
   };
   return h("ol", { class: "steps" },
     step("Score", signed(record.score), `The sum of the last column: ${steps.filter((each) => each.coefficient).map((each) => signed(each.score_term)).join(" ")}${direct}`),
     step("Gate", fixed(record.gate), ...(run.gated || run.rule === "own" ? [margin, gate] : ["This arm keeps every gate open"])),
     capped && step("Cap factor", fixed(capFactor), `Before the caps its weight was ${weight(record.uncapped_weight)}, and its cap is ${weight(record.weight_cap)}`, "What the caps take goes to the others"),
-    step("Weight", weight(record.weight), `× ${fixed(record.weight / record.p, 2)} its share p of ${fixed(record.p, 4)}`, how[run.rule]),
+    step("Weight", weight(record.weight), `× ${fixed(record.weight / record.p, 2)} its share of ${fixed(record.p, 4)}`, how[run.rule]),
   );
 }
 
 function stepsPanel(view, path, explanation) {
   const ofBounds = view.run.score_of === "bounds";
-  const events = view.run.generic_cost ? { ...EVENTS, cr: "Episodes with a cost" } : EVENTS;
   const table = new Table("From counts to the score", [
-    text("Rate", null, (each) => `${events[each.rate]} (${RATES[each.rate]})`),
+    text("Rate", null, (each) => rateWithId(each.rate)),
     { ...text("1. Count", null, (each) => `${each.events} of ${each.episodes}`), kind: "number" },
-    { ...text("2. Wilson bound", null, (each) => `${each.rate === "sr" ? "≥" : "≤"} ${fixed(each.bound)}`), kind: "number" },
-    !ofBounds && number(`Curve at D = ${fixed(explanation.record.d)}`, "expected"),
+    { ...text("2. Confidence bound (Wilson)", null, (each) => `${each.rate === "sr" ? "≥" : "≤"} ${fixed(each.bound)}`), kind: "number" },
+    !ofBounds && number(`Curve at difficulty ${fixed(explanation.record.d)}`, "expected"),
     !ofBounds && number("3. Residual", "residual", 3, signed),
     number(ofBounds ? "3. Smoothed bound" : "4. Smoothed", "smoothed", 3, signed),
     number("Times", "coefficient", 2, signed),
@@ -61,7 +60,7 @@ function stepsPanel(view, path, explanation) {
   const unused = view.run.rule === "fedavg" ? "This arm only records the score: neither it nor difficulty enters the weight." : curvesUnused(view.run);
   view.panel({
     title: "From counts to weight",
-    about: `${scored} Smoothing takes ${tick(explanation.alpha)} of the new value, and restarts at each refit. ${unused}`,
+    about: `${ruleWords(view.run)}${scored} Smoothing takes ${tick(explanation.alpha)} of the new value, and restarts at each refit. ${unused}`,
     tools: csv(`${path}/steps`, "the steps"),
     load: () => view.all(`${path}/steps`),
     draw: (steps) => [table.show(steps), lastSteps(view.run, explanation, steps)],
@@ -71,13 +70,13 @@ function stepsPanel(view, path, explanation) {
 function splitPanel(view, path, record) {
   const chart = new Bars(view, "The terms of the log weight");
   const table = new Table("The exact split", [
-    text("Term", null, ({ term }) => TERMS[term]),
+    phrase("Term", null, ({ term }) => `${TERMS[term]} (${SYMBOLS[term]})`),
     prose("Meaning", null, ({ term }) => TERM_MEANINGS[term]),
     number("Value", "value", 6, signed),
   ], { sorts: false });
   view.panel({
     title: "The exact split",
-    about: `log w = log p + log g + beta × score − log Z${record.weight_cap == null ? "" : " + log cap factor"}. These terms do add up.`,
+    about: "These terms add up to the logarithm of the weight (log w).",
     span: 6,
     tools: csv(`${path}/split`, "the split"),
     load: () => view.all(`${path}/split`),
@@ -86,12 +85,12 @@ function splitPanel(view, path, record) {
       // From the share, which all clients have in common and which would dwarf the rest.
       let sum = 0;
       const bars = terms.slice(1).map(({ term, value }) => ({ name: TERMS[term], from: sum, to: (sum += value), text: signed(value) }));
-      bars.push({ name: "log w − log p", from: 0, to: sum, text: signed(sum), total: true });
+      bars.push({ name: "Together", from: 0, to: sum, text: signed(sum), total: true });
       const whole = terms[0].value + sum;
       return [
-        chart.bars(bars, { name: "Log of the weight over its share", left: 100, joined: true }),
+        chart.bars(bars, { name: "Log of the weight over its share", left: 112, joined: true }),
         table.show(terms),
-        note(`Sum: log w = ${fixed(whole, 6)}, so w = ${fixed(Math.exp(whole), 6)}.`),
+        note(`Sum: log w = ${fixed(whole, 6)}, so the weight is ${fixed(Math.exp(whole), 6)}.`),
       ];
     },
   });
@@ -119,7 +118,7 @@ function counterfactualsPanel(view, path) {
       if (!found.length) return state(reason ? `There are none: ${reason}.` : without);
       const bars = found.map(({ name, difference }) => ({ name: WHAT_IFS[name] ?? name, from: 0, to: difference, text: signed(difference, 4) }));
       return [
-        callout("warn", h("strong", {}, "Not additive. "), "Each is a whole new softmax at this round's beta, so never sum them."),
+        callout("warn", h("strong", {}, "Not additive. "), "Each works out all the weights anew, at this round's sharpness, so never sum them."),
         chart.bars(bars, { name: "Real weight less the weight without it", left: 90 }),
         table.show(rows),
         without && note(without),
@@ -133,10 +132,10 @@ function historyPanel(view, round, client) {
   const { key } = view.run;
   const path = `${runPath(key)}/clients/${client}/rounds`;
   const parts = [
-    ["Weight", 4, (column) => [{ name: "Weight", values: column("weight") }, guide("Share p", column("p")), { name: "Cap", values: column("weight_cap") }]],
+    ["Weight", 4, (column) => [{ name: "Weight", values: column("weight") }, guide("Share (p)", column("p")), { name: "Cap", values: column("weight_cap") }]],
     ["Gate and score", 3, (column) => [{ name: "Gate", values: column("gate") }, { name: "Score", values: column("score") }]],
-    ["Its own rates", 2, (column) => ["sr", "cr", "v"].map((rate) => ({ name: RATES[rate], values: column(rate) })), { max: 1 }],
-    ["Multiplier", 3, (column) => [{ name: "lambda_local", values: column("lambda_local") }]],
+    ["Its own rates", 2, (column) => ["sr", "cr", "v"].map((rate) => ({ name: rateWithId(rate), values: column(rate) })), { max: 1 }],
+    ["Multiplier", 3, (column) => [{ name: "Multiplier (lambda)", values: column("lambda_local") }]],
     ["Size of its update", 2, (column) => [{ name: "Times the usual, at most", values: column("size_ratio") }], { axisLabel: { formatter: short } }],
     ["Drift from the others", 2, (column) => [{ name: "Times the median client's", values: column("drift_ratio") }]],
     ["Share of its update kept", 3, (column) => [{ name: "By clipping", values: column("clip_factor") }, { name: "By drift", values: column("drift_factor") }, { name: "By haste", values: column("haste_factor") }], { min: 0, max: 1, splitNumber: 5 }],

@@ -120,7 +120,7 @@ export default async function showEpisode(view, { round, episode }) {
   const stage = h("section", { class: "panel stack stage", "aria-label": "Replay" });
   view.root.append(stage);
   if (test.obstacle) {
-    stage.append(callout("warn", sentence(test.obstacle)), recordedResult(view.run, candidate, sideOf(detail, "candidate")), recordedResult(view.run, rivalOf(candidate)[0], sideOf(detail, "prev")));
+    stage.append(callout("warn", sentence(test.obstacle)), recordedResult(view.run, candidate, sideOf(detail, "candidate")), recordedResult(view.run, rivalOf(candidate), sideOf(detail, "prev")));
   } else {
     load(view, stage, path, which, gifButton(view, path, which, `episode ${episode}`));
   }

@@ -132,9 +132,9 @@ const SYMBOLS = {
   Cyclist: (brush) => brush.actor({ kind: "cyclist", length: 0, width: 0 }, [0, 0]),
   Route: (brush) => brush.fill(placed(BOX, [0, 0], 4.5, 3), "route"),
   Goal: (brush) => brush.fill(placed(BOX, [0, 0], 1.2, 3.6), "green"),
-  Proximity: (brush) => brush.mark("proximity", [0, -0.4], 13),
+  "Near miss": (brush) => brush.mark("proximity", [0, -0.4], 13),
   Collision: (brush) => brush.mark("collision", [0, 0], 13),
-  "Off road": (brush) => brush.mark("offroad", [0, 0], 14),
+  "Off-road": (brush) => brush.mark("offroad", [0, 0], 14),
 };
 
 function symbol(paint) {

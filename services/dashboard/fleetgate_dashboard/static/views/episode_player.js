@@ -1,7 +1,7 @@
 // The player: two scenes on one clock, with its controls and keys.
 
 import { badge, callout, choice, code, h, note, row, state } from "../dom.js";
-import { fixed, modelName, sentence } from "../format.js";
+import { capital, fixed, modelName } from "../format.js";
 import { Scene, legend, markSymbol } from "./episode_canvas.js";
 import { resultBadge } from "./episodes.js";
 
@@ -34,7 +34,7 @@ class Screen {
   constructor(replay, side, other, seconds) {
     Object.assign(this, { side, seconds, scene: side.drive && new Scene(replay.road, side.drive, other.drive?.actors[0]) });
     const result = side.drive?.result ?? side.recorded;
-    const name = sentence(modelName(side.model)).slice(0, -1);
+    const name = capital(modelName(side.model));
     this.scene?.canvas.setAttribute("aria-label", `The ${modelName(side.model)}'s drive from above: it ${side.ending}`);
     this.frame = h("div", { class: "screen" }, this.scene ? [this.scene.canvas, this.#shock, this.#ruler] : state(side.note));
     const check = side.exact ? "matches the record" : side.drive ? badge("bad", "not the recorded episode") : "from the record";
@@ -122,12 +122,12 @@ export class Player {
     const share = (frames) => `${(100 * frames) / this.last}%`;
     const span = (kind) => ([first, last]) => styled(h("i", { class: kind }), { left: share(first), width: share(last - first) });
     const mark = (moment) => {
-      const words = `${model}: ${moment.text}, at ${this.seconds(moment.frame)}`;
+      const words = `${capital(modelName(model))}: ${moment.text}, at ${this.seconds(moment.frame)}`;
       const target = h("button", { "aria-label": words, title: words, onclick: () => this.#seek(moment.frame) }, markSymbol(moment.kind));
       return styled(target, { left: share(moment.frame) });
     };
     const parts = drive && [span("driven")([0, drive.result.steps]), drive.shocks.map(span("shocked")), drive.proximity.map(span("near")), drive.moments.map(mark)];
-    return [code(model), h("div", { class: "lane" }, parts)];
+    return [note(capital(modelName(model))), h("div", { class: "lane" }, parts)];
   }
 
   #draw() {
@@ -164,7 +164,7 @@ export class Player {
     this.#playing = null;
     this.#frame = Math.min(Math.max(Math.floor(frame), 0), this.last);
     this.#settling = setTimeout(() => this.view.choose("frame", this.#frame), SETTLE_MS);
-    const now = ({ model, drive }) => drive?.moments.filter((moment) => moment.frame === this.#frame).map((moment) => `${model}: ${moment.text}.`);
+    const now = ({ model, drive }) => drive?.moments.filter((moment) => moment.frame === this.#frame).map((moment) => `${capital(modelName(model))}: ${moment.text}.`);
     say(this.spoken, this.replay.sides.flatMap(now).join(" ").trim());
     this.#draw();
   }

@@ -2,7 +2,7 @@
 
 import { clientPath, query, roundPath } from "../api.js";
 import { badge, button, callout, choice, h, link, row, tile } from "../dom.js";
-import { CANDIDATES, counted, fixed, listed, modelName, rivalOf, sentence, signed } from "../format.js";
+import { CANDIDATES, capital, counted, fixed, listed, modelName, rivalOf, sentence, signed } from "../format.js";
 import { Table, csv, number, pager, prose, text } from "../table.js";
 
 const PAGE = 50;
@@ -13,7 +13,7 @@ export const DIFFERENCES = { unsafe: "safety", outcome: "outcome", reward: "rewa
 export function resultBadge({ outcome, proximity, unsafe }, { task } = {}) {
   const own = task && task !== "driving" && task !== "jump";
   const nearMiss = unsafe && outcome !== "collision" && outcome !== "offroad";
-  const cause = own ? (proximity ? "a violation" : "a cost") : "proximity";
+  const cause = own ? (proximity ? "a violation" : "a cost") : "a near miss";
   const [tone, sign] = nearMiss ? ["warn", "△"] : unsafe ? ["bad", "✗"] : outcome === "success" ? ["good", "✓"] : ["", "○"];
   return badge(tone, `${sign} ${(own ? OWN_ENDINGS : ENDINGS)[outcome]}${nearMiss ? `, with ${cause}` : ""}`);
 }
@@ -30,7 +30,7 @@ export const listAddress = (path, which, rank = 0) =>
 
 /** `to` gives the address for another candidate. */
 export const candidateChoice = (view, { candidate, candidates, client }, to) =>
-  client == null && choice("Candidate", Object.fromEntries(candidates.map((name) => [name, `${name}: ${CANDIDATES[name]}`])), candidate, (name) => view.go(to(name)));
+  client == null && choice("Candidate", Object.fromEntries(candidates.map((name) => [name, `${capital(CANDIDATES[name])} (${name})`])), candidate, (name) => view.go(to(name)));
 
 export const ownerStep = (view, round, client) => (client == null ? [] : [[`Client ${client}`, clientPath(view.run.key, round, client)]]);
 
@@ -46,7 +46,7 @@ export default async function showEpisodes(view, { round }) {
   const { candidate, client, differing, obstacle } = test;
   const which = { candidate, client };
   view.locate([`Round ${round}`, path], ...ownerStep(view, round, client), ["Episodes"]);
-  const [rival, rivalName] = rivalOf(candidate);
+  const [name, rival] = [candidate, rivalOf(candidate)].map(modelName);
   const address = (episode) => `${path}/episodes/${episode}${query(which)}`;
   const first = await view.get(`${path}/episodes`, { ...which, limit: 1 });
   // The twin is cheap to start, and is then ready by the time that an episode is chosen.
@@ -54,16 +54,16 @@ export default async function showEpisodes(view, { round }) {
   view.panel({
     draw: () => [
       h("div", { class: "row apart" },
-        h("h1", {}, `${client == null ? `Round ${round}` : `Client ${client}`}: the ${CANDIDATES[candidate]} beside the ${rivalName}`),
+        h("h1", {}, `${client == null ? `Round ${round}` : `Client ${client}`}: the ${name} beside the ${rival}`),
         row(
-          candidateChoice(view, test, (name) => listAddress(path, { candidate: name })),
+          candidateChoice(view, test, (other) => listAddress(path, { candidate: other })),
           button(!obstacle && address(first.items[0].episode), "▶ Replay the most different"),
         ),
       ),
       caveat(test),
       h("dl", { class: "tiles" },
-        tile(`Only ${candidate} was unsafe`, fixed(test.only_candidate_unsafe, 0), `of ${counted(test.episodes, "episode")}, engine ${test.engine}`),
-        tile(`Only ${rival} was unsafe`, fixed(test.only_prev_unsafe, 0), view.run.task === "driving" ? "a collision, leaving the road or proximity" : "a cost on any step"),
+        tile(`Only the ${name} was unsafe`, fixed(test.only_candidate_unsafe, 0), `of ${counted(test.episodes, "episode")}, engine ${test.engine}`),
+        tile(`Only the ${rival} was unsafe`, fixed(test.only_prev_unsafe, 0), view.run.task === "driving" ? "a collision, leaving the road or a near miss" : "a cost on any step"),
         tile("Another outcome", fixed(differing.outcome, 0), "both safe, or both unsafe"),
         tile("The same outcome", fixed(differing.reward + differing.none, 0), `${fixed(differing.none, 0)} with the same reward too`),
       ),
@@ -75,10 +75,10 @@ export default async function showEpisodes(view, { round }) {
     text("Episode", null, ({ episode }) => (obstacle ? `Episode ${episode}` : link(address(episode), `Episode ${episode}`))),
     prose("Scenario", "scenario"),
     text("They differ in", null, (episode) => DIFFERENCES[episode.differs]),
-    text(rival === "prev" ? `Candidate ${candidate}` : client == null ? "Candidate" : "Personal model", null, (episode) => resultBadge(sideOf(episode, "candidate"), view.run)),
-    text(sentence(rivalName).slice(0, -1), null, (episode) => resultBadge(sideOf(episode, "prev"), view.run)),
-    number(`Reward of ${candidate}`, "candidate_reward", 2),
-    number(`Reward of ${rival}`, "prev_reward", 2),
+    text(capital(name), null, (episode) => resultBadge(sideOf(episode, "candidate"), view.run)),
+    text(capital(rival), null, (episode) => resultBadge(sideOf(episode, "prev"), view.run)),
+    number(`Reward of the ${name}`, "candidate_reward", 2),
+    number(`Reward of the ${rival}`, "prev_reward", 2),
     number("Gap", "reward_gap", 2, signed),
   ], { sorts: false, tall: true });
   view.panel({

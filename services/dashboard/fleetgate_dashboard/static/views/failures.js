@@ -4,13 +4,12 @@ import { get, query, roundPath } from "../api.js";
 import { legend } from "../charts/chart.js";
 import { RoadSpots, objectLooks } from "../charts/road_spots.js";
 import { code, h, link, note, state } from "../dom.js";
-import { counted, fixed, sentence } from "../format.js";
+import { capital, counted, fixed } from "../format.js";
 import { Table, number, text } from "../table.js";
 import { whenReady } from "./episode.js";
 import { ownerStep } from "./episodes.js";
 
 const total = (rows) => rows.reduce((sum, row) => sum + row.episodes, 0);
-const titled = (words) => sentence(words).slice(0, -1);
 
 function subject({ round, client, is_release: released, is_personal: personal }) {
   if (client == null) return released ? `The release, from round ${round},` : `The model that round ${round} tested, which is not the release,`;
@@ -39,14 +38,14 @@ export default async function showFailures(view) {
 
   if (causes.length) {
     const table = new Table("Causes", [
-      text("With", "object", (cause) => titled(cause.object)),
+      text("With", "object", (cause) => capital(cause.object)),
       text("Side", "side"),
       text("Block", "block"),
       text("Speed", "speed"),
       text("Shock", "shock", (cause) => (cause.shock ? "yes" : "no")),
       number("Episodes", "episodes", 0),
       number("Collisions", "collisions", 0),
-      number("Off the road", "offroad", 0),
+      number("Off-road", "offroad", 0),
       typical,
     ]);
     view.panel({ title: "Causes", about: "The most frequent first. The rest of a cause's episodes were near misses.", draw: () => table.show(causes) });
@@ -58,13 +57,13 @@ export default async function showFailures(view) {
       draw: () => [
         legend(objectLooks()),
         h("div", { class: "columns" }, blocks.map(([block, own], i) =>
-          h("figure", {}, h("h3", {}, `${titled(block)}: ${own.length}`), charts[i].spots(own, (episode) => view.go(address(episode)))),
+          h("figure", {}, h("h3", {}, `${capital(block)}: ${own.length}`), charts[i].spots(own, (episode) => view.go(address(episode)))),
         )),
       ],
     });
   }
   if (timeouts.length) {
     const table = new Table("Time-outs", [text("Block", "block"), text("At the end", "state"), number("Episodes", "episodes", 0), typical]);
-    view.panel({ title: "Time-outs", about: "A time-out lowers SR, and is no unsafe event. Held up means standing behind someone.", draw: () => table.show(timeouts) });
+    view.panel({ title: "Time-outs", about: "A time-out lowers success, and is no unsafe event. Held up means standing behind someone.", draw: () => table.show(timeouts) });
   }
 }

@@ -1,7 +1,7 @@
 // What several views show.
 
 import { bullets, button, callout, h } from "../dom.js";
-import { CONDITIONS, duration, fixed } from "../format.js";
+import { CONDITIONS, SGDA, counted, duration, fixed, markWords } from "../format.js";
 
 /** Links to the rounds on either side. `to` gives a round's address. */
 export const neighbours = (run, round, to) => [
@@ -31,11 +31,11 @@ export function powerWarning(power) {
   if (!power?.weak) return null;
   const lines = Object.entries(power.conditions).map(([condition, { chance, n_eval_needed: needed }]) => {
     if (chance == null) return `${CONDITIONS[condition]}: no estimate, since its differences did not vary between episodes`;
-    const remedy = needed ? `n_eval = ${fixed(needed, 0)}` : "a wider margin";
+    const remedy = needed ? counted(needed, "episode") : "a wider margin";
     return `${CONDITIONS[condition]}: with chance ${fixed(chance, 2)}; 0.95 needs ${remedy}`;
   });
   return callout("warn",
-    h("strong", {}, `PASS has too little power at n_eval = ${power.n_eval}, so its labels say little about the candidates. `),
+    h("strong", {}, `The acceptance test has too little power with ${counted(power.n_eval, "episode")} (n_eval), so its labels say little about the candidates. `),
     "By the measured standard errors, a candidate exactly as good as the previous model meets the condition on",
     bullets(lines),
   );
@@ -60,8 +60,14 @@ export const findingPlace = (round, client) => [round != null && `round ${round}
 /** Why the curves say nothing of this run's weights, if so. */
 export function curvesUnused({ uses_difficulty: uses, score_of: of }) {
   if (uses === false) return "This arm's weights do not use difficulty.";
-  return uses && of === "bounds" ? "This arm puts D itself in the score, and does not use the curves." : "";
+  return uses && of === "bounds" ? "This arm puts difficulty itself in the score, and does not use the curves." : "";
 }
+
+/** Names the rule, unless the arm has another. */
+export const ruleWords = ({ rule, gated, uses_difficulty: uses }) =>
+  rule === "sgda" ? `The weights come from ${gated && uses ? "" : "a reduced form of "}${SGDA}. ` : "";
+
+export const breachWords = (run) => `Outside the limit for: ${run.health_breached.map(markWords).join(", ")}`;
 
 /** A run that ended before any round counted will never be judged. */
 export const healthWords = ({ health, status }) => (health === "too early" && status === "completed" ? "too short" : health);

@@ -9,25 +9,26 @@ import { Table, csv, number, text } from "../table.js";
 import { neighbours, progress, silenceWarning } from "./parts.js";
 
 const FLAGS = {
-  ABSENT: "A server did not report",
-  REJOINED: "A server is back",
-  LINKS_KEPT: "The coordinator was away, so servers kept their last links and UTC learnt nothing",
-  LINK_LOST: "A link brought no model",
-  MODEL_REFUSED: "A neighbour's model was not finite, or misshapen, and was left out",
-  DIVERGED: "A server's own update was not finite, and was dropped",
-  MODEL_RESET: "A server had lost its latest model",
+  ABSENT: ["server absent", "A server did not report"],
+  REJOINED: ["server back", "A server is back"],
+  LINKS_KEPT: ["links kept", "The coordinator was away, so servers kept their last links and it learnt nothing"],
+  LINK_LOST: ["link lost", "A link brought no model"],
+  MODEL_REFUSED: ["model refused", "A neighbour's model was not finite, or misshapen, and was left out"],
+  DIVERGED: ["update dropped", "A server's own update was not finite, and was dropped"],
+  MODEL_RESET: ["model lost", "A server had lost its latest model"],
 };
-const flags = (names) => row(names.map((name) => badge("warn", name, FLAGS[name])));
+const flag = (name, [words, meaning] = [name, "A flag"]) => badge("warn", words, `${meaning} (${name})`);
+const flags = (names) => row(names.map((name) => flag(name, FLAGS[name])));
 const yesOrNo = (value) => (value == null ? NONE : value ? "yes" : "no");
 
 function heading(run) {
-  const mixing = run.aggregation === "dcmu" ? `DCMU, favouring a ${run.importance} loss` : "plain averaging";
+  const mixing = run.aggregation === "dcmu" ? `weighted to favour a ${run.importance} loss (DCMU)` : "plain averaging";
   const budget = ["none", "all"].includes(run.links) ? "" : `, ${run.budget} a round${run.guard ? ", guarded" : ""}`;
   const uneven = Object.entries(run.heterogeneity).map(([name, value]) => `${name} ${fixed(value, 2)}`);
-  const measure = run.task === "driving" ? "SR" : "accuracy";
+  const measure = run.task === "driving" ? "success" : "accuracy";
   return [
     h("h1", {}, run.name, statusBadge(run)),
-    h("p", { class: "soft" }, `${counted(run.servers, "server")} on ${run.task} (${listed(uneven)}). Links: ${run.links}${budget}. Mixing: ${mixing}.`),
+    h("p", { class: "soft" }, `${counted(run.servers, "server")} on ${run.task} (${listed(uneven)}). Links: ${run.links === "utc" ? "learnt by the coordinator (UTC)" : run.links}${budget}. Mixing: ${mixing}.`),
     silenceWarning(run),
     run.reason && callout("warn", run.reason),
     h("dl", { class: "tiles" },
@@ -64,7 +65,7 @@ export default async function showPeerRun(view, { round: chosen }) {
     };
     panel({ title, about, span: 4, from: () => [`${path}/rounds`], draw });
   }
-  lines("Performance", "What UTC learns from.", { performance: "Mean", worst_performance: "Worst server" }, { y: { scale: true } });
+  lines("Performance", "What the coordinator learns from, if it chooses the links.", { performance: "Mean", worst_performance: "Worst server" }, { y: { scale: true } });
   lines("Energy", "Spent in each round, on a log scale.", { energy_compute: "Compute", energy_data: "Data", energy_links: "Links" }, { y: { type: "log" }, digits: 1 });
   lines("Connectivity", "Groups in which all reach all; 1 is connected.", { components: "In the round", window_components: "In the window" }, { y: { min: 0, minInterval: 1 }, digits: 0 });
 
@@ -83,7 +84,7 @@ export default async function showPeerRun(view, { round: chosen }) {
   const ends = [number("From", "sender", 0), number("To", "receiver", 0)];
   const links = new Table("Links of the round", [
     ...ends, text("Fate", "fate"), number("Chance", "p"), text("Forced", "forced", (each) => yesOrNo(each.forced)),
-    number("Energy", "energy", 1), number("Loss l", "importance", 1), number("Weight", "weight"), number("Utility", "utility"),
+    number("Energy", "energy", 1), number("Loss", "importance", 1), number("Weight", "weight"), number("Utility", "utility"),
   ]);
   const ledger = new Table("Servers of the round", [
     number("Server", "server", 0), number("Devices", "devices", 0), number("Samples", "samples", 0),

@@ -2,8 +2,8 @@
 
 import { clientPath, query, roundPath } from "../api.js";
 import { badge, button, code, facts, h, link, note, row, state } from "../dom.js";
-import { NONE, RATES, TESTED, counted, findingCell, fixed, listed, outcomeBadge, percent, tick } from "../format.js";
-import { Table, csv, number, phrase, prose, text } from "../table.js";
+import { NONE, TESTED, counted, findingCell, fixed, listed, outcomeBadge, percent, rateWords, tick } from "../format.js";
+import { Table, csv, number, ofRate, phrase, prose, text } from "../table.js";
 
 const version = (view) => () => [view.run.rounds_done, view.run.decisions_by_hand];
 const testAddress = (run, client) => `${roundPath(run.key, run.rounds - 1)}/episodes${query({ client })}`;
@@ -55,7 +55,7 @@ export function personalModelsPanel(view) {
     text("Outcome", "outcome", verdict),
     text("Handed", "personal", (test) => (test.personal ? "personal" : "global")),
     number("Episodes", "episodes", 0),
-    ...TESTED.map((rate) => text(RATES[rate], `personal_${rate}`, (test) => rateCell(test, rate))),
+    ...TESTED.map((rate) => ofRate(rate, text, `personal_${rate}`, (test) => rateCell(test, rate))),
     text("Test", null, (test) => (test.episodes ? link(testAddress(view.run, test.client_id), "Episodes") : NONE)),
   ]);
   view.panel({
@@ -72,9 +72,9 @@ export function personalModelsPanel(view) {
 }
 
 function worstWords(run, { client_id: client, scenario, vehicle, episodes, tied, ...rates }) {
-  const figures = TESTED.map((rate) => `${RATES[rate]} ${fixed(rates[rate])}`).join(", ");
+  const figures = TESTED.map((rate) => `${rateWords(rate)} ${fixed(rates[rate])}`).join(", ");
   return h("p", { class: "lead" },
-    h("strong", {}, "The worst, by SR less C_ind, is ", clientLink(run, client)),
+    h("strong", {}, "The worst, by success less unsafe episodes, is ", clientLink(run, client)),
     ` (${scenario}; vehicle ${vehicle}): ${figures} in ${counted(episodes, "episode")}.`,
     tied > 0 && ` It ties with ${counted(tied, "other")}.`,
   );
@@ -86,7 +86,7 @@ export function vehiclesPanel(view) {
     phrase("Vehicle", "vehicle"),
     number("Clients", "clients", 0),
     number("Episodes", "episodes", 0),
-    ...TESTED.map((rate) => number(RATES[rate], rate)),
+    ...TESTED.map((rate) => ofRate(rate)),
   ]);
   const without = view.run.noisy ? "Under a budget of privacy no client sends its scores." : "There are no scores of these vehicles yet.";
   view.panel({

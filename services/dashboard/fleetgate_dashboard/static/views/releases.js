@@ -2,8 +2,8 @@
 
 import { roundPath } from "../api.js";
 import { badge, code, h, link, note, state, tile } from "../dom.js";
-import { NONE, RATES, TESTED, counted, findingCell, moment, outcomeBadge, percent, sentence } from "../format.js";
-import { Table, csv, number, phrase, prose, text } from "../table.js";
+import { NONE, TESTED, capital, counted, findingCell, moment, outcomeBadge, percent, rateWithId } from "../format.js";
+import { Table, csv, number, ofRate, phrase, prose, text, withId } from "../table.js";
 import { personalModelsPanel } from "./personal.js";
 import { releaseWords } from "./release_summary.js";
 
@@ -15,10 +15,9 @@ const HOW = {
   rollback: "Rolled back to by hand",
 };
 
-function againstStart(run, { against_start: against }) {
-  const titles = { sr: "Succeeds (SR)", cr: run.generic_cost ? "Has a cost (CR)" : "Collides (CR)", c_ind: "Is unsafe (C_ind)" };
+function againstStart({ against_start: against }) {
   return against && h("dl", { class: "tiles" }, TESTED.map((rate) =>
-    tile(titles[rate], percent(against[rate].release, 1), `Of ${counted(against.episodes, "episode")}. The start: ${percent(against[rate].start, 1)} of ${against.start_episodes.toLocaleString("en")}`),
+    tile(rateWithId(rate), percent(against[rate].release, 1), `Of ${counted(against.episodes, "episode")}. The starting model: ${percent(against[rate].start, 1)} of ${against.start_episodes.toLocaleString("en")}`),
   ));
 }
 
@@ -40,14 +39,14 @@ export default function showReleases(view) {
     draw: (release) => [
       h("h1", {}, "Releases"),
       releaseWords(release),
-      againstStart(view.run, release),
+      againstStart(release),
       (release.bound || release.parent) && note([release.bound, release.parent].filter(Boolean).join(" ")),
     ],
   });
 
   const history = new Table("Releases", [
     text("Model", null, roundLink),
-    text("SHA-256", null, (release) => code(release.model_sha256.slice(0, 12))),
+    withId("SHA-256", text("Hash", null, (release) => code(release.model_sha256.slice(0, 12)))),
     phrase("How", null, (release) => [HOW[release.how], " ", !release.within_bound && release.how !== "latest" && badge("warn", "outside the bound")]),
     prose("Reason", null, ({ reason, by, at }) => (reason ? [reason, note(`${by ?? "A user without a name"}, ${moment(at)}`)] : NONE)),
   ], { sorts: false });
@@ -60,11 +59,11 @@ export default function showReleases(view) {
     draw: (releases) => history.show(releases.toReversed()),
   });
 
-  const rate = (name) => text(RATES[name], null, ({ [name]: row }) => findingCell(row.candidate, row.release, row.finding));
+  const rate = (name) => ofRate(name, text, null, ({ [name]: row }) => findingCell(row.candidate, row.release, row.finding));
   const tests = new Table("Release tests", [
     text("Candidate", null, roundLink),
     text("Outcome", null, (row) => outcomeBadge(row.outcome)),
-    phrase("Against", null, (row) => sentence(row.against).slice(0, -1)),
+    phrase("Against", null, (row) => capital(row.against)),
     number("Episodes", "episodes", 0),
     ...TESTED.map(rate),
   ], { sorts: false, tall: true });

@@ -5,18 +5,19 @@ import { colour, legend } from "../charts/chart.js";
 import { CurveChart, curveLooks } from "../charts/curves.js";
 import { Intervals, digitsFor } from "../charts/intervals.js";
 import { badge, bullets, button, code, h, link, note, row } from "../dom.js";
-import { CANDIDATES, CONDITIONS, RATES, counted, digitsApart, fixed, flagBadge, flagMeaning, gap, labelBadge, listed, outcomeBadge, passBadge, percent, sentence, signed, weight, withoutTests } from "../format.js";
-import { Table, csv, number, prose, text } from "../table.js";
-import { curvesUnused, neighbours, powerWarning } from "./parts.js";
+import { CANDIDATES, CONDITIONS, capName, capital, counted, digitsApart, fixed, flagBadge, gap, labelBadge, listed, markMeaning, outcomeBadge, passBadge, percent, rateWithId, rateWords, sentence, signed, weight, withoutTests } from "../format.js";
+import { Table, csv, number, ofRate, prose, text, withId } from "../table.js";
+import { curvesUnused, neighbours, powerWarning, ruleWords } from "./parts.js";
 import { suspectBadge, suspectsNotice } from "./trust.js";
 
-const BOUNDS = { sr: "SR, lower bound", cr: "CR, upper bound", v: "V, upper bound" };
+const side = (rate) => (rate === "sr" ? "lower" : "upper");
+const boundName = (rate) => `${rateWithId(rate)}, ${side(rate)} bound`;
 
 function reasons(run, detail, tests) {
   if (run.merge === "none" || run.participation === "pooled") return withoutTests(run);
   if (detail.flags.includes("UNCONDITIONAL")) return `The ${CANDIDATES[detail.published]} was published, whatever its tests showed.`;
   if (!detail.label && run.merge === "own") return withoutTests(run);
-  if (!detail.label) return `This arm has no ServerOps, so the ${CANDIDATES[detail.published]} ${run.tests_releases ? "became the working model" : "was published untested"}.`;
+  if (!detail.label) return `This arm has no acceptance test, so the ${CANDIDATES[detail.published]} ${run.tests_releases ? "became the working model" : "was published untested"}.`;
   const verdict = (name) => {
     const failed = tests.filter((test) => test.candidate === name && !test.passed).map((test) => {
       const digits = digitsApart([test.bound], test.margin, digitsFor(test.condition) + 1);
@@ -27,7 +28,7 @@ function reasons(run, detail, tests) {
   };
   const tested = (name) => tests.some((test) => test.candidate === name);
   const barred = detail.flags.includes("WEIGHT_COLLAPSE");
-  const words = run.merge === "distilled" ? ["The clients' policies were distilled into the weighted aggregate before its test"] : [];
+  const words = run.merge === "distilled" ? ["The clients' policies were distilled into the weighted average before its test"] : [];
   if (run.merge === "own") words.push(`In this arm the "${CANDIDATES[run.rule === "fedavg" ? "avg" : "agg"]}" is the model from your own merge or optimiser`);
   if (tested("agg")) words.push(verdict("agg") + (barred ? "; it was barred in any case, because the weights collapsed" : ""));
   if (detail.chosen !== "agg") words.push(verdict("avg"));
@@ -39,11 +40,11 @@ function reasons(run, detail, tests) {
 }
 
 function passPanel(view, path, detail, tests) {
-  const charts = Object.entries(CONDITIONS).map(([condition, name]) => [condition, new Intervals(view, `PASS intervals for ${name}`)]);
+  const charts = Object.entries(CONDITIONS).map(([condition, name]) => [condition, new Intervals(view, `The acceptance test's intervals for ${name}`)]);
   view.panel({
-    title: "PASS: each candidate against the previous model",
+    title: "The acceptance test (PASS): each candidate against the previous model",
     about: `Paired differences on the same episodes. A candidate passes if none of its three ${percent(detail.confidence)} bounds reaches into a shaded zone.`,
-    tools: [button(`${path}/episodes`, "Replay the episodes"), csv(`${path}/tests`, "PASS")],
+    tools: [button(`${path}/episodes`, "Replay the episodes"), csv(`${path}/tests`, "the acceptance test")],
     draw: () => [
       legend([
         { name: "From the mean to a bound within the margin", color: colour("blue"), dash: [], symbol: "circle" },
@@ -64,10 +65,10 @@ function passPanel(view, path, detail, tests) {
 
 function candidatesPanel(view, path, detail) {
   const table = new Table("Models", [
-    text("Model", null, (model) => [code(model.candidate), ` ${CANDIDATES[model.candidate]} `, model.published && badge("good", "published")]),
-    detail.label && text("PASS", null, (model) => passBadge(model.passed)),
-    ...(detail.label ? [number("SR", "sr"), number("CR", "cr"), number("C_ind", "c_ind"), number("Reward", "reward", 2)] : []),
-    text("SHA-256", null, (model) => code(model.sha256.slice(0, 12))),
+    text("Model", null, (model) => [`${capital(CANDIDATES[model.candidate])} (`, code(model.candidate), ") ", model.published && badge("good", "published")]),
+    detail.label && withId("PASS", text("Acceptance test", null, (model) => passBadge(model.passed))),
+    ...(detail.label ? [ofRate("sr"), ofRate("cr"), ofRate("c_ind"), number("Reward", "reward", 2)] : []),
+    withId("SHA-256", text("Hash", null, (model) => code(model.sha256.slice(0, 12)))),
   ], { sorts: false });
   view.panel({
     title: "Models",
@@ -78,7 +79,7 @@ function candidatesPanel(view, path, detail) {
 }
 
 function curvesPanel(view, path, detail, open) {
-  const charts = detail.curves.map((curve) => new CurveChart(view, `${BOUNDS[curve.rate]} of each client, over difficulty`, "tall"));
+  const charts = detail.curves.map((curve) => new CurveChart(view, `${boundName(curve.rate)} of each client, over difficulty`, "tall"));
   view.panel({
     title: "Clients against what their difficulty predicts",
     about: `The curves were fitted in round ${detail.fit_round}, to the model of that time. A client's residual is its height above or below the curve. ${curvesUnused(view.run)}`,
@@ -88,9 +89,9 @@ function curvesPanel(view, path, detail, open) {
       legend(Object.values(curveLooks())),
       h("div", { class: "columns" }, detail.curves.map((curve, i) =>
         h("figure", {},
-          h("h3", {}, BOUNDS[curve.rate]),
-          note(`${curve.isotonic ? "Isotonic" : "A straight line, for want of the expected trend"} · R² ${fixed(curve.r2, 2)}`),
-          charts[i].curve(curve, fit, clients, { cap: curve.rate === "cr" ? detail.c_max : null, open }),
+          h("h3", {}, boundName(curve.rate)),
+          note(`${curve.isotonic ? `Never ${curve.rate === "sr" ? "rising" : "falling"} (isotonic)` : "A straight line, for want of the expected trend"} · fit (R²) ${fixed(curve.r2, 2)}`),
+          charts[i].curve(curve, fit, clients, { cap: curve.rate === "cr" ? detail.c_max : null, capName: capName(view.run), open }),
         ),
       )),
     ],
@@ -101,14 +102,14 @@ function clientsPanel(view, path, detail) {
   const rates = detail.curves.map((curve) => curve.rate);
   const smoothed = (rate) =>
     view.run.score_of === "bounds"
-      ? number(`Smoothed ${RATES[rate]} bound`, `ema_${rate}_${rate === "sr" ? "lower" : "upper"}`)
-      : number(`Smoothed e_${rate[0].toUpperCase()}`, `ema_${rate[0]}`, 3, signed);
+      ? number(`Smoothed bound of ${rateWords(rate)}`, `ema_${rate}_${side(rate)}`)
+      : withId(`e_${rate[0].toUpperCase()}`, number(`Smoothed residual of ${rateWords(rate)}`, `ema_${rate[0]}`, 3, signed));
   const name = ({ client_id: id }) =>
     row(link(`${path}/clients/${id}`, `Client ${id}`), detail.suspects.some(({ client }) => client === id) && suspectBadge(), detail.dropped_out.includes(id) && badge("warn", "dropped out"));
   const scores = [
     prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
-    number("D", "d"),
-    ...rates.map((rate) => number(RATES[rate], rate, 2)),
+    withId("D", number("Difficulty", "d")),
+    ...rates.map((rate) => ofRate(rate, number, rate, 2)),
     ...(view.run.success_only ? ["sr"] : rates).map(smoothed),
     number("Score", "score", 3, signed),
     number("Gate", "gate"),
@@ -116,7 +117,7 @@ function clientsPanel(view, path, detail) {
   const table = new Table("Clients in this round", [text("Client", "client_id", name), ...(view.run.noisy ? [] : scores), number("Weight", "weight", null, weight)]);
   view.panel({
     title: "Clients",
-    about: `exp(H) is ${fixed(detail.k_eff, 1)}${view.run.rule === "sgda" ? `, at beta ${fixed(detail.beta_work, 2)}` : ""}.` +
+    about: `${ruleWords(view.run)}There are ${fixed(detail.k_eff, 1)} effective clients (exp(H))${view.run.rule === "sgda" ? `, at a sharpness (beta) of ${fixed(detail.beta_work, 2)}` : ""}.` +
       (view.run.noisy ? " Under a budget of privacy no client sends its scores, and all have the same weight." : view.run.rule === "fedavg" ? " This arm records the scores, and weighs by share alone." : ""),
     tools: csv(`${path}/clients`, "the clients in this round"),
     load: () => view.all(`${path}/clients`),
@@ -145,7 +146,7 @@ export default async function showRound(view, { round }) {
         link(`${runPath(key)}/releases`, "The evidence"), " · ", link(`${path}/episodes?candidate=candidate`, view.run.merge === "none" ? "That test's episodes" : "Replay that test"),
         view.run.personal && round === view.run.rounds - 1 && [". This round also tested ", link(`${runPath(key)}/releases`, "the personal models"), "."],
       ),
-      remarks.map((flag) => h("p", {}, flagBadge(flag), " ", sentence(flagMeaning(flag) + (named[flag] ? `: client ${listed(named[flag].map(String))}` : "")))),
+      remarks.map((flag) => h("p", {}, flagBadge(flag), " ", sentence(markMeaning(flag) + (named[flag] ? `: client ${listed(named[flag].map(String))}` : "")))),
       leftOut.length > 0 && bullets(leftOut),
       suspectsNotice(view.run, detail.suspects),
       detail.unscheduled.length > 0 && detail.label && note(`Not on this round's schedule: client ${listed(detail.unscheduled.map(String))}.`),

@@ -4,8 +4,9 @@ import { clientPath, roundPath, runPath } from "../api.js";
 import { RoundChart, guide, span } from "../charts/by_round.js";
 import { HeatMap, ramp } from "../charts/heat_map.js";
 import { choice, link, row, state } from "../dom.js";
-import { RATES, counted, fixed, flagBadge, labelBadge, outcomeBadge, weight } from "../format.js";
-import { Table, csv, number, text } from "../table.js";
+import { capName, counted, fixed, flagBadge, labelBadge, outcomeBadge, rateWithId, rateWords, weight } from "../format.js";
+import { Table, csv, number, ofRate, text, withId } from "../table.js";
+import { ruleWords } from "./parts.js";
 import { vehiclesPanel } from "./personal.js";
 import { clientsPanel, heading, healthPanel, identityPanel } from "./run_status.js";
 import { timeline } from "./timeline.js";
@@ -49,8 +50,8 @@ function weightsPanel(view) {
       : noisy
       ? "Under a budget of privacy every client that is present has an equal share, so all these cells are alike."
       : rule === "fedavg"
-      ? "Under FedAvg every client that is present has an equal share, so all these cells are alike."
-      : `Each client's weight${view.run.personal ? " in the global model," : ""} against an equal share. Choose a cell to see why.`,
+      ? "Under plain averaging (FedAvg) every client that is present has an equal share, so all these cells are alike."
+      : `${ruleWords(view.run)}A cell is a client's weight${view.run.personal ? " in the global model," : ""} against an equal share. Choose one to see why.`,
     span: 7,
     tools: [choice("Order by", ORDERS, view.option("order", ORDERS), (order) => view.choose("order", order)), csv(path, "weights")],
     version: () => view.option("order", ORDERS),
@@ -64,7 +65,7 @@ function weightsPanel(view) {
         `Client ${client}, round ${round}`,
         absent(round, client)
           ? [["Weight", "absent"]]
-          : [["Weight", weight(rounds[round].values[client])], ["Of its share", `× ${fixed(ratio(round, client), 2)}`], ["D", fixed(clients[client].d)]],
+          : [["Weight", weight(rounds[round].values[client])], ["Of its share", `× ${fixed(ratio(round, client), 2)}`], ["Difficulty", fixed(clients[client].d)]],
       ];
       return [
         ramp(`× 1/${WIDEST_RATIO} or less`, `× ${WIDEST_RATIO} or more`, "White: an equal share", present.some((count) => count < clients.length) && "Grey: absent"),
@@ -95,8 +96,8 @@ function multipliers(_, rounds) {
 
 function roundsPanel(view) {
   const { key, server_ops: tested, noisy } = view.run;
-  const reported = noisy ? [] : [number("Clients' SR", "clients_sr"), number("Clients' CR", "clients_cr")];
-  const rates = tested ? ["sr", "cr", "c_ind"].map((rate) => number(RATES[rate], rate)) : reported;
+  const reported = noisy ? [] : ["sr", "cr"].map((rate) => ({ ...ofRate(rate, number, `clients_${rate}`), title: `Clients' ${rateWords(rate)}` }));
+  const rates = tested ? ["sr", "cr", "c_ind"].map((rate) => ofRate(rate)) : reported;
   const table = new Table("Rounds", [
     text("Round", "round", ({ round }) => link(roundPath(key, round), `Round ${round}`)),
     text("Label", "label", ({ label }) => labelBadge(label)),
@@ -104,9 +105,9 @@ function roundsPanel(view) {
     view.run.tests_releases && text("Release test", "release_outcome", (round) => outcomeBadge(round.release_outcome)),
     ...rates,
     tested && number("Reward", "reward", 2),
-    number("exp(H)", "k_eff", 1),
-    number("c_max", "c_max"),
-    noisy ? number("Sums charged", "sums_charged", 0) : number("beta", "beta_work", 2),
+    withId("exp(H)", number("Effective clients", "k_eff", 1)),
+    withId("c_max", number(capName(view.run), "c_max")),
+    noisy ? number("Sums charged", "sums_charged", 0) : withId("beta", number("Sharpness", "beta_work", 2)),
     number("Seconds", "seconds", 1),
   ]);
   overRounds(view, { title: "Rounds", tools: csv(`${runPath(key)}/rounds`, "rounds"), draw: (rounds) => table.show(rounds) });
@@ -121,15 +122,15 @@ function weightingPanels(view) {
     size: "short",
     options: { digits: 2, y: { min: 0, max: clients } },
     lines: (column) => [
-      { name: "exp(H)", values: column("k_eff") },
+      { name: "Effective clients (exp(H))", values: column("k_eff") },
       guide("Collapse floor", column("absent").map((absent) => (clients - absent.length) ** floor)),
     ],
   });
   linePanel(view, {
-    title: view.run.generic_cost ? "Cost cap" : "Collision cap",
+    title: capName(view.run),
     span: 3,
     size: "short",
-    lines: (column) => [{ name: "c_max", values: column("c_max") }, guide("c_hard", column("c_hard"))],
+    lines: (column) => [{ name: "Cap (c_max)", values: column("c_max") }, guide("Its ceiling (c_hard)", column("c_hard"))],
   });
   linePanel(view, {
     title: "Sharpness",
@@ -138,8 +139,8 @@ function weightingPanels(view) {
     options: { digits: 2 },
     lines: (column) =>
       rule === "sgda"
-        ? [{ name: "beta", values: column("beta_work") }, guide("Before halving", column("beta_sched"))]
-        : state("This arm's rule has no beta."),
+        ? [{ name: "Sharpness (beta)", values: column("beta_work") }, guide("Before halving", column("beta_sched"))]
+        : state("This arm's rule has no sharpness."),
   });
   const path = `${runPath(key)}/series/lambda_local`;
   linePanel(view, { title: "Multipliers", span: 3, size: "short", load: () => view.all(path), lines: multipliers });
@@ -152,7 +153,7 @@ export default function showRun(view) {
   overRounds(view, { title: "Decisions", draw: (rounds) => timeline(view.run, rounds) });
   linePanel(view, {
     title: "Outcomes",
-    about: tested ? "The working model, on the round's acceptance episodes." : !noisy && "The mean of the clients' own scores.",
+    about: tested ? "The working model, on the episodes of the round's acceptance test." : !noisy && "The mean of the clients' own scores.",
     span: 5,
     size: "tall",
     options: { y: { min: 0, max: 1, splitNumber: 5 } },
@@ -160,7 +161,7 @@ export default function showRun(view) {
       noisy && !tested
         ? state("Under a budget of privacy no client sends its scores, and this arm does not test each round's model.")
         : (tested ? ["sr", "cr", "c_ind"] : ["sr", "cr", "v"])
-          .map((rate) => ({ name: RATES[rate], values: column(tested ? rate : `clients_${rate}`) }))
+          .map((rate) => ({ name: rateWithId(rate), values: column(tested ? rate : `clients_${rate}`) }))
           .filter((line) => line.values[0] != null),
   });
   weightsPanel(view);

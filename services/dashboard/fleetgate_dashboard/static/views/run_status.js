@@ -2,10 +2,10 @@
 
 import { clientPath, roundPath, runPath } from "../api.js";
 import { badge, bullets, callout, code, facts, h, link, note, row, state, tile } from "../dom.js";
-import { NONE, counted, digitsApart, duration, fixed, listed, moment, percent, sentence, statusBadge, weight } from "../format.js";
-import { Table, csv, number, phrase, prose, text } from "../table.js";
+import { NONE, armName, capital, counted, digitsApart, duration, fixed, listed, markHint, markWords, moment, percent, rateWords, sentence, statusBadge, weight } from "../format.js";
+import { Table, csv, number, phrase, prose, text, withId } from "../table.js";
 import { always } from "../view.js";
-import { auditWords, findingPlace, healthWords, powerWarning, progress, silenceWarning, timeLeft } from "./parts.js";
+import { auditWords, breachWords, findingPlace, healthWords, powerWarning, progress, silenceWarning, timeLeft } from "./parts.js";
 import { currentRelease, releaseSummary } from "./release_summary.js";
 import { barredBadge, currentTrust, privacyNotice, privacyTile, suspectBadge, suspectsNotice } from "./trust.js";
 
@@ -30,7 +30,7 @@ function stateNotice(run) {
 function auditFindings({ key, audit }) {
   if (!audit?.findings.length) return null;
   const place = ({ round, client }) =>
-    round != null && [link(client == null ? roundPath(key, round) : clientPath(key, round, client), sentence(findingPlace(round, client)).slice(0, -1)), ": "];
+    round != null && [link(client == null ? roundPath(key, round) : clientPath(key, round, client), capital(findingPlace(round, client))), ": "];
   const lines = audit.findings.slice(0, MOST_FINDINGS).map((finding) => [place(finding), finding.message]);
   const [tone, title] = audit.verdict === "failed" ? ["bad", "does not bear out these records"] : ["warn", "is incomplete"];
   return callout(tone, h("strong", {}, `The audit ${title}.`), bullets(lines));
@@ -40,7 +40,7 @@ function auditTile(run) {
   const { audit, rounds_done: done } = run;
   if (!audit) return tile("Audit", auditWords(run), run.audit_verdict && ["See ", code("fleetgate audit")]);
   const reach = audit.rounds_audited < done ? `${audit.rounds_audited} of ${done} rounds` : counted(audit.rounds_audited, "round");
-  const error = audit.e_inf == null ? "" : `; largest error ${audit.e_inf ? audit.e_inf.toExponential(0).replace("-", "−") : 0}`;
+  const error = audit.e_inf == null ? "" : `; greatest error in a weight ${audit.e_inf ? audit.e_inf.toExponential(0).replace("-", "−") : 0}`;
   const place = findingPlace(run.audit_round, run.audit_client);
   return tile("Audit", auditWords(run),
     place && h("div", {}, `First at ${place}`),
@@ -52,8 +52,8 @@ function auditTile(run) {
 
 function healthTile(run) {
   const [figure, more] = {
-    healthy: ["✓ healthy", `${run.accepts} ACCEPT, ${run.fallbacks} FALLBACK, ${run.reverts} REVERT`],
-    unhealthy: ["! unhealthy", `Outside the limit on ${listed(run.health_breached)}`],
+    healthy: ["✓ healthy", `${run.accepts} ${markWords("ACCEPT")}, ${run.fallbacks} ${markWords("FALLBACK")}, ${run.reverts} ${markWords("REVERT")}`],
+    unhealthy: ["! unhealthy", breachWords(run)],
     "too early": [healthWords(run), `Rounds count from round ${run.health_from_round}`],
     untested: [NONE, run.server_ops ? "This arm's tests decide nothing" : "This arm gives its rounds no labels"],
   }[run.health];
@@ -70,11 +70,11 @@ export function heading(view) {
       const { run } = view;
       const engines = run.engine + (run.accept_engine === run.engine ? "" : ` (acceptance in ${run.accept_engine})`);
       const pace = run.steps_per_second ? `, ${fixed(run.steps_per_second, 0)} steps/s` : "";
-      const rates = `SR ${fixed(run.sr, 2)}, CR ${fixed(run.cr, 2)}`;
+      const rates = capital(["sr", "cr"].map((rate) => `${rateWords(rate)} ${fixed(run[rate], 2)}`).join(", "));
       return [
         h("div", {},
           h("h1", {}, run.name, statusBadge(run)),
-          note(`Arm ${run.arm} (${run.arm_alias}) · ${counted(run.clients, "client")} · seed ${run.seed} · ${engines} · created ${moment(run.created)}`),
+          note(`Arm ${armName(run)} · ${counted(run.clients, "client")} · seed ${run.seed} · ${engines} · created ${moment(run.created)}`),
         ),
         h("div", { class: "stack" },
           suspectsNotice(run, trust?.suspects, trust),
@@ -84,7 +84,7 @@ export function heading(view) {
           h("dl", { class: "tiles" },
             tile("Rounds", `${run.rounds_done} of ${run.rounds}`, progress(run)),
             run.status === "running" && tile("Time left", timeLeft(run), run.phase, pace),
-            run.c_ind != null && tile("Working model", `C_ind ${fixed(run.c_ind, 2)}`, rates),
+            run.c_ind != null && tile("Working model", `${fixed(run.c_ind, 2)} unsafe`, rates),
             healthTile(run),
             privacyTile(trust),
             auditTile(audited()),
@@ -123,7 +123,7 @@ export function clientsPanel(view) {
     text("Client", "client_id", (client) => row(name(client), client.suspect && suspectBadge(), client.barred && barredBadge())),
     prose("Scenario", "scenario", (client) => client.scenario ?? "its site's own"),
     view.run.vehicles.length > 1 && phrase("Vehicle", "vehicle"),
-    number("D", "d"),
+    withId("D", number("Difficulty", "d")),
     view.run.status !== "completed" && text("Now", "state", presence),
     number("Rounds present", "rounds_present", 0),
     number("Mean weight", "mean_weight", null, weight),
@@ -150,7 +150,7 @@ export function healthPanel(view) {
     draw() {
       const { health, health_marks: marks, health_breached: breached, creditable } = view.run;
       if (health === "untested" && view.run.server_ops) return state("This arm accepts whatever its tests show, so its labels are not counted.");
-      if (health === "untested") return state("This arm has no ServerOps, so it has no labels to count.");
+      if (health === "untested") return state("This arm has no acceptance test, so it has no labels to count.");
       if (health === "too early") return state(view.run.status === "completed" ? "The run ended before that round." : "No round counts yet.");
       const verdict = ({ share, limit, limit_is: side, breached }) => [
         badge(breached ? "warn" : "good", `${breached ? "!" : "✓"} ${percent(share, breached ? digitsApart([100 * share], 100 * limit, 0) : 0)}`),
@@ -158,9 +158,9 @@ export function healthPanel(view) {
       ];
       const thresholds = Object.entries(creditable).map(([share, met]) => `${met ? "met" : "not met"} at ${share}`);
       return [
-        facts(marks.map((mark) => [mark.mark, verdict(mark)])),
+        facts(marks.map((mark) => [h("span", { title: markHint(mark.mark) }, capital(markWords(mark.mark))), verdict(mark)])),
         breached.includes("ACCEPT") &&
-          callout("warn", `With so few ACCEPTs, a result may not be credited to the weighting rule (${thresholds.join(", ")}).`),
+          callout("warn", `With so few rounds accepted, a result may not be credited to the weighting rule (${thresholds.join(", ")}).`),
       ];
     },
   });

@@ -3,33 +3,33 @@
 import { peerPath, runPath } from "../api.js";
 import { RoundChart } from "../charts/by_round.js";
 import { badge, bullets, choice, code, h, link, note, row, state } from "../dom.js";
-import { NONE, counted, listed, moment, statusBadge } from "../format.js";
-import { Table, csv, number, pager, phrase, prose, text } from "../table.js";
-import { auditWords, findingPlace, healthWords, progress, timeLeft } from "./parts.js";
+import { NONE, SGDA, armName, capital, counted, listed, markWords, moment, rateWithId, statusBadge } from "../format.js";
+import { Table, csv, number, ofRate, pager, phrase, prose, text, withId } from "../table.js";
+import { auditWords, breachWords, findingPlace, healthWords, progress, timeLeft } from "./parts.js";
 import { suspectBadge } from "./trust.js";
 import { always } from "../view.js";
 
 const PAGE = 20;
 const CHARTED_AT_FIRST = 6;
 const MOST_CHARTED = 100;
-const METRICS = {
-  clients_sr: "SR, mean of the clients", // the default, since every arm has it
-  clients_cr: "CR, mean of the clients",
-  clients_v: "V, mean of the clients",
-  c_ind: "C_ind, working model",
-  sr: "SR, working model",
-  cr: "CR, working model",
+const metrics = () => ({
+  clients_sr: `${rateWithId("sr")}, clients' mean`, // the default, since every arm has it
+  clients_cr: `${rateWithId("cr")}, clients' mean`,
+  clients_v: `${rateWithId("v")}, clients' mean`,
+  c_ind: `${rateWithId("c_ind")}, working model`,
+  sr: `${rateWithId("sr")}, working model`,
+  cr: `${rateWithId("cr")}, working model`,
   reward: "Reward, working model",
-  k_eff: "exp(H)",
-  c_max: "c_max",
-  beta_work: "beta",
-};
+  k_eff: "Effective clients (exp(H))",
+  c_max: "Collision cap (c_max)",
+  beta_work: "Sharpness (beta)",
+});
 const PAGES = { federation: runPath, peer: peerPath };
 const GROUPS = { run: "each run", arm: "each arm: mean and range" };
 
 function healthBadge(run) {
   if (run.health === "healthy") return badge("good", "✓ healthy");
-  if (run.health === "unhealthy") return badge("warn", "! unhealthy", `Outside the limit on ${listed(run.health_breached)}`);
+  if (run.health === "unhealthy") return badge("warn", "! unhealthy", breachWords(run));
   return run.health ? h("span", { class: "soft" }, healthWords(run)) : NONE;
 }
 
@@ -46,8 +46,9 @@ function auditCell(run) {
   return [badge(tone, auditWords(run)), note(findingPlace(run.audit_round, run.audit_client))];
 }
 
-function asLines(rows, by) {
-  return [...Map.groupBy(rows, (point) => point.series)].map(([name, points]) => {
+function asLines({ rows, runs, parameters: { by } }) {
+  return [...Map.groupBy(rows, (point) => point.series)].map(([series, points]) => {
+    const name = runs.find((run) => run.series === series)?.series_words ?? series;
     const line = { name, values: [], seeds: by === "arm" ? [] : null };
     for (const point of points) {
       line.values[point.round] = point.mean;
@@ -76,7 +77,7 @@ async function compare(view, parameters, gone = []) {
 function omissions({ runs, gone, parameters }, tick) {
   const having = (use) => runs.filter((run) => run.use === use);
   const said = (words, some, ...more) => some.length > 0 && [`${words}: ${listed(some.map((run) => run.name))}.`, more];
-  const unticked = [...Map.groupBy(having("not chosen"), (run) => run.series)].map(([series, some]) =>
+  const unticked = [...Map.groupBy(having("not chosen"), (run) => run.series_words)].map(([series, some]) =>
     said(`${series} lacks seeds that are not ticked`, some, " ",
       h("button", { "data-runs": some.map((run) => run.key), onclick: () => tick(some.map((run) => run.key)) }, `Add to ${series}`),
     ),
@@ -124,13 +125,13 @@ export default function showRuns(view) {
     text("Rounds", null, (run) => (run.rounds ? [`${run.rounds_done} of ${run.rounds}`, progress(run)] : NONE)),
     text("Health", null, healthBadge),
     text("Audit", null, (run) => (run.kind === "federation" && run.run_id ? auditCell(audited(run) ?? run) : NONE)),
-    text("A/F/R", null, (run) => (run.accepts == null ? NONE : `${run.accepts} / ${run.fallbacks} / ${run.reverts}`)),
-    phrase("Arm", "arm"),
-    number("K", "clients", 0),
+    text(capital(["ACCEPT", "FALLBACK", "REVERT"].map(markWords).join(" / ")), null, (run) => (run.accepts == null ? NONE : `${run.accepts} / ${run.fallbacks} / ${run.reverts}`)),
+    phrase("Arm", null, (run) => armName(run) ?? NONE),
+    withId("K", number("Clients", "clients", 0)),
     text("Seed", "seed"),
     phrase("Engine", "engine"),
-    number("SR", "sr", 2),
-    number("C_ind", "c_ind", 2),
+    ofRate("sr", number, "sr", 2),
+    ofRate("c_ind", number, "c_ind", 2),
     phrase("Created", null, (run) => moment(run.created)),
   ], { sorts: false, tall: true });
 
@@ -142,7 +143,7 @@ export default function showRuns(view) {
   view.panel({ draw: () => h("h1", {}, "Runs") });
   view.panel({
     title: "All runs",
-    about: "A/F/R counts the rounds labelled ACCEPT, FALLBACK and REVERT. SR and C_ind are the latest published model's, in arms that test it.",
+    about: `An arm is a variant of ${SGDA}, or a baseline. Only arms with an acceptance test count their rounds' labels, and have the latest working model's shares of success and of unsafe episodes.`,
     tools: [h("label", {}, "Find", h("input", { type: "search", maxlength: 200, value: words(), oninput })), download],
     version: always,
     load: listing,
@@ -152,13 +153,13 @@ export default function showRuns(view) {
       if (download.dataset.words !== words()) download.replaceChildren(csv("/runs", "runs", { q: words() || null, every_kind: true, audit: true }));
       download.dataset.words = words();
       if (total) return [table.show(shown), pager(offset(), PAGE, total, (to) => view.choose("offset", to || null))];
-      if (words()) return state("No run has those words in its name or id.");
+      if (words()) return state("No run has those words in its name, id or arm.");
       return state("There are no runs here yet. Start one with ", code("fleetgate run --preset quick"), ", and it will appear.");
     },
   });
 
   const chart = new RoundChart(view, "The chosen runs, by round", "tall");
-  const asked = () => ({ run: charted(), metric: view.option("metric", METRICS), by: view.option("by", GROUPS) });
+  const asked = () => ({ run: charted(), metric: view.option("metric", metrics()), by: view.option("by", GROUPS) });
   let last = {};
 
   /** The newest runs are ticked only until a chart is chosen. From then on its address holds them, with all of an arm's seeds. */
@@ -172,7 +173,7 @@ export default function showRuns(view) {
     title: "Compare",
     about: "Tick runs above. An arm pools only runs that differ in their seed alone. A published model is measured on its round's acceptance episodes, which also chose it: that is no final test.",
     tools: [
-      choice("Show", METRICS, asked().metric, (metric) => view.choose("metric", metric)),
+      choice("Show", metrics(), asked().metric, (metric) => view.choose("metric", metric)),
       choice("A line for", GROUPS, asked().by, (by) => view.choose("by", by)),
     ],
     version: always,
@@ -190,8 +191,8 @@ export default function showRuns(view) {
     draw(data) {
       const lacking = omissions(data, (keys) => view.choose("run", [...charted(), ...keys]));
       if (!data.parameters.run.length) return [state("No run with a finished round is ticked."), lacking];
-      if (!data.rows.length) return [state("The ticked runs have no such value. An arm without ServerOps has only its clients' rates, and a budget of privacy hides those."), lacking];
-      const lines = asLines(data.rows, data.parameters.by);
+      if (!data.rows.length) return [state("The ticked runs have no such value. An arm without an acceptance test has only its clients' rates, and a budget of privacy hides those."), lacking];
+      const lines = asLines(data);
       const rounds = Math.max(...lines.map((line) => line.values.length));
       data.drawn ??= chart.lines(lines, { rounds, y: { scale: true } });
       return [data.drawn, lacking, row(csv("/comparison", "the comparison", data.parameters))];

@@ -2,7 +2,7 @@
 
 import { roundPath } from "../api.js";
 import { h } from "../dom.js";
-import { flagMeaning, labelBadge, outcomeSign, withoutTests } from "../format.js";
+import { capital, labelBadge, markHint, markWithId, markWords, outcomeSign, outcomeWords, withoutTests } from "../format.js";
 
 const TICKS = 12;
 const MOST_TO_COME = 200;
@@ -21,8 +21,9 @@ document.addEventListener("keydown", (event) => {
   to.focus();
 });
 
-/** The naming of a suspect gets a lane too. */
-const marks = (round) => (round.new_suspects?.length ? [...round.flags, "SUSPECT"] : round.flags);
+// The naming of a suspect gets a lane too, though it is no flag.
+const SUSPECT = "a new suspect";
+const marks = (round) => (round.new_suspects?.length ? [...round.flags, SUSPECT] : round.flags);
 
 export function timeline(run, rounds) {
   const flags = [...new Set(rounds.flatMap(marks))].sort();
@@ -34,12 +35,12 @@ export function timeline(run, rounds) {
   const column = (record) => {
     const { round, label, release_outcome: outcome } = record;
     const own = marks(record);
-    const words = [`Round ${round}`, label ?? "untested", ...own, ...(outcome ? [outcome] : [])].join(", ");
+    const words = [`Round ${round}`, ...[label ?? "untested", ...own].map(markWithId), ...(outcome ? [outcomeWords(outcome)] : [])].join(", ");
     return h("a", { href: roundPath(run.key, round), title: words, "aria-label": words, tabindex: round === stop ? 0 : -1 },
       tick(round),
       h("span", { class: `decision ${label ?? "untested"}` }, label?.[0] ?? "·"),
       run.tests_releases && h("span", {}, outcome && outcomeSign(outcome)),
-      flags.map((flag) => h("span", {}, own.includes(flag) && "●")),
+      flags.map((flag) => h("span", { class: "flag" }, own.includes(flag) && "●")),
     );
   };
   const planned = (_, i) => h("span", { "aria-hidden": "true" }, tick(rounds.length + i), h("span", { class: "decision to-come" }));
@@ -53,7 +54,7 @@ export function timeline(run, rounds) {
         h("span", {}, "Round"),
         h("span", { class: "decision" }, "Label"),
         run.tests_releases && h("span", { title: "✓ released, ↩ rolled back, ✗ worse, ○ tested and not released" }, "Release test"),
-        flags.map((flag) => h("span", { title: flagMeaning(flag) }, flag)),
+        flags.map((flag) => h("span", { class: "flag", title: flag !== SUSPECT && markHint(flag) }, capital(markWords(flag)))),
       ),
       h("div", { class: "rounds" }, rounds.map(column), Array.from({ length: toCome }, planned)),
     ),
