@@ -18,8 +18,8 @@ from statistics import median
 
 from playwright.sync_api import Browser, sync_playwright
 
-from fleetgate.cli.runs import open_run
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.workflow.runs import open_run
 from fleetgate_dashboard.serving import TOKEN
 
 FLEETGATE = str(Path(sys.executable).with_name("fleetgate"))

@@ -10,15 +10,32 @@ if TYPE_CHECKING:
     from fleetgate.api.policy import Policy, load_policy
     from fleetgate.api.sgda import Sgda, Weights
     from fleetgate.core.errors import FleetgateError, InputError
+    from fleetgate.notebook.evaluation import Evaluation
+    from fleetgate.notebook.run import Run, open_run, run
     from fleetgate.sim.own.definition import GymTask, Scenario
 
 __version__ = "0.2.0.dev0"
-__all__ = ["FleetgateError", "GymTask", "InputError", "Policy", "Scenario", "Sgda", "Weights", "load_policy"]
+__all__ = [
+    "Evaluation",
+    "FleetgateError",
+    "GymTask",
+    "InputError",
+    "Policy",
+    "Run",
+    "Scenario",
+    "Sgda",
+    "Weights",
+    "load_policy",
+    "open_run",
+    "run",
+]
 
 _HOMES = {
     "api.policy": ("Policy", "load_policy"),
     "api.sgda": ("Sgda", "Weights"),
     "core.errors": ("FleetgateError", "InputError"),
+    "notebook.evaluation": ("Evaluation",),
+    "notebook.run": ("Run", "open_run", "run"),
     "sim.own.definition": ("GymTask", "Scenario"),
 }
 

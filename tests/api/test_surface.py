@@ -24,6 +24,11 @@ def test_the_import_and_the_help_load_nothing_heavy_and_the_rule_no_simulator():
     assert loaded_by("from fleetgate import Sgda") == {"numpy", "pydantic", "scipy"}
 
 
+def test_the_help_explains_arguments_and_spells_out_the_rule():
+    assert "A run's folder" in fleetgate("show", "--help").stdout
+    assert "difficulty-aware aggregation" in " ".join(fleetgate("--help").stdout.split())
+
+
 def test_every_public_name_loads_and_is_described():
     assert all(getattr(package, name).__name__ == name for name in package.__all__)
     assert set(package.__all__) < set(dir(package))

@@ -13,6 +13,7 @@ import pyarrow.parquet
 import pytest
 
 from fleetgate.policy.model import read_model
+from fleetgate.report.wording import mark_words
 from fleetgate.store.tables import encoder_for
 from support.federation import JUMP
 from support.forking import popen
@@ -48,7 +49,7 @@ def test_run_prints_an_estimate_each_decision_and_advice_in_plain_lines(output, 
     assert "\x1b" not in output
     assert output.index("Estimate: ") < output.index("Round 0")
     for row in summary["history"]:
-        assert f"Round {row['round']}   {row['label']}" in output
+        assert f"Round {row['round']}   {mark_words(row['label'])}" in output
     assert summary["pass_power"]["weak"]
     assert f"0.95 needs n_eval = {summary['pass_power']['conditions']['reward']['n_eval_needed']}" in output
 

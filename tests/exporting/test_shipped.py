@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from fleetgate import InputError, load_policy
-from fleetgate.cli.model_sources import single_model
 from fleetgate.exporting.shipped_files import onnx_and_card
 from fleetgate.policy.model import read_model
 from fleetgate.sim.driving.shipped import SHIPPED_MODELS
+from fleetgate.workflow.model_sources import single_model
 from support.features import feature_model
 from support.processes import fleetgate, fleetgate_executable, fleetgate_json
 

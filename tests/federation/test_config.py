@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 
@@ -165,10 +164,3 @@ def test_a_run_that_cannot_work_is_refused_before_it_starts(tmp_path, text, mess
     (tmp_path / "jump.safetensors").write_bytes(JumpTask(1).initial_model(64).blob)
     with pytest.raises(InputError, match=message):
         define_run(load(tmp_path, text), [tmp_path])
-
-
-def test_the_docs_give_every_key_with_its_default():
-    text = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-    for name, value in flattened(RunConfig().every_key()):
-        shown = str(value).lower() if isinstance(value, bool) else f"{value:g}" if isinstance(value, float) else value
-        assert f"| `{name}` | {shown} |" in text

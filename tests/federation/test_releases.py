@@ -82,7 +82,7 @@ def test_a_run_that_released_nothing_says_so_first_and_hands_out_its_start(tmp_p
     run = scripted_run(tmp_path / "run", [GOOD, RECKLESS])
     assert said("show", run.folder).startswith(
         "Nothing is released, so the run hands out its starting model. "
-        "The latest candidate was that of round 0: it was worse than the starting model (CR"
+        "The latest candidate was that of round 0: it was worse than the starting model (collisions"
     )
     assert "--round" in command("export", run.folder, "--model", tmp_path / "a.safetensors").stderr
     with pytest.warns(UserWarning, match="released nothing"):

@@ -32,7 +32,7 @@ def test_safety_comes_before_outcome_and_outcome_before_reward():
         (0, "none", 0),
     ]
     assert [pair.candidate.ending() for pair in pairs[:4]] == [
-        *("arrived", "arrived, with proximity", "timed out", "collided")
+        *("arrived", "arrived, with a near miss", "timed out", "collided")
     ]
     assert (pair_row(pairs[0])["candidate_unsafe"], pair_row(pairs[0])["prev_outcome"]) == (False, "collision")
 

@@ -136,7 +136,7 @@ def check_proximity(drive, moment):
     car, other, frame = drive.actors[0], drive.actors[moment.other], moment.frame
     assert frame in dict(drive.proximity)
     assert moment.text.endswith(other.kind)
-    figure, unit = moment.text.split()[1:3]
+    figure, unit = moment.text.split()[2:4]
     apart = outline(car, frame).distance(outline(other, frame))
     if unit == "m":
         assert apart == pytest.approx(float(figure), abs=0.04)

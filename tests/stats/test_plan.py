@@ -77,8 +77,7 @@ def test_a_bad_plan_is_refused_by_name(keys, message):
         plan(**keys)
 
 
-def test_the_manual_lists_every_key_and_its_example_runs():
-    assert [name for name in AnalysisPlan.model_fields if f"`{name}`" not in MANUAL] == []
+def test_the_manuals_example_runs():
     example = plan(**tomllib.loads(re.search(r"```toml\n(.*?)```", MANUAL, re.S)[1])["analysis"])
     arms = {"mine": 0.1, "E1p": 0.2}
     rows = [

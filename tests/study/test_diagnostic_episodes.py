@@ -30,7 +30,7 @@ class Here:
     workers = 1
 
     def submit(self, function, *arguments):
-        (future := Future()).set_result(metered(function, *arguments))
+        (future := Future()).set_result(metered(None, function, *arguments))
         return future
 
 

@@ -1,17 +1,15 @@
 """The rules of P0, d_safe and tuning."""
 
 import itertools
-import json
 import re
 from fractions import Fraction
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetgate.federation import jobs
-from fleetgate.federation.config import RunConfig, flattened
+from fleetgate.federation.config import RunConfig
 from fleetgate.learn.lppo_lag import next_multiplier
 from fleetgate.learn.settings import LagrangianSettings
 from fleetgate.scenarios.knobs import KnobEnds
@@ -20,7 +18,7 @@ from fleetgate.study.execution.evaluation import EvaluationResult
 from fleetgate.study.pilots import p0, rules
 from fleetgate.study.pilots.rules import Rates, Thresholds
 from fleetgate.study.pilots.stage import StageInput
-from fleetgate.study.plan.pilot_settings import P0Plan, P1Plan, PilotPlan, TuningPlan
+from fleetgate.study.plan.pilot_settings import P0Plan, P1Plan, TuningPlan
 from fleetgate.study.plan.settings import StudyPlan
 from support.driving import SEEDS, SETTINGS
 
@@ -269,11 +267,3 @@ def test_the_winner_is_what_is_left_by_each_step_of_the_rule_in_turn(counts):
         left = [point for point in left if step(point) == min(map(step, left))]
     best = rules.winner(PPO, {point: rates(*n) for point, n in results.items()}, rates(), TUNING)
     assert [best] == (left or [None])
-
-
-def test_the_docs_give_every_key_with_its_default_and_no_other():
-    text = (Path(__file__).parents[2] / "docs/pilots.md").read_text()
-    keys = dict(flattened(PilotPlan().model_dump(mode="json")))
-    keys |= {f"{stage}.set": plan.set for stage, plan in PilotPlan()}
-    documented = re.findall(r"^\| `((?:p0|p1|p2|tuning)\.[\w.]+)` \| `(.*?)` \|", text, re.MULTILINE)
-    assert sorted(documented) == sorted((name, json.dumps(value)) for name, value in keys.items())

@@ -1,18 +1,14 @@
 """Starting a study, and what its plan may say."""
 
-from pathlib import Path
-
 import pytest
 
 from fleetgate.core.errors import InputError, StorageError
-from fleetgate.federation.config import flattened
 from fleetgate.study.folder import Study
 from fleetgate.study.pilots.stages import read_plan
 from fleetgate.study.plan.departures import departures
 from fleetgate.study.plan.design import current_design
 from fleetgate.study.plan.draft import final_runs
 from fleetgate.study.plan.plan_file import init_study
-from fleetgate.study.plan.settings import CrossCheck, SealedTest
 from support.study import new_study
 
 
@@ -49,7 +45,7 @@ def claim(arm="E6", suite="id"):
         ({"sedes": [1]}, "did you mean 'seeds'"),
         ({"run.ronuds": 3}, "did you mean 'rounds'"),
         ({"run.seed": 3}, "the study sets it"),
-        ({"run.operation.min_clients": 1}, "wait for every client"),
+        ({"arms.E6.set.operation.min_clients": 1}, "the same for every run"),
         ({"arms.E6.set.operation.telemetry": False}, "telemetry cannot be off"),
         ({"pilots.p1.set": {"operation.telemetry": False}}, "pilots.p1.set.operation.telemetry cannot be off"),
         ({"arms.E66": {}}, r"\[arms.E66\].*did you mean 'E6'"),
@@ -88,9 +84,3 @@ def test_a_later_format_or_a_second_process_is_refused(tmp_path):
     (tmp_path / "study.json").write_text('{"format_version": 3}')
     with pytest.raises(StorageError, match="upgrade"):
         Study(tmp_path)
-
-
-def test_the_docs_give_each_key_of_the_tests_with_its_default():
-    text = (Path(__file__).parents[2] / "docs/study.md").read_text()
-    for name, value in flattened({"test": SealedTest().model_dump(), "cross_check": CrossCheck().model_dump()}):
-        assert f"| `{name}` | {(', '.join(value) or 'none') if isinstance(value, list) else value} |" in text

@@ -32,8 +32,8 @@ from fleetgate.study.journal import logged_models
 from support import ray as ray_support
 from support import study as study_support
 from support.federation import jump_config, without_timing
-from support.processes import all_gone, eventually, started
-from support.servers import free_port
+from support.processes import all_gone, eventually, fleetgate_json, settings, started
+from support.servers import ROOT, free_port
 
 pytestmark = pytest.mark.long
 
@@ -83,7 +83,7 @@ def cluster(driver, stall):
 
 @contextmanager
 def on_ray(cluster, study, workers=None, **options):
-    executor = RayExecutor(cluster.address, study.folder, workers, **options)
+    executor = RayExecutor(cluster.address, [study.folder], workers, **options)
     try:
         yield StudyRunner(study, executor)
     finally:
@@ -272,12 +272,12 @@ def test_a_node_with_other_libraries_or_code_is_refused_by_name(cluster, tmp_pat
     with (copy / "aggregate/weights.py").open("a") as source:
         source.write("# edited\n")
     with pytest.raises(InputError, match=rf"{late.id[:8]}\) differs from the driver: algorithm code was \w+ and is"):
-        RayExecutor(cluster.address, study.folder, None).halt()
+        RayExecutor(cluster.address, [study.folder], None).halt()
 
 
 def test_work_that_no_node_can_take_is_an_error_and_no_wait(cluster, tmp_path):
     with pytest.raises(InputError, match="is to have 2 cores, and no Ray node has over 1"):
-        RayExecutor(cluster.address, tmp_path, 2)
+        RayExecutor(cluster.address, [tmp_path], 2)
     large = cluster.add_node(cpus=2)
     with on_ray(cluster, new_study(tmp_path), workers=2, patience=0) as runner:
         assert (runner.executor.runs_at_once, runner.executor.workers) == (1, 2)
@@ -288,14 +288,30 @@ def test_work_that_no_node_can_take_is_an_error_and_no_wait(cluster, tmp_path):
 
 def test_an_address_without_a_cluster_is_named(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=f"no Ray cluster answers at {(address := f'127.0.0.1:{free_port()}')}"):
-        RayExecutor(address, tmp_path, None)
+        RayExecutor(address, [tmp_path], None)
     monkeypatch.setenv("RAY_ADDRESS", "local")
     for address in ("local", "auto", "", "ray://127.0.0.1:10001"):
         with pytest.raises(InputError, match="takes the head's HOST:PORT"):
-            RayExecutor(address, tmp_path, None)
+            RayExecutor(address, [tmp_path], None)
 
 
 def test_without_ray_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(InputError, match=r"fleetgate\[ray\]"):
-        RayExecutor(f"127.0.0.1:{free_port()}", tmp_path, None)
+        RayExecutor(f"127.0.0.1:{free_port()}", [tmp_path], None)
+
+
+def test_a_sweep_of_ones_own_task_gives_the_rows_that_it_gives_here(cluster, tmp_path):
+    small = settings("rounds=1", "iterations=1", "fleet.rollout_steps=128", "release.max_episodes=30")
+    sweep = [
+        "sweep",
+        ROOT / "examples/frozen_lake.toml",
+        *small,
+        "--vary=fleet.epochs=1,2",
+        "--seeds=1",
+        "--episodes=5",
+    ]
+    if ray := sys.modules.get("ray"):
+        ray.shutdown()  # or this process would hold the cluster's CPUs
+    there = fleetgate_json(*sweep, f"--out={tmp_path / 'ray'}", f"--ray={cluster.address}")
+    assert there["rows"] == fleetgate_json(*sweep, f"--out={tmp_path / 'here'}", "--workers=1")["rows"]

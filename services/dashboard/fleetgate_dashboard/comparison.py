@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query
 from pydantic import Field
 
+from fleetgate.report.wording import arm_words
 from fleetgate.store.interface import StoreDownError
 from fleetgate.store.records import Row
 from fleetgate_dashboard.history import Run, RunCache
@@ -68,7 +69,7 @@ def _by_arm(runs: list[Run]) -> dict[str, list[Run]]:
 def _in_words(series: str, member: Run) -> str:
     """Of a series by arm, whose name begins with the arm's id."""
     arm, alias = member.config.arm, member.config.find_arm().alias
-    return series if alias == arm else f"{alias} ({arm}){series.removeprefix(arm)}"
+    return arm_words(arm, alias) + series.removeprefix(arm)
 
 
 def _opened(cache: RunCache, keys: list[str]) -> list[Run]:

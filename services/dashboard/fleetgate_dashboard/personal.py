@@ -137,7 +137,8 @@ def _handed_words(run: Run, client: int, rows: list[Row] | None) -> list[str]:
     round_ = releases(run.store, run.summaries())[-1].round
     model = release_text.model_name({"round": round_})
     if rows:
-        return [*release_text.personal_words(rows[client]), f"The global model that is handed out is {model}."]
+        own = release_text.personal_words(rows[client], run.config.generic_cost)
+        return [*own, f"The global model that is handed out is {model}."]
     if rows is not None:
         return [f"For now it is handed {model}.", "Its personal model is tested at the run's end."]
     if run.config.find_arm().merge.per_client and round_ is not None:

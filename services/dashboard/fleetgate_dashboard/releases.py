@@ -118,9 +118,9 @@ def get_release(run: TheRun) -> CurrentRelease:
     release = current_release(run.store, rounds, config)
     words = release_text.release_words(release, config.generic_cost)
     if moved := first_and_last(run.store, rounds, config):
-        words.append(release_text.first_and_last_words(moved))
+        words.append(release_text.first_and_last_words(moved, config.generic_cost))
     bound, parent = release["bound"], run.store.header.config.get("parent")
-    release["bound"] = bound and release_text.bound_words(bound)
+    release["bound"] = bound and release_text.bound_words(bound, config.generic_cost)
     personal = personal_report(run.store, config)
     return CurrentRelease(
         **release,

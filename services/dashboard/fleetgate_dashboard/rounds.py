@@ -133,7 +133,7 @@ def get_round(run: TheRun, record: TheRecord) -> RoundDetail:
     power = pass_power(so_far, run.config)
     return RoundDetail(
         **decided,
-        release_words=verdict_words(record.release) if record.release else None,
+        release_words=verdict_words(record.release, run.config.generic_cost) if record.release else None,
         confidence=run.config.acceptance.confidence,
         pass_power=Power(**power) if power else None,
         fit_round=_fit_round(so_far),

@@ -115,9 +115,9 @@ class ReleaseSettings(Settings):
     enabled: bool = key(False, "Whether there is such a test; without it, the latest model is handed out")
     candidates: int = key(10, "Working models that are tested, evenly spread, the last at the run's end", ge=1, le=1000)
     confidence: float = key(0.95, "Chance that no release of the run breaks a margin", ge=0.5, le=1 - 1e-9)
-    margin_sr: float = key(0.03, "How much lower SR may be than in the start or any earlier release", ge=1e-4, le=0.5)
-    margin_cr: float = key(0.02, "How much higher CR may be", ge=1e-4, le=0.5)
-    margin_c_ind: float = key(0.03, "How much higher C_ind may be", ge=1e-4, le=0.5)
+    margin_sr: float = key(0.03, "How far success may fall below the start or any earlier release", ge=1e-4, le=0.5)
+    margin_cr: float = key(0.02, "How far CR may rise", ge=1e-4, le=0.5)
+    margin_c_ind: float = key(0.03, "How far unsafe episodes may rise", ge=1e-4, le=0.5)
     max_episodes: int = key(6000, "Most episodes that one model drives in one test", ge=1, le=MAX_RELEASE_EPISODES)
     personal_episodes: int = key(3000, "A lower cap, for the test of each client's personal model", ge=1, le=48_000)
 

@@ -11,6 +11,7 @@ from fleetgate.core.errors import InputError
 from fleetgate.policy.model import Model, read_model
 from fleetgate.sim.driving.shipped import SHIPPED_MODELS
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.store.interface import RunStore
 from fleetgate.store.releases import chosen_round, models_of
 
 
@@ -19,6 +20,8 @@ class Policy:
 
     `load_policy` makes one. It serves one thread at a time. One with `history_steps` remembers its calls, so it
     drives one car, and needs `reset` before each episode.
+
+    It has `task`, `sha256`, `round`, `observation_size` and `action_size`.
     """
 
     def __init__(self, model: Model, round_: int | None = None) -> None:
@@ -73,21 +76,24 @@ def load_policy(source: str | os.PathLike[str], *, round: int | None = None, cli
     # Only a string is a name, since Path("./pretrained") drops its dot.
     path = SHIPPED_MODELS[source] if isinstance(source, str) and source in SHIPPED_MODELS else Path(source).expanduser()
     if not (path.is_file() or path.suffix == ".safetensors"):
-        store = EmbeddedStore(path)
-        if client is None:
-            chosen = chosen_round(store, round)
-        else:
-            from fleetgate.federation import personal_report
-
-            chosen, client = personal_report.chosen(store, round, client)
-        model, *others = models_of(store, chosen, client)
-        if chosen is None and store.rounds_done():
-            warnings.warn(
-                f"{path} released nothing, so this is its starting model; `round` picks a working model", stacklevel=2
-            )
-        if others:
-            raise InputError(f"{path} has a model for each of its {1 + len(others)} clients; pick one with `client`")
-        return Policy(model, chosen)
+        return policy_of(EmbeddedStore(path), round, client)
     if (round, client) != (None, None):
         raise InputError(f"`round` and `client` go with a run's folder, and {source} is a model")
     return Policy(read_model(path))
+
+
+def policy_of(store: RunStore, round_: int | None, client: int | None) -> Policy:
+    if client is None:
+        chosen = chosen_round(store, round_)
+    else:
+        from fleetgate.federation import personal_report
+
+        chosen, client = personal_report.chosen(store, round_, client)
+    model, *others = models_of(store, chosen, client)
+    if chosen is None and store.rounds_done():
+        warnings.warn(
+            f"{store.name} released nothing, so this is its starting model; `round` picks a working model", stacklevel=3
+        )
+    if others:
+        raise InputError(f"{store.name} has a model for each of its {1 + len(others)} clients; pick one with `client`")
+    return Policy(model, chosen)

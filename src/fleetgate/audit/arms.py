@@ -36,6 +36,7 @@ class Arm(NamedTuple):
 
 ARMS = {
     "fleet": Arm("sgda", server_ops=False, difficulty=+1, merge="momentum"),
+    "fleet-fedavg": Arm("fedavg", gated=False, server_ops=False, merge="momentum"),
     "fleet-centralised": Arm("fedavg", gated=False, server_ops=False, calls="first"),
     "fleet-local": Arm("fedavg", gated=False, server_ops=False, merge="none"),
     "fleet-heads": Arm("sgda", server_ops=False, difficulty=+1, merge="personal"),

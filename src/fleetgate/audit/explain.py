@@ -35,7 +35,7 @@ _MERGED = {
     "distilled": "the distilled average",
     "own": "the model from your merge or optimiser",
 }
-_CONDITIONS = {"reward": "reward", "cost": "C_ind", "hard_cost": "hard C_ind"}
+_CONDITIONS = {"reward": "reward", "cost": "safety", "hard_cost": "safety when hard"}
 
 
 class Explanation(NamedTuple):
@@ -140,7 +140,7 @@ def _score(plan: Plan, row: Row, par: float, factor: float) -> list[str]:
     return [
         source,
         f"That is a score of {row['score']:+z.3f}, where {par:+z.3f} was par for the round: "
-        f"at beta = {row['beta_work']:.3g}{cut} the score {_effect(factor)}.",
+        f"at sharpness beta = {row['beta_work']:.3g}{cut} the score {_effect(factor)}.",
     ]
 
 

@@ -29,7 +29,7 @@ def verdict_line(summary: Data) -> str:
         return f"Audit: out of date (it passed {which}); `fleetgate audit` makes a new one"
     if audit["ok"]:
         caveat = "" if audit["independent"] else " (your own rule: not independent)"
-        return f"Audit: passed, {rounds}, E_inf {audit['e_inf']:.1e}{caveat}"
+        return f"Audit: passed, {rounds}; the greatest error in a weight is {audit['e_inf']:.1e}{caveat}"
     when = "" if audit["current"] else f" when the run had {rounds}"
     when = f" before {audit['changed']} changed" if audit["changed"] else when
     return f"Audit: {audit['verdict'].upper()}{when}; {_finding(audit['first_finding'])}"
@@ -54,7 +54,11 @@ def _verdict(report: Data) -> list[str]:
 
 
 def _replay(report: Data) -> Table:
-    errors = (("E_inf", "e_inf", "1e-08"), ("E_1", "e_1", ""), ("|sum - 1|", "sum_error", "1e-10"))
+    errors = (
+        ("in one weight (E_inf)", "e_inf", "1e-08"),
+        ("over all weights (E_1)", "e_1", ""),
+        ("in their sum of 1", "sum_error", "1e-10"),
+    )
     rows = [[title, "-" if report[name] is None else f"{report[name]:.1e}", limit] for title, name, limit in errors]
     return simple_table(["error", "worst round", "limit"], rows, "Replay of the weights")
 

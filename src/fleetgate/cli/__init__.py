@@ -23,6 +23,7 @@ from fleetgate.cli import (
     releases,
     site_status,
     study,
+    sweep,
     training,
     viewers,
 )
@@ -33,7 +34,15 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 # Help lists the commands in this order.
 for _command in (
     *(training.run, training.resume, records.show, releases.releases, viewers.dashboard, models.export),
-    *(evaluating.evaluate, evaluating.failures, audit.audit, audit.explain, viewers.replay, training.config),
+    *(
+        evaluating.evaluate,
+        evaluating.failures,
+        sweep.sweep,
+        audit.audit,
+        audit.explain,
+        viewers.replay,
+        training.config,
+    ),
     *(records.prune, records.delete, models.warmstart, lab.bench),
 ):
     app.command()(_command)
@@ -69,7 +78,13 @@ def _print_version(wanted: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Safety-aware federated reinforcement learning for autonomous driving."""
+    """Safety-aware federated reinforcement learning for autonomous driving.
+
+    Clients train a driver in their own scenarios. The server weights them by how safely they drove for the
+    difficulty they faced (SGDA: safety-gated, difficulty-aware aggregation), and releases only models that pass a test.
+
+    Start with `fleetgate run --preset quick`.
+    """
 
 
 class _Warnings(logging.Handler):

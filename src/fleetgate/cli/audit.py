@@ -16,7 +16,7 @@ def audit(run: Run, trust_code: TrustCode = False, as_json: Json = False) -> Non
     """Rebuild every weight and decision of a run from its raw records. Exits 1 unless they agree."""
     from fleetgate.audit.auditor import audit as audit_run
     from fleetgate.audit.report import store_report
-    from fleetgate.cli.runs import open_run
+    from fleetgate.workflow.runs import open_run
 
     store = open_run(run, trust_code=trust_code)
     report = audit_run(store)
@@ -38,7 +38,7 @@ def explain(
 ) -> None:
     """Say why a client got its weight in a round."""
     from fleetgate.audit.explain import explain as explain_weight
-    from fleetgate.cli.runs import open_run
+    from fleetgate.workflow.runs import open_run
 
     explanation = explain_weight(open_run(run), round_, client)
     print_result(explanation._asdict(), as_json, lambda _: [Lines(explanation.sentences, wrap=True)])

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleetgate.cli.lab import deliver
-from fleetgate.cli.options import REPORTS, Json, Run, Transport, Workers, complete_coupling_keys, worker_count
+from fleetgate.cli.options import REPORTS, Json, Run, Transport, Workers, complete_coupling_keys
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError
+from fleetgate.core.processes import worker_count
 
 if TYPE_CHECKING:
     from fleetgate.coupling.problem import Problem
@@ -50,11 +51,11 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Learn the influence between the clients of a table of sensors over time."""
-    from fleetgate.cli.runs import configured_store
     from fleetgate.coupling.config import load_coupling_config
     from fleetgate.coupling.sensors.clients import read_problem
     from fleetgate.federation.config_file import code_folders
     from fleetgate.report.folder import ReportFolder
+    from fleetgate.workflow.runs import configured_store
 
     config, notes = load_coupling_config(file, overrides or []), list[str]()
     try:
@@ -82,12 +83,12 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Recover a known coupling: of made-up systems, or of a platoon that is recorded from the twin."""
-    from fleetgate.cli.display import Meter
-    from fleetgate.cli.runs import configured_store
     from fleetgate.core.pool import WorkerPool
     from fleetgate.coupling import demos
     from fleetgate.coupling.config import load_coupling_config
     from fleetgate.report.folder import ReportFolder
+    from fleetgate.workflow.display import Meter
+    from fleetgate.workflow.runs import configured_store
 
     config = load_coupling_config(file, overrides or [])
     demos.check_fits_a_demo(config)
@@ -127,10 +128,10 @@ def _finish(
 @coupling.command()
 def show(run: Run, out: Out = _REPORT, as_json: Json = False) -> None:
     """Write a stored fit's report again."""
-    from fleetgate.cli.runs import open_any_run
     from fleetgate.coupling.report import report
     from fleetgate.coupling.runs import stored_result
     from fleetgate.report.folder import ReportFolder
+    from fleetgate.workflow.runs import open_any_run
 
     result = stored_result(open_any_run(run))
     deliver(report(result), result, ReportFolder(out), as_json)

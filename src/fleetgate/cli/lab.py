@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleetgate.cli.evaluating import complete_models
-from fleetgate.cli.options import REPORTS, Json, Overrides, Workers, worker_count
+from fleetgate.cli.options import REPORTS, Json, Overrides, Workers
 from fleetgate.core import terminal
 from fleetgate.core.errors import FleetgateError, InputError
+from fleetgate.core.processes import worker_count
 from fleetgate.lab.text import bench_blocks, fidelity_blocks, open_loop_table
 from fleetgate.report.blocks import Lines
 from fleetgate.report.terminal import print_result
@@ -45,7 +46,7 @@ def check(
         list[str] | None,
         typer.Argument(
             metavar="[RUN_OR_MODEL]...",
-            help="Policies to try beside MetaDrive's expert and theta_0. `pretrained` is the shipped driver.",
+            help="Models to try, such as `pretrained`, beside MetaDrive's expert and the method's starting model.",
             autocompletion=complete_models,
         ),
     ] = None,
@@ -57,14 +58,14 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Compare observations, dynamics and outcomes in the two engines. A policy takes about ten CPU-minutes."""
-    from fleetgate.cli.display import Tally
-    from fleetgate.cli.model_sources import check_unsealed, single_model
     from fleetgate.core.pool import WorkerPool
     from fleetgate.federation.config_file import with_overrides
     from fleetgate.federation.definition import check_model_fits, initial_model
     from fleetgate.lab import chassis_fit, fidelity
     from fleetgate.lab.expert import expert
     from fleetgate.sim.twin.chassis import shipped_chassis
+    from fleetgate.workflow.display import Tally
+    from fleetgate.workflow.model_sources import check_unsealed, single_model
 
     config = with_overrides(_DEVELOPMENT, overrides or [])
     models = {"expert": expert(), "initial": initial_model(config, config.build_task())}

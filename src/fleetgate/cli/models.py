@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fleetgate.cli.evaluating import Request, evaluation, names_and_paths
+from fleetgate.cli.evaluating import names_and_paths
 from fleetgate.cli.options import (
     ConfigFile,
     Learner,
@@ -15,13 +15,17 @@ from fleetgate.cli.options import (
     TensorBoard,
     TrustCode,
     Workers,
-    worker_count,
 )
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError
+from fleetgate.core.processes import worker_count
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from fleetgate.sim.episode import EpisodeResult
+    from fleetgate.store.interface import RunStore
+    from fleetgate.store.tables import Table
 
 
 def _complete_shipped(incomplete: str) -> list[str]:
@@ -31,11 +35,12 @@ def _complete_shipped(incomplete: str) -> list[str]:
 
 
 def export(
-    run: Annotated[
-        str,
+    sources: Annotated[
+        list[str],
         typer.Argument(
-            metavar="RUN",
-            help="A run's folder or id. For --model and --onnx also a shipped model: `pretrained` or `theta_0`.",
+            metavar="RUN...",
+            help="A run's folder or id. For tables and logs also several, or a folder of runs. "
+            "For --model and --onnx also a shipped model, such as `pretrained`.",
             autocompletion=_complete_shipped,
         ),
     ],
@@ -54,10 +59,8 @@ def export(
     workers: Workers = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Write a run's records, as .jsonl, .csv, .parquet or TensorBoard logs, or its model."""
+    """Write runs' records, as .jsonl, .csv, .parquet or TensorBoard logs, or a run's model."""
     from fleetgate.audit.counterfactuals import client_table
-    from fleetgate.cli.model_sources import release_of
-    from fleetgate.cli.runs import naming_damage, open_run
     from fleetgate.core.files import check_writable
     from fleetgate.exporting.model_card import model_card
     from fleetgate.exporting.onnx_policy import onnx_policy
@@ -71,6 +74,9 @@ def export(
     from fleetgate.store import tables
     from fleetgate.store.contents import published_model
     from fleetgate.store.migration import check_as_audited
+    from fleetgate.workflow.evaluating import Request, evaluation
+    from fleetgate.workflow.model_sources import release_of
+    from fleetgate.workflow.runs import naming_damage, open_runs
 
     paths = [path.resolve() for path in (clients, rounds, episodes, model, onnx, tensorboard) if path]
     if not paths:
@@ -87,19 +93,23 @@ def export(
             raise InputError(f"{flag} goes with --model or --onnx; tables hold every {every}")
     if measure and not onnx:
         raise InputError("--measure goes with --onnx; `fleetgate evaluate` measures a model without exporting it")
-    if run in SHIPPED_MODELS:
-        if clients or rounds or episodes or tensorboard or measure or (round_, client) != (None, None):
+    if (run := sources[0]) in SHIPPED_MODELS:
+        if sources[1:] or clients or rounds or episodes or tensorboard or measure or (round_, client) != (None, None):
             raise InputError(f"the shipped model {run} takes only --model and --onnx; a folder of that name is ./{run}")
         _write(_shipped_files(SHIPPED_MODELS[run], model, onnx))
         return
 
-    store = open_run(run, trust_code=trust_code)
-    check_as_audited(store)
+    stores = open_runs(sources, trust_code=trust_code)
+    if (model or onnx) and stores[1:]:
+        raise InputError(f"--model and --onnx take one run, and these are {len(stores)}")
+    for store in stores:
+        check_as_audited(store)
+    wanted = ((clients, client_table), (rounds, tables.round_table), (episodes, tables.episode_table))
+    # All are made before any is written, so that a mistake in one leaves no others behind.
+    files = {path: tables.encoder_for(path)(*_records(stores, table)) for path, table in wanted if path}
+    logs = [TensorBoardLog(store, tensorboard) for store in stores] if tensorboard else []
+    store, run = stores[0], stores[0].name
     with naming_damage(store):
-        wanted = ((clients, client_table), (rounds, tables.round_table), (episodes, tables.episode_table))
-        # All are made before any is written, so that a mistake in one leaves no others behind.
-        files = {path: tables.encoder_for(path)(*table(store)) for path, table in wanted if path}
-        log = TensorBoardLog(store, tensorboard) if tensorboard else None
         if model or onnx:
             release_of(run, round_, client)
             asked = client
@@ -127,10 +137,22 @@ def export(
             measured = list(map(evaluation, requests))
             card = model_card(store, round_, asked, policy, files[onnx], measured, layout)
             files[onnx.with_suffix(".card.md")] = card.encode()
-        _write(files)
-        if log:
+    _write(files)
+    for store, log in zip(stores, logs, strict=False):
+        with naming_damage(store):
             log.update()
-            terminal.out(f"Wrote {log.path}")
+        terminal.out(f"Wrote {log.path}")
+
+
+def _records(stores: list["RunStore"], table: "Callable[[RunStore], Table]") -> "Table":
+    from fleetgate.store.tables import joined
+    from fleetgate.workflow.runs import differing_settings, naming_damage, settings_of
+
+    parts = []
+    for store in stores:
+        with naming_damage(store):
+            parts.append(table(store))
+    return joined(parts, differing_settings(list(map(settings_of, stores)))) if stores[1:] else parts[0]
 
 
 def _shipped_files(source: Path, model: Path | None, onnx: Path | None) -> dict[Path, bytes]:
@@ -156,7 +178,9 @@ def warmstart(
     file: ConfigFile = None,
     out: Annotated[Path, typer.Option(help="The model file to write.")] = Path("theta_0.safetensors"),
     overrides: Overrides = None,
-    imitation_passes: Annotated[int | None, typer.Option(min=1, help="Passes that imitate the IDM driver.")] = None,
+    imitation_passes: Annotated[
+        int | None, typer.Option(min=1, help="Passes that imitate MetaDrive's rule-based driver.")
+    ] = None,
     ppo_passes: Annotated[int | None, typer.Option(min=0, help="Passes of PPO.")] = None,
     critic_passes: Annotated[
         int | None, typer.Option(min=0, help="Passes that fit the critics, before and after PPO.")
@@ -164,13 +188,13 @@ def warmstart(
     episodes: Annotated[int | None, typer.Option(min=1, help="Episodes of each Train scenario in a pass.")] = None,
     workers: Workers = None,
 ) -> None:
-    """Build a starting model, by default in the twin. The defaults rebuild the shipped theta_0."""
-    from fleetgate.cli.display import Tally
+    """Build a starting model for the published method. The defaults rebuild the shipped one, `theta_0`."""
     from fleetgate.core.files import check_writable, write_atomic
     from fleetgate.core.pool import WorkerPool
     from fleetgate.federation.config_file import load_config
     from fleetgate.federation.warmstart import Recipe, WarmStart
     from fleetgate.sim.episode import count
+    from fleetgate.workflow.display import Tally
 
     config = load_config(file, "protocol", overrides or [], base={"engine": "twin"})
     if config.task != "driving":
@@ -184,7 +208,7 @@ def warmstart(
 
     def on_pass(stage: str, results: list["EpisodeResult"]) -> None:
         rates = count(results).rates()
-        tally.say(f"Pass {tally.finished + 1} ({stage}): SR {rates['sr']:.2f}  C_ind {rates['c_ind']:.2f}")
+        tally.say(f"Pass {tally.finished + 1} ({stage}): success {rates['sr']:.2f}  unsafe {rates['c_ind']:.2f}")
         tally.add(sum(result.steps for result in results))
 
     with WorkerPool(worker_count(workers), config.operation) as pool, tally:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fleetgate.cli.options import (
-    RUNS,
     AggregatorAddress,
     AllowPlaintext,
     ConfigFile,
@@ -20,7 +19,7 @@ from fleetgate.cli.options import (
     Tls,
     TrustCode,
 )
-from fleetgate.cli.releases import From, starting
+from fleetgate.cli.releases import From
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError, RunFailedError
 from fleetgate.federation.release_text import reach_warning
@@ -28,6 +27,7 @@ from fleetgate.federation.text import status_blocks
 from fleetgate.report.blocks import Lines
 from fleetgate.report.terminal import print_result
 from fleetgate.report.trust import clients_words
+from fleetgate.workflow import RUNS
 
 if TYPE_CHECKING:
     from fleetgate.rpc.operator import RemoteOperator
@@ -85,6 +85,7 @@ def submit(
     """Queue a run on a running aggregator."""
     from fleetgate.federation.definition import initial_model
     from fleetgate.federation.release_report import reach
+    from fleetgate.workflow.starting import starting
 
     config, model, _ = starting(source, file, preset, overrides or [], trust_code, here=False)[0]
     if config.has_collusion:
@@ -123,9 +124,9 @@ def bar(
     as_json: Json = False,
 ) -> None:
     """Keep clients out of a run from now on, also while it plays."""
-    from fleetgate.cli.runs import open_run
     from fleetgate.rpc.identity import parse_ids
     from fleetgate.store import barring
+    from fleetgate.workflow.runs import open_run
 
     ids = parse_ids(clients)
     if aggregator and not Path(run).is_dir():
@@ -149,8 +150,8 @@ def status(
     if aggregator and not (run and Path(run).is_dir()):
         print_result(connect(aggregator, tls, allow_plaintext).status(run), as_json, status_blocks)
         return
-    from fleetgate.cli.runs import catalog_of, configured_store, open_run
     from fleetgate.federation.server.status import run_status
+    from fleetgate.workflow.runs import catalog_of, configured_store, open_run
 
     if run:
         store = open_run(run)

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from fleetgate.core.network import ALLOW_PLAINTEXT
+from fleetgate.workflow import RUNS
 
-RUNS, REPORTS = Path("runs"), Path("reports")
+REPORTS = Path("reports")
 
 
 class Transport(StrEnum):
@@ -85,6 +86,9 @@ Learner = Annotated[
 TensorBoard = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Write TensorBoard logs, in a folder named by the run's id.")
 ]
+Ray = Annotated[
+    str | None, typer.Option(envvar="FLEETGATE_RAY", metavar="ADDRESS", help="Work on this Ray cluster, not here.")
+]
 AggregatorAddress = Annotated[
     str | None, typer.Option(envvar="FLEETGATE_AGGREGATOR", metavar="HOST:PORT", help="A running aggregator.")
 ]
@@ -94,12 +98,3 @@ Tls = Annotated[
 AllowPlaintext = Annotated[
     bool, typer.Option("--allow-plaintext", envvar=ALLOW_PLAINTEXT, help="Dial it unencrypted beyond loopback.")
 ]
-
-# Each unit of --workers is two processes: one for the clients, and one for the evaluator.
-_BYTES_PER_WORKER = 2.75 * 2**30
-
-
-def worker_count(asked: int | None) -> int:
-    from fleetgate.core.processes import available_cores, available_memory
-
-    return asked or max(1, min(available_cores(), int(available_memory() / _BYTES_PER_WORKER)))

@@ -16,12 +16,13 @@ from fleetgate.cli.options import (
     TransportOption,
     Workers,
     complete_peer_keys,
-    worker_count,
 )
+from fleetgate.cli.playing import Playing
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError
+from fleetgate.core.processes import worker_count
 
-peer = typer.Typer(no_args_is_help=True, help="Federate without a central model: UTC + DCMU.")
+peer = typer.Typer(no_args_is_help=True, help="Federate without a central model: servers exchange models directly.")
 
 ConfigFile = Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="A TOML file, as `peer config` prints.")]
 Overrides = Annotated[
@@ -47,15 +48,14 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Play a coordinator and its edge servers on this machine. For driving, add --set task=driving."""
-    from fleetgate.cli.runs import configured_store
-    from fleetgate.cli.session import Session
     from fleetgate.peer.config import load_peer_config
     from fleetgate.peer.runs import define_peer_run
     from fleetgate.store.embedded import EmbeddedStore
+    from fleetgate.workflow.runs import configured_store
 
     definition = define_peer_run(load_peer_config(file, overrides or []))
     store = EmbeddedStore.create(out, *definition) if out else configured_store().create(*definition)
-    Session(store, [], transport == Transport.GRPC, worker_count(workers), as_json).play_peer_run()
+    Playing(store, [], transport, workers, as_json).peer_run()
 
 
 @peer.command()
@@ -67,20 +67,18 @@ def resume(
     as_json: Json = False,
 ) -> None:
     """Continue a peer run from its last recorded round."""
-    from fleetgate.cli.runs import open_any_run
-    from fleetgate.cli.session import Session
+    from fleetgate.workflow.runs import open_any_run
 
-    over_grpc = transport == Transport.GRPC
-    Session(open_any_run(run), overrides or [], over_grpc, worker_count(workers), as_json).play_peer_run()
+    Playing(open_any_run(run), overrides or [], transport, workers, as_json).peer_run()
 
 
 @peer.command()
 def show(run: Run, as_json: Json = False) -> None:
     """Show a peer run's performance, energy and connectivity, round by round."""
-    from fleetgate.cli.runs import open_any_run
     from fleetgate.peer.tables import summarise_peer_run
     from fleetgate.peer.text import run_blocks
     from fleetgate.report.terminal import print_result
+    from fleetgate.workflow.runs import open_any_run
 
     print_result(summarise_peer_run(open_any_run(run)), as_json, run_blocks)
 
@@ -95,7 +93,6 @@ def export(
     server: Annotated[int | None, typer.Option(min=0, help="Whose model.")] = None,
 ) -> None:
     """Write a peer run's records as tables, or one server's model."""
-    from fleetgate.cli.runs import local_folder, open_any_run
     from fleetgate.core.files import write_atomic
     from fleetgate.peer import tables
     from fleetgate.peer.config import stored_peer_config
@@ -103,6 +100,7 @@ def export(
     from fleetgate.policy.model import decode_model
     from fleetgate.store.deleting import SERVER_STATE
     from fleetgate.store.tables import encoder_for, table
+    from fleetgate.workflow.runs import local_folder, open_any_run
 
     if not (rounds or servers or links or model):
         raise InputError("say what to write: --rounds, --servers, --links or --model")
@@ -141,13 +139,13 @@ def compare(
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
-    """Compare UTC + DCMU with the baselines, at one budget and on paired seeds. Run it again to resume."""
-    from fleetgate.cli.display import Meter
+    """Compare the method with its baselines, at one budget and on paired seeds. Run it again to resume."""
     from fleetgate.cli.lab import deliver
     from fleetgate.core.pool import WorkerPool
     from fleetgate.peer import comparison, comparison_report
     from fleetgate.peer.config import load_peer_config
     from fleetgate.report.folder import ReportFolder
+    from fleetgate.workflow.display import Meter
 
     config = load_peer_config(file, overrides or [])
     trials = comparison.planned(config, seeds or (5 if config.task == "driving" else 10))

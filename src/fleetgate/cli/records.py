@@ -13,20 +13,22 @@ from fleetgate.cli.options import Json, Run
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError, StorageError
 from fleetgate.federation.text import run_blocks
-from fleetgate.report.blocks import Lines, simple_table
+from fleetgate.report.blocks import Block, Lines, simple_table
 from fleetgate.report.terminal import print_result
-from fleetgate.report.wording import counted
+from fleetgate.report.wording import counted, setting
 
 if TYPE_CHECKING:
     from fleetgate.store.interface import RunStore
+
+_SETTINGS_SHOWN, _SETTING_WIDTH = 6, 24
 
 
 def show(run: Run, as_json: Json = False) -> None:
     """Show a run's status, and what each round decided."""
     from fleetgate.audit.report import stored_verdict
-    from fleetgate.cli.runs import naming_damage, open_any_run
     from fleetgate.federation.config_file import check_federation
     from fleetgate.federation.summary import summarise_run
+    from fleetgate.workflow.runs import naming_damage, open_any_run
 
     store = open_any_run(run)
     if store.header.kind == "peer":
@@ -42,9 +44,9 @@ def prune(
     run: Run, dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False
 ) -> None:
     """Remove a run's models, except the starting one, every release, every 20th and the latest."""
-    from fleetgate.cli.runs import naming_damage, open_run
     from fleetgate.store.migration import check_as_audited
     from fleetgate.store.prune import prune as prune_models
+    from fleetgate.workflow.runs import naming_damage, open_run
 
     store = open_run(run)
     check_as_audited(store)
@@ -60,9 +62,9 @@ def delete(
     run: Run, yes: Annotated[bool, typer.Option("--yes", help="Do not ask. There is no way back.")] = False
 ) -> None:
     """Delete a run from its store, with its releases. Files of your own in its folder stay."""
-    from fleetgate.cli.runs import catalog_of, local_folder, open_any_run
     from fleetgate.store.deleting import delete_run
     from fleetgate.study.folder import Study
+    from fleetgate.workflow.runs import catalog_of, local_folder, open_any_run
 
     store = open_any_run(run)
     if found := Study.containing(local_folder(store)):
@@ -89,17 +91,53 @@ def _row(store: "RunStore") -> dict[str, Any]:
     return about | {"status": status, "rounds_done": done, "rounds": store.header.config.get("rounds")}
 
 
-def runs(as_json: Json = False) -> None:
-    """List the runs in the configured store, or else in runs/."""
-    from fleetgate.cli.runs import configured_store
+def _settings(store: "RunStore") -> dict[str, Any]:
+    """Empty for another kind of run, or a config that is damaged."""
+    from fleetgate.workflow.runs import settings_of
 
-    catalog = configured_store()
-    rows = [_row(store) for store in sorted(catalog.runs(), key=lambda store: store.header.created)]
-    cells = [[row["run"], row["status"], f"{row['rounds_done']} of {row['rounds']}", row["created"]] for row in rows]
-    listing = simple_table(["run", "status", "rounds", "created"], cells, left=2)
+    try:
+        return {name: value for name, value in settings_of(store).items() if name != "rounds"}  # which has its column
+    except InputError:
+        return {}
+
+
+def runs(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[DIR]",
+            help="A folder of runs, a sweep or a study.",
+            show_default="the configured store, else runs/",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List runs, with a column for each setting in which they differ."""
+    from fleetgate.workflow.runs import catalog_in, configured_store, differing_settings
+
+    catalog = catalog_in(folder) if folder else configured_store()
+    stores = sorted(catalog.runs(), key=lambda store: store.header.created)
+    settings = differing_settings(list(map(_settings, stores)))
+    rows = [_row(store) | own for store, own in zip(stores, settings, strict=True)]
     for why in catalog.unreadable():
         terminal.err(f"warning: {why}")
-    print_result(rows, as_json, lambda _: [listing if rows else Lines([f"No runs in {catalog.place}"])])
+    empty: list[Block] = [Lines([f"No runs in {catalog.place}"])]
+    print_result(rows, as_json, lambda _: _listing(rows, list(settings[0])) if rows else empty)
+
+
+def _listing(rows: list[dict[str, Any]], settings: list[str]) -> list[Block]:
+    def shown(value: Any) -> str:
+        text = "" if value is None else setting(value)
+        return text if len(text) <= _SETTING_WIDTH else f"{text[: _SETTING_WIDTH - 3]}..."
+
+    names, more = settings[:_SETTINGS_SHOWN], settings[_SETTINGS_SHOWN:]
+    cells = [
+        [row["run"], row["status"], f"{row['rounds_done']} of {row['rounds']}", row["created"]]
+        + [shown(row[name]) for name in names]
+        for row in rows
+    ]
+    rest = [f"They differ in {counted(len(more), 'more setting')}, which --json gives."] if more else []
+    return [simple_table(["run", "status", "rounds", "created", *names], cells, left=2), Lines(rest)]
 
 
 def copy(
@@ -111,12 +149,12 @@ def copy(
     ] = False,
 ) -> None:
     """Copy a run's finished rounds between stores. A later copy adds what is new, and mends what is damaged."""
-    from fleetgate.cli.runs import local_folder, naming_damage, open_any_run, remote_store
     from fleetgate.federation.client.memory import ClientMemory
     from fleetgate.peer.checkpoints import copy_checkpoints
     from fleetgate.store.copying import copy_run
     from fleetgate.store.deleting import CLIENT_STATE, SERVER_STATE
     from fleetgate.store.embedded import DATABASE, EmbeddedStore
+    from fleetgate.workflow.runs import local_folder, naming_damage, open_any_run, remote_store
 
     if bool(to) == to_store:
         raise InputError("say where to: either --to DIR or --to-store")

@@ -2,32 +2,26 @@
 
 import shlex
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from fleetgate.cli.options import Json, Workers, worker_count
+from fleetgate.cli.options import Json, Ray, Workers
 from fleetgate.core import terminal
-from fleetgate.core.errors import InputError, RunFailedError
+from fleetgate.core.errors import InputError
 from fleetgate.report.terminal import print_result, to_text
-from fleetgate.report.wording import counted, duration
-from fleetgate.study.execution.progress import Progress
+from fleetgate.report.wording import counted
 
 if TYPE_CHECKING:
     from fleetgate.stats.plan import AnalysisPlan
-    from fleetgate.study.execution.executor import Executor
     from fleetgate.study.execution.runner import StudyRunner
 
 study = typer.Typer(no_args_is_help=True, help="From a plan to a report: pilots, a lock, sealed tests, statistics.")
 
 Folder = Annotated[Path, typer.Argument(metavar="[STUDY]", help="The study's folder.")]
-Ray = Annotated[
-    str | None, typer.Option(envvar="FLEETGATE_RAY", metavar="ADDRESS", help="Work on this Ray cluster, not here.")
-]
 Preview = Annotated[bool, typer.Option("--preview", help="Show it, and record nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even on a terminal.")]
 _NEXT = {
@@ -37,40 +31,6 @@ _NEXT = {
     "unseal": "every final model is frozen; open the test suites, once",
     "report": "write the report",
 }
-_SECONDS_FOR_A_FORECAST = 10
-
-
-class _Display(Progress):
-    """A bar from the first progress until `close`, so that none runs across a question."""
-
-    def __init__(self, stream: TextIO) -> None:
-        from fleetgate.cli.display import Meter
-
-        self._meter, self._shown = Meter(stream), False
-        self._seen = ("", "", 0.0)
-        self._job = ("", 0.0, 0.0)  # its name, and the clock and the share when it was first seen
-
-    def say(self, line: str) -> None:
-        self._meter.say(line)
-
-    def update(self, job: str, where: str, share_done: float) -> None:
-        if (job, where, share_done) == self._seen:
-            return
-        self._seen = (job, where, share_done)
-        if not self._shown:
-            self.say("Working. A machine's first run also compiles and builds maps, for a few minutes.")
-            self._shown = bool(self._meter.__enter__())
-        if job != self._job[0] or share_done < self._job[2]:
-            self._job = (job, time.monotonic(), share_done)
-        elapsed, gained = time.monotonic() - self._job[1], share_done - self._job[2]
-        known = gained > 0 and elapsed > _SECONDS_FOR_A_FORECAST
-        left = f", {duration(elapsed * (1 - share_done) / gained)} left" if known else ""
-        self._meter.update(f"{job}: {where}{left}", share_done, None, None)
-
-    def close(self) -> None:
-        if self._shown:
-            self._meter.__exit__()
-        self._shown = False
 
 
 @contextmanager
@@ -79,34 +39,20 @@ def _runner(
 ) -> Iterator["StudyRunner"]:
     """The study with its workers and its display, for the length of one command."""
     from fleetgate.core import approval
-    from fleetgate.study.execution.local import LocalExecutor
-    from fleetgate.study.execution.ray.executor import RayExecutor
-    from fleetgate.study.execution.runner import StudyRunner
+    from fleetgate.core.operation import OperationSettings
+    from fleetgate.core.settings import validated
     from fleetgate.study.folder import Study
-    from fleetgate.study.plan.configs import run_config
     from fleetgate.study.plan.plan_file import stated_plan
+    from fleetgate.workflow.batch import running
 
     study = Study(folder)
-    how_to_go_on = f"Finished work is kept; see {_command('status', folder)}"
-    try:
-        with ExitStack() as stack:
-            if changing:
-                stack.enter_context(study.exclusive_use())
-                approval.approve(approval.ANY_NAME, [folder])  # playing a plan approves the code that it names
-            limits = run_config(stated_plan(study), "E1", 0, "main").operation
-            executor: Executor = (
-                RayExecutor(ray, folder, workers, limits) if ray else LocalExecutor(worker_count(workers), limits)
-            )
-            stack.callback(executor.halt)
-            display = _Display(stream)
-            stack.callback(display.close)
-            yield StudyRunner(study, executor, display)
-    except KeyboardInterrupt:
-        terminal.err(f"\nStopped. {how_to_go_on}")
-        raise typer.Exit(130) from None
-    except RunFailedError as error:
-        error.add_note(how_to_go_on)
-        raise
+    with study.exclusive_use() if changing else nullcontext():
+        if changing:
+            approval.approve(approval.ANY_NAME, [folder])  # playing a plan approves the code that it names
+        limits = validated(OperationSettings, stated_plan(study).run.get("operation", {}), "[run.operation]")
+        how_to_go_on = f"Finished work is kept; see {_command('status', folder)}"
+        with running(study, [folder], limits, workers, ray, stream, how_to_go_on) as runner:
+            yield runner
 
 
 def _command(name: str, folder: Path) -> str:

@@ -22,9 +22,9 @@ from fleetgate.cli.options import (
     TransportOption,
     TrustCode,
     Workers,
-    worker_count,
 )
-from fleetgate.cli.releases import From, starting
+from fleetgate.cli.playing import Playing
+from fleetgate.cli.releases import From
 from fleetgate.core.errors import InputError
 from fleetgate.core.files import check_writable
 from fleetgate.exporting.extras import require_extra
@@ -52,31 +52,11 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Train a whole federation on this machine."""
-    from fleetgate.cli.runs import configured_store, local_folder
-    from fleetgate.cli.session import Session
-    from fleetgate.federation.client.memory import ClientMemory
-    from fleetgate.federation.config_file import code_folders
-    from fleetgate.federation.continuation import carried_from
-    from fleetgate.federation.definition import define_run
-    from fleetgate.federation.server.webhook import Webhook
-    from fleetgate.store.code import remember_as_own
-    from fleetgate.store.deleting import CLIENT_STATE
-    from fleetgate.store.embedded import EmbeddedStore
+    from fleetgate.workflow.starting import new_run
 
-    start, folders, memory = starting(source, file, preset, overrides or [], trust_code, here=True)
-    if start.config.uses_cuda:
-        from fleetgate.learn.torch_networks import check_device
-
-        check_device("cuda")
-    definition = define_run(start.config, [*code_folders(file), *folders], start.model, start.earlier)
     _check_tensorboard(tensorboard)
-    Webhook()  # which checks its address
-    store = EmbeddedStore.create(out, *definition) if out else configured_store().create(*definition)
-    remember_as_own(store.header)
-    if memory and start.config.parent:
-        for state in carried_from(start.config.parent).values():
-            ClientMemory(local_folder(store) / CLIENT_STATE).take(state, memory)
-    Session(store, [], transport == Transport.GRPC, worker_count(workers), as_json).play_federation(sites, tensorboard)
+    store = new_run(source, file, preset, overrides or [], out, trust_code=trust_code)
+    Playing(store, [], transport, workers, as_json).federation(sites, tensorboard)
 
 
 def resume(
@@ -108,21 +88,20 @@ def resume(
         operator.resume(run, overrides or [])
         operations.follow(operator, run, wait, as_json)
         return
-    from fleetgate.cli.runs import open_any_run
-    from fleetgate.cli.session import Session
     from fleetgate.store.code import trust
+    from fleetgate.workflow.runs import open_any_run
 
     store = open_any_run(run)
-    session = Session(store, overrides or [], transport == Transport.GRPC, worker_count(workers), as_json)
+    playing = Playing(store, overrides or [], transport, workers, as_json)
     if store.header.kind == "peer":
         if tensorboard or sites != 1 or accept_multiplier_reset:
             raise InputError("a peer run has no TensorBoard logs, sites or multipliers")
-        session.play_peer_run()
+        playing.peer_run()
         return
     if trust_code:
         trust(store.header)
     _check_tensorboard(tensorboard)
-    session.play_federation(sites, tensorboard, accept_multiplier_reset)
+    playing.federation(sites, tensorboard, accept_multiplier_reset)
 
 
 def config(

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from fleetgate.cli.options import RUNS, Json, Run
+from fleetgate.cli.options import Json, Run
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError
 from fleetgate.core.network import ALLOW_PLAINTEXT, is_loopback
 from fleetgate.report.terminal import print_result, to_text
+from fleetgate.workflow import RUNS
 
 
 def dashboard(
@@ -76,13 +77,13 @@ def replay(
     as_json: Json = False,
 ) -> None:
     """Replay an acceptance episode from above as a GIF, a candidate beside the previous model or the release."""
-    from fleetgate.cli.runs import open_run
     from fleetgate.core.files import check_writable, write_atomic
     from fleetgate.core.pool import WorkerPool
     from fleetgate.replay import jobs
     from fleetgate.replay.gif import animate
     from fleetgate.replay.stored import Comparison, pair_row
     from fleetgate.replay.text import episode_list, replay_lines
+    from fleetgate.workflow.runs import open_run
 
     if listing and (episode is not None or out or whole_route):
         raise InputError("--list draws nothing, so it does not go with --episode, --out or --whole-route")

@@ -5,6 +5,8 @@ from difflib import get_close_matches
 
 
 class FleetgateError(Exception):
+    """The base of Fleetgate's errors."""
+
     exit_code = 1
 
 

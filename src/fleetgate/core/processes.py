@@ -15,6 +15,8 @@ from typing import IO, Any
 
 import psutil
 
+from fleetgate.core.errors import InputError
+
 # One thread each: workers give the parallelism, and a sum split over threads may round differently.
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
@@ -22,6 +24,8 @@ ONE_THREAD = dict.fromkeys(
 # glibc would hand each rollout's arrays back to the system, and fault every page in again for the next.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(16 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 _STDERR = 2
+# Each unit of --workers is two processes: one for the clients, and one for the evaluator.
+_BYTES_PER_WORKER = 2.75 * 2**30
 
 Child = subprocess.Popen[bytes]
 
@@ -104,3 +108,9 @@ def available_cores() -> int:
 
 def available_memory() -> int:
     return min([psutil.virtual_memory().total, *_container_limit("memory.max")])
+
+
+def worker_count(asked: int | None) -> int:
+    if asked is not None and asked < 1:
+        raise InputError(f"workers must be at least 1, not {asked}")
+    return asked or max(1, min(available_cores(), int(available_memory() / _BYTES_PER_WORKER)))

@@ -132,12 +132,12 @@ def _release(store: RunStore, round_: int | None, client: int | None, personal: 
     if release["round"] != round_:
         sentences = [f"This is the working model of round {round_}, and not the run's release.", sentences[0]]
     elif release["how"] == "test":
-        sentences.append(bound_words(release["bound"]))
+        sentences.append(bound_words(release["bound"], config.generic_cost))
         if client is not None and config.find_arm().merge.per_client:
             sentences.append("That holds for the mean over the clients' models, and not for each one.")
     if client is not None and (rows := personal_report(store, config)):
         opening = [f"This is client {client}'s personal model."] if personal else sentences
-        sentences = [*opening, *personal_words(rows[client])]
+        sentences = [*opening, *personal_words(rows[client], config.generic_cost)]
     if config.parent:
         sentences.append(parent_words(store.header.config["parent"]))
     return [Paragraph(" ".join(sentences))]

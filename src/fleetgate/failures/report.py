@@ -73,7 +73,10 @@ def _worst(worst: Sequence[Data]) -> list[Block]:
     rows = [[row["name"], f"{row['searched_c_ind']:.2f}", rate(row["twin"]), rate(row["metadrive"])] for row in worst]
     titles = ["scenario", "in the search", "fresh, twin", "fresh, MetaDrive"]
     toml = as_toml(list(map(as_table, worst)))
-    return [simple_table(titles, rows, "C_ind in the worst scenarios found, with 95% intervals"), Code(toml.strip())]
+    return [
+        simple_table(titles, rows, "Unsafe episodes in the worst scenarios found, with 95% intervals"),
+        Code(toml.strip()),
+    ]
 
 
 def _heading(found: Data) -> str:

@@ -145,6 +145,7 @@ class Arm:
 
 ARMS = {
     "fleet": Arm("fleet", FleetPpo(), Sgda(difficulty=+1), optimiser=Momentum()),
+    "fleet-fedavg": Arm("fleet-fedavg", FleetPpo(), FedAvg(), optimiser=Momentum()),
     "fleet-centralised": Arm("fleet-centralised", FleetPpo(), FedAvg(), participation="pooled"),
     "fleet-local": Arm("fleet-local", FleetPpo(), FedAvg(), merge=Separate()),
     "fleet-heads": Arm("personal-heads", FleetPpo(), Sgda(difficulty=+1), merge=Heads(), optimiser=Momentum()),

@@ -40,6 +40,7 @@ from fleetgate.federation.conflicts import check_conflicts, check_personal
 from fleetgate.federation.lineage import Parent
 from fleetgate.federation.presets import PRESETS
 from fleetgate.learn.fleet.learner import FleetPpo
+from fleetgate.learn.ppo_penalty import PpoPenalty
 from fleetgate.learn.settings import (
     Device,
     FedProxSettings,
@@ -67,7 +68,7 @@ BUILTIN_MODEL = "builtin"
 MODEL_NAMES = (BUILTIN_MODEL, *SHIPPED_MODELS)  # any other `initial_model` is a path
 TWIN_N_EVAL = 768
 NO_KEYS = ("own_task", "learner_sha256", "parent")
-_OF_ONE_PART = ("momentum", "dswpa", "fedavgm", "fedadam", "pid")  # tables
+_OF_ONE_PART = ("momentum", "dswpa", "fedavgm", "fedadam", "pid", "fedprox", "distill")  # tables
 
 Clients = Annotated[
     Annotated[int, Field(ge=1, le=MAX_SLOTS), Tag("count")]
@@ -344,19 +345,37 @@ def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
             yield prefix + name, value
 
 
-def unread_keys(config: RunConfig, given: Mapping[str, Any]) -> list[str]:
-    """Of the keys that a user gave, those that are set for another learner or optimiser than the arm's."""
+def unread_tables(config: RunConfig) -> list[str]:
+    """The tables and keys that are for other parts than its arm has."""
     arm = config.find_arm()
     parts = arm.optimiser, arm.merge, arm.learner
-    unread = [table for table in _OF_ONE_PART if not any(hasattr(part, table) for part in parts)]
+    unread = [table for table in _OF_ONE_PART if not any(getattr(part, table, None) for part in parts)]
+    if arm.weighting.by_share and not arm.plugins:
+        unread.append("sgda")
+    if arm.participation != "random-half":
+        unread.append("participation")
+    if not arm.server_ops:
+        unread += ["acceptance", "finetune"]
     if not isinstance(arm.learner, FleetPpo):
-        unread.append("fleet")
+        unread += ["fleet", "lagrangian"] if isinstance(arm.learner, PpoPenalty) else ["fleet"]
     else:
         unread += ["hidden", "lagrangian"]
         if not arm.server_ops:
-            unread += ["ppo", "acceptance", "finetune", "penalty", "device"]
+            unread += ["ppo", "penalty", "device"]
         if config.initial_model != BUILTIN_MODEL:
             unread += ["fleet.hidden", "fleet.reward_hidden", "fleet.features", "fleet.history"]
+    return unread
+
+
+def unread_keys(config: RunConfig, given: Mapping[str, Any]) -> list[str]:
+    """Of the keys that a user gave, those that are set for another learner or optimiser than the arm's.
+
+    The method's arms share one config, so none is warned of the keys that another of them reads.
+    """
+    shared = ["sgda", "participation", "fedprox", "distill"]
+    if not isinstance(config.find_arm().learner, FleetPpo):
+        shared += ["acceptance", "finetune", "lagrangian"]
+    unread = [name for name in unread_tables(config) if name not in shared]
     protocol = dict(flattened(protocol_keys()))
     changed = (name for name, value in flattened(given) if value != protocol.get(name))
     return [name for name in changed if name in unread or name.partition(".")[0] in unread]

@@ -80,6 +80,14 @@ def load_config(
     return config
 
 
+def over_preset(preset: str, given: Mapping[str, Any], what: str) -> RunConfig:
+    """No code is imported: a task of the user's comes with its outline, as `own_task`."""
+    values = _preset_keys(preset, given)
+    if "own_task" in given:
+        values = _defaults_for_task(values, Outline.model_validate(given["own_task"]))
+    return validated(RunConfig, merged(values, given), what)
+
+
 def _choice_of_arm(given: Mapping[str, Any]) -> dict[str, Any]:
     """A config that states its format means the method, unless it names another arm."""
     default = {"arm": "E6" if "format_version" in given else "fleet"}
@@ -240,14 +248,34 @@ def _read(file: Path) -> dict[str, Any]:
     return values
 
 
+def parse_value(text: str) -> Any:
+    try:
+        (value,) = tomllib.loads(f"value = {text}").values()
+    except (ValueError, RecursionError):
+        return text  # a bare word, as in arm=E5
+    return value
+
+
+def as_overrides(settings: Mapping[str, Any]) -> list[str]:
+    """From Python's values, NumPy's and paths. A table may be a mapping, or part of a dotted name."""
+    if not (isinstance(settings, Mapping) and all(isinstance(name, str) for name in settings)):
+        raise InputError("settings must map config keys to values, as in {'rounds': 50}")
+    overrides = []
+    for name, value in flattened(settings):
+        try:
+            overrides.append(f"{name}={_inline(value)}")
+        except TypeError:
+            raise InputError(
+                f"{name} cannot be {value!r:.60}: a value is a number, text, a bool, a list or a table"
+            ) from None
+    return overrides
+
+
 def _parse_override(override: str) -> dict[str, Any]:
     name, equals, text = (part.strip() for part in override.partition("="))
     if not (name and equals):
         raise InputError(f"--set takes KEY=VALUE, such as rounds=3; got {override!r}")
-    try:
-        (value,) = tomllib.loads(f"value = {text}").values()
-    except (ValueError, RecursionError):
-        value = text  # a bare word, as in arm=E5
+    value = parse_value(text)
     first, *rest = name.split(".")
     for part in reversed(rest):
         value = {part: value}
@@ -299,9 +327,16 @@ def as_lines(table: Mapping[str, Any]) -> str:
 
 
 def _one_line(name: str, value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{name} = {{{', '.join(_one_line(*pair) for pair in value.items())}}}"
-    return tomli_w.dumps({name: value}, indent=0).replace(",\n]", "]").replace("\n", "")
+    return f"{name} = {_inline(value)}"
+
+
+def _inline(value: Any) -> str:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(_one_line(*pair) for pair in value.items())}}}"
+    if isinstance(value, list | tuple | range):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"x": os.fspath(value) if isinstance(value, os.PathLike) else value})[4:-1]
 
 
 def _table_lines(settings: Settings, values: Mapping[str, Any], path: str, meanings: Mapping[str, str]) -> list[str]:

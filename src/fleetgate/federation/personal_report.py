@@ -3,10 +3,11 @@
 from fleetgate.core.errors import InputError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
+from fleetgate.policy.model import Model
 from fleetgate.store.contents import round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row
-from fleetgate.store.releases import chosen_round, releases
+from fleetgate.store.releases import chosen_round, models_of, releases
 
 
 def personal_report(store: RunStore, config: RunConfig) -> list[Row] | None:
@@ -39,3 +40,13 @@ def chosen(store: RunStore, round_: int | None, client: int | None) -> tuple[int
     if round_ is not None or (rows and rows[client]["personal"]):
         return config.rounds - 1, client
     return chosen_round(store, None), None
+
+
+def handed_models(store: RunStore, release: int | None, *, by_client: bool) -> list[Model]:
+    """The release, given by its round; or `by_client`, in an arm with personal models, what each client is handed."""
+    common, config = models_of(store, release), stored_config(store.header)
+    if not (by_client and (rows := personal_report(store, config))):
+        return common
+    stands = common[0].sha256 == store.summaries()[-1]["release_sha256"]
+    passed = (stands and row["outcome"] == "RELEASE" for row in rows)
+    return [models_of(store, config.rounds - 1, c)[0] if own else common[0] for c, own in enumerate(passed)]

@@ -11,6 +11,7 @@ from fleetgate.aggregate.release import tested_rounds
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.interfaces import Liveness
 from fleetgate.federation.schedule import schedule
+from fleetgate.learn.learner import Learner
 from fleetgate.sim.episode import EpisodeResult
 
 # The stages of a round, and how displays name each.
@@ -37,12 +38,12 @@ def _episode_work(config: RunConfig, engine: str) -> float:
     return task.typical_episode_steps / task.typical_steps_per_second
 
 
-def _training_step_work(config: RunConfig) -> float:
-    return 1 / config.build_task().typical_steps_per_second + config.find_arm().learner.seconds_per_step
+def training_step_work(config: RunConfig, learner: Learner | None = None) -> float:
+    return 1 / config.build_task().typical_steps_per_second + (learner or config.find_arm().learner).seconds_per_step
 
 
 def _client_work(config: RunConfig) -> float:
-    training = config.local_steps * _training_step_work(config)
+    training = config.local_steps * training_step_work(config)
     return training + config.scoring.episodes * _episode_work(config, config.engine)
 
 
@@ -64,14 +65,17 @@ def workload(first_round: int, config: RunConfig) -> Workload:
     return Workload(turns * config.local_steps, dict(episodes))
 
 
+def release_episodes(first_round: int, config: RunConfig) -> int:
+    """Typical of the release tests from this round on."""
+    tests = sum(round_ >= first_round for round_ in tested_rounds(config.rounds, config.release))
+    return tests * min(_TYPICAL_TEST, 2 * config.release.max_episodes)
+
+
 def work_from(first_round: int, config: RunConfig) -> float:
     steps, episodes = workload(first_round, config)
     driving = sum(count * _episode_work(config, engine) for engine, count in episodes.items())
-    tests = sum(round_ >= first_round for round_ in tested_rounds(config.rounds, config.release))
-    testing = (
-        tests * min(_TYPICAL_TEST, 2 * config.release.max_episodes) * _episode_work(config, config.acceptance_engine)
-    )
-    return steps * _training_step_work(config) + driving + testing
+    testing = release_episodes(first_round, config) * _episode_work(config, config.acceptance_engine)
+    return steps * training_step_work(config) + driving + testing
 
 
 class Progress:
@@ -79,7 +83,7 @@ class Progress:
 
     def __init__(self, config: RunConfig, first_round: int, publish: Callable[[dict[str, Any]], None]) -> None:
         self._config, self._publish, self._total = config, publish, work_from(first_round, config)
-        self._client_work, self._step_work = _client_work(config), _training_step_work(config)
+        self._client_work, self._step_work = _client_work(config), training_step_work(config)
         self._lock = threading.Lock()
         self._published = self._steps = self._work = 0.0
         self._clients: dict[int, tuple[float, float]] = {}

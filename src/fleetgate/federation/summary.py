@@ -20,6 +20,7 @@ from fleetgate.store.records import Row
 _POWER_ROUNDS = 10
 _ROUND_FIELDS = (
     *("round", "label", "flags", "k_eff", "model_sha256", "sr", "cr", "c_ind", "clients_sr", "clients_cr"),
+    "clients_v",
     *("agg_failed", "avg_failed", "ft_failed", "absent", "unscheduled", "release_outcome", "release_round"),
     *("suspects", "new_suspects", "left_out", "left_out_causes", "dropped_out"),
 )
@@ -75,6 +76,7 @@ def summarise_run(store: RunStore) -> dict[str, Any]:
         "rule_sha256": header.rule_sha256,
         "created": header.created,
         "arm": config.arm,
+        "arm_alias": config.find_arm().alias,
         "seed": config.seed,
         "clients": config.client_count,
         "task": config.task,

@@ -37,8 +37,8 @@ class Evaluation:
     ) -> None:
         if config.own_task and engine:
             raise InputError(f"--engine picks driving's simulator, and the task {config.task} has only its own env")
-        self._config, self._engine, self._name, self._private = config, engine or config.test_engine, suite, private
-        self.task = config.build_task(self._engine)
+        self._config, self.engine, self._name, self._private = config, engine or config.test_engine, suite, private
+        self.task = config.build_task(self.engine)
         known = {client: scenario for client, scenario in enumerate(self.task.clients()) if client not in private}
         if not known:
             raise InputError(f"the suite `{suite}` cannot be driven here: for every client, {_PRIVATE}")
@@ -100,7 +100,7 @@ class Evaluation:
 
         def driven(side: list[Model]) -> Iterator[EpisodeResult]:
             for model, own in groupby(zip(self.drivers(side), cycle(self.episodes)), itemgetter(0)):
-                yield from evaluator.evaluate(model, [key for _, key in own], self._engine, on_episode)
+                yield from evaluator.evaluate(model, [key for _, key in own], self.engine, on_episode)
 
         return [list(driven(side)) for side in sides]
 

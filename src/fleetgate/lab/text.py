@@ -1,7 +1,7 @@
 """Speed, the twin's fidelity and a model's evaluation in words, for people. Programs should read --json."""
 
 from fleetgate.report.blocks import Block, Column, Lines, Paragraph, Section, Table, section, simple_table
-from fleetgate.report.wording import RATES, Data, cell, counted
+from fleetgate.report.wording import PLAIN_RATES, RATES, Data, cell, counted, plain_rates
 
 _BENCH_TITLES = {
     "fleet_train": "The fleet learner's iterations, twin",
@@ -59,7 +59,7 @@ def _outcomes(name: str, policy: Data) -> Table:
     rows.append(["gap", *(f"{100 * policy['gap'][rate]:+.1f}" for rate in RATES)])
     rows.append(["on shared episodes", *cells(policy["paired_gap"], "+")])
     title = f"{name}: % with 95% intervals; {policy['same_outcome']:.0%} of the shared episodes end alike"
-    return simple_table(["engine, episodes", *RATES.values()], rows, title)
+    return simple_table(["engine, episodes", *PLAIN_RATES.values()], rows, title)
 
 
 def fidelity_blocks(report: Data) -> list[Block]:
@@ -68,7 +68,9 @@ def fidelity_blocks(report: Data) -> list[Block]:
         open_loop_table(report["open_loop"]),
         _equal_states(report["equal_states"]),
         *(_outcomes(name, policy) for name, policy in report["policies"].items()),
-        Paragraph(f"Spearman's rho between the engines' C_ind, over the scenarios of suite {report['suite']}: {rho}"),
+        Paragraph(
+            f"Spearman's rho between the engines' unsafe rates, over the scenarios of suite {report['suite']}: {rho}"
+        ),
     ]
 
 
@@ -88,8 +90,6 @@ def _evaluation_heading(card: Data) -> Lines:
     if len(set(card.get("client_models", ()))) > 1:
         lines.append(f"Each client's own model drove its scenario: {len(set(card['client_models']))} models in all")
     lines += in_distribution_words(card)
-    if "v" not in card:
-        lines.append("CR is the cost rate: the share of episodes with any cost")
     if copies := card.get("copies"):
         lines.append(
             f"In {counted(len(copies), 'scenario')}, such as {copies[0]}, every seed gave the same episode: "
@@ -129,6 +129,17 @@ def _knobs(scenarios: list[Data]) -> list[Block]:
     return [simple_table(["scenario", *names], cells, "Knobs, each from 0 to 1 in training")] if names else []
 
 
+def _titles(card: Data) -> dict[str, str]:
+    """Of the rates that its task has."""
+    return {rate: name for rate, name in plain_rates("v" not in card).items() if rate in card}
+
+
+def _legend(names: Data) -> Lines:
+    ids = ", ".join(f"{name} ({RATES[rate]})" for rate, name in names.items())
+    unsafe = " Unsafe counts every kind of unsafe event." if "c_ind" in names else ""
+    return Lines([f"Shares of the episodes: {ids}.{unsafe}"], wrap=True)
+
+
 def _fleet(card: Data, shown: list[str]) -> list[Block]:
     blocks: list[Block] = []
     if len(card.get("classes", ())) > 1:
@@ -137,22 +148,24 @@ def _fleet(card: Data, shown: list[str]) -> list[Block]:
             rows.append([row["vehicle"], len(row["clients"]), *(f"{row[rate]:.2f}" for rate in shown)])
             for name in filter(row.__contains__, ("change", "transfer")):
                 rows += [[f"  {title}", *rest] for title, *rest in _with_interval(name, row[name], shown, "+")]
-        blocks.append(simple_table(["vehicle", "clients", *map(RATES.__getitem__, shown)], rows, "By class of vehicle"))
+        blocks.append(
+            simple_table(["vehicle", "clients", *map(_titles(card).__getitem__, shown)], rows, "By class of vehicle")
+        )
         if "transfer" in card["classes"][0]:
             words = (
-                "Transfer is a class's rate here, less its rate when it federates alone. A lower SR is negative "
-                "transfer, and so is a higher CR or C_ind"
+                "Transfer is a class's rate here, less its rate when it federates alone. Less success is "
+                "negative transfer, and so are more collisions or unsafe episodes"
             )
             blocks.append(Lines([words], wrap=True))
     if (worst := card.get("worst_client")) and len(card["scenarios"]) > 1:
-        rates = ", ".join(f"{RATES[rate]} {worst[rate]:.2f}" for rate in ("sr", "cr", "c_ind"))
+        rates = ", ".join(f"{_titles(card)[rate]} {worst[rate]:.2f}" for rate in ("sr", "cr", "c_ind") if rate in shown)
         blocks.append(Lines([f"The worst client is {worst['client_id']} ({worst['scenario']}): {rates}"]))
     return blocks
 
 
 def evaluation_blocks(card: Data) -> list[Block]:
-    shown = [rate for rate in RATES if rate in card]
-    titles, other = [RATES[rate] for rate in shown], card.get("against")
+    names, other = _titles(card), card.get("against")
+    shown, titles = list(names), list(names.values())
 
     def cells(rates: Data, others: Data | None) -> list[str]:
         return [(f"{others[rate]:.2f} -> " if others else "") + f"{rates[rate]:.2f}" for rate in shown]
@@ -169,7 +182,8 @@ def evaluation_blocks(card: Data) -> list[Block]:
     blocks: list[Block] = [
         _evaluation_heading(card),
         *_knobs(card["scenarios"]),
-        simple_table(["scenario", "D", *titles], rows),
+        simple_table(["scenario", "difficulty", *titles], rows),
+        _legend(names),
         *_fleet(card, shown),
         _reward(card),
     ]

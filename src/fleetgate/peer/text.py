@@ -3,7 +3,7 @@
 from fleetgate.report.blocks import Block, Lines
 from fleetgate.report.wording import Data, counted
 
-_MEASURES = {"classification": "accuracy", "driving": "SR"}
+_MEASURES = {"classification": "accuracy", "driving": "success"}
 
 
 def about(summary: Data) -> str:

@@ -29,7 +29,7 @@ _LEGEND = {
     "cyclist": "cyclist",
     "route": "route",
     "goal": "goal",
-    "proximity": "proximity",
+    "proximity": "near miss",
     "collision": "collision",
     "offroad": "off road",
 }

@@ -99,7 +99,7 @@ def _proximity(recording: Recording, frame: int) -> Moment:
         shares.append((seconds / recording.rules["t_ttc"], number, seconds, "s from hitting"))
     _, number, value, words = min(shares)
     # Rounded down, so that it never reads as the limit itself.
-    text = f"Proximity: {math.floor(value * 100) / 100:.2f} {words} a {recording.kinds[number]}"
+    text = f"Near miss: {math.floor(value * 100) / 100:.2f} {words} a {recording.kinds[number]}"
     return Moment(kind="proximity", frame=frame, place=_place(actors[0]), other=number, text=text)
 
 

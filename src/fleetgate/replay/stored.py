@@ -45,7 +45,7 @@ class Result(BaseModel):
             return ending
         if own_task:
             return f"{ending}, with a {'violation' if self.proximity else 'cost'}"
-        return f"{ending}, with proximity"
+        return f"{ending}, with a near miss"
 
 
 class Pair(BaseModel):

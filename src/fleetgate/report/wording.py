@@ -84,6 +84,21 @@ def listed(items: Sequence[object]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def setting(value: Any) -> str:
+    """A config key's value."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def plain_rates(generic_cost: bool) -> dict[str, str]:
+    """A task with one generic cost has no collisions, and its unsafe episodes are those with a cost."""
+    return {"sr": PLAIN_RATES["sr"], "cr": "with a cost"} if generic_cost else PLAIN_RATES
+
+
+def arm_words(name: str, alias: str) -> str:
+    """As in "sgda-lag (E6)"."""
+    return name if alias == name else f"{alias} ({name})"
+
+
 def mark_words(mark: str) -> str:
     """As in "fine-tuned (FT_APPLIED)"."""
     return f"{MARKS[mark]} ({mark})" if mark in MARKS else mark

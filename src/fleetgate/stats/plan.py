@@ -106,6 +106,8 @@ class Claim(Settings):
 
 
 class AnalysisPlan(Settings):
+    """What is tested, and how."""
+
     use: list[str] = key([], "The claims to test; empty for all")
     claims: dict[str, Claim] = key({}, "Claims that join the method's own, or replace the one of that name")
     families: dict[str, Family] = key({}, "Families, likewise")

@@ -1,4 +1,4 @@
-"""From per-seed rates to a verdict on each claim. The result is JSON-ready; docs/statistics.md lists every key.
+"""From per-seed rates to a verdict on each claim. The result is JSON-ready; docs/records.md lists every key.
 
 claims      name -> p, p_adjusted, supported, parts {part: p}, tests {part: details}, family, statement, standing,
             verdict, conditions, flags, n, seeds, method, sensitivity; and, but for the SDS claims, contrast, label,

@@ -36,6 +36,26 @@ def episode_table(store: RunStore) -> Table:
     return table(EPISODE_COLUMNS, rows)
 
 
+def joined(parts: Sequence[Table], settings: Sequence[Row]) -> Table:
+    """Several runs' tables as one, with each run's settings after `run_id`. A column of the records stays as it is."""
+    columns = list(dict.fromkeys(name for own, _ in parts for name in own))
+    # An episode has a seed of its own.
+    titles = {name: "run_seed" if name == "seed" and "purpose" in columns else name for name in settings[0]}
+    titles = {name: title for name, title in titles.items() if title not in columns}
+    # As text, unless they are all numbers or all bools, since a Parquet column has one type.
+    kinds = {name: {type(own[name]) for own in settings} - {type(None)} for name in titles}
+    as_text = {name for name, found in kinds.items() if not (found <= {int, float} or found == {bool})}
+    rows = []
+    for (_, own_rows), own in zip(parts, settings, strict=True):
+        cells = {title: _text(own[name]) if name in as_text else own[name] for name, title in titles.items()}
+        rows += [row | cells for row in own_rows]
+    return table([columns[0], *titles.values(), *columns[1:]], rows)
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def _jsonl(columns: Sequence[str], rows: Sequence[Row]) -> bytes:
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
 

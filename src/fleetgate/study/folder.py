@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -38,28 +38,19 @@ def encode(content: Mapping[str, Any], indent: int | None = 1) -> bytes:
     return records.encode(content, indent) + b"\n"
 
 
-class Study:
+class Workspace:
+    """A folder with runs, their evaluations and a log: a study's, or a sweep's."""
+
+    kind: ClassVar[str]
+
     def __init__(self, folder: Path, *, read_only: bool = False) -> None:
         self.folder, self.read_only = folder, read_only
-        if not self.has(MARKER):
-            why = f"it has no {MARKER}" if folder.is_dir() else "there is no such folder"
-            raise InputError(f"{folder} is not a study: {why}. Start one with `fleetgate study init`")
-        self.read_json(MARKER)
-
-    @classmethod
-    def containing(cls, path: Path) -> tuple[Self, str] | None:
-        """The study that has this among its runs, and that run. `runs` may be a link to another disk."""
-        for spelt in (path.resolve(), Path(os.path.normpath(path.absolute()))):
-            for run in (spelt, *spelt.parents):
-                if run.parent.name == RUNS and (run.parent.parent / MARKER).is_file():
-                    return cls(run.parent.parent), run.name
-        return None
 
     def has(self, name: str) -> bool:
         return (self.folder / name).is_file()
 
     def read_bytes(self, name: str) -> bytes:
-        return read_bytes(self.folder / name, "the study's file", _MAX_BYTES)
+        return read_bytes(self.folder / name, f"the {self.kind}'s file", _MAX_BYTES)
 
     def sha256(self, name: str) -> str:
         return hashlib.sha256(self.read_bytes(name)).hexdigest()
@@ -86,13 +77,33 @@ class Study:
 
     @contextmanager
     def exclusive_use(self) -> Iterator[None]:
-        """Held by whatever changes the study."""
-        busy = InputError(f"the study in {self.folder} is in use by another process; stop that first")
+        """Held by whatever changes the folder."""
+        busy = InputError(f"the {self.kind} in {self.folder} is in use by another process; stop that first")
         with exclusive(self.folder / ".working", busy):
             yield
 
 
-def find_store(study: Study, name: str) -> EmbeddedStore | None:
+class Study(Workspace):
+    kind = "study"
+
+    def __init__(self, folder: Path, *, read_only: bool = False) -> None:
+        super().__init__(folder, read_only=read_only)
+        if not self.has(MARKER):
+            why = f"it has no {MARKER}" if folder.is_dir() else "there is no such folder"
+            raise InputError(f"{folder} is not a study: {why}. Start one with `fleetgate study init`")
+        self.read_json(MARKER)
+
+    @classmethod
+    def containing(cls, path: Path) -> tuple[Self, str] | None:
+        """The study that has this among its runs, and that run. `runs` may be a link to another disk."""
+        for spelt in (path.resolve(), Path(os.path.normpath(path.absolute()))):
+            for run in (spelt, *spelt.parents):
+                if run.parent.name == RUNS and (run.parent.parent / MARKER).is_file():
+                    return cls(run.parent.parent), run.name
+        return None
+
+
+def find_store(study: Workspace, name: str) -> EmbeddedStore | None:
     folder = study.run_folder(name)
     return EmbeddedStore(folder) if (folder / DATABASE).exists() else None
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from fleetgate.core.errors import InputError, StorageError
 from fleetgate.core.files import exclusive, write_atomic
 from fleetgate.store.records import decode
-from fleetgate.study.folder import VALIDATION, Document, Study, encode
+from fleetgate.study.folder import VALIDATION, Document, Workspace, encode
 
 LOG = "log.jsonl"
 DEVIATIONS = "DEVIATIONS.md"
@@ -48,11 +48,11 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _lines(study: Study) -> list[bytes]:
+def _lines(study: Workspace) -> list[bytes]:
     return study.read_bytes(LOG).splitlines() if study.has(LOG) else []
 
 
-def entries(study: Study) -> list[Entry]:
+def entries(study: Workspace) -> list[Entry]:
     """Raises StorageError if the chain of hashes is broken."""
     found, previous = [], ""
     for number, line in enumerate(_lines(study), 1):
@@ -72,12 +72,12 @@ def recorded_files(log: list[Entry]) -> dict[str, str]:
     return {name: digest for entry in log for name, digest in entry.details.get("files", {}).items()}
 
 
-def files_of(study: Study, event: Event) -> list[str]:
+def files_of(study: Workspace, event: Event) -> list[str]:
     """What such events wrote. The log, and not the files on disk, says whether an event has happened."""
     return [name for entry in entries(study) if entry.event == event for name in entry.details["files"]]
 
 
-def record(study: Study, event: Event, text: str, *files: str, **details: Any) -> None:
+def record(study: Workspace, event: Event, text: str, *files: str, **details: Any) -> None:
     if files:
         details["files"] = {name: study.sha256(name) for name in files}
     busy = StorageError(f"{study.folder / LOG} is held by another process")
@@ -89,7 +89,7 @@ def record(study: Study, event: Event, text: str, *files: str, **details: Any) -
             write_atomic(study.folder / DEVIATIONS, _deviations(entries(study)).encode())
 
 
-def refusal(study: Study, text: str) -> InputError:
+def refusal(study: Workspace, text: str) -> InputError:
     """Log that a guard refused a step, and return the error to raise."""
     error = InputError(text)
     try:
@@ -100,7 +100,7 @@ def refusal(study: Study, text: str) -> InputError:
     return error
 
 
-def refusal_of_changes(study: Study, what: str, changes: list[str]) -> InputError:
+def refusal_of_changes(study: Workspace, what: str, changes: list[str]) -> InputError:
     """The refusal to go on after changes that no amendment records."""
     if len(changes) > _CHANGES_SHOWN:
         changes = [*changes[:_CHANGES_SHOWN], f"and {len(changes) - _CHANGES_SHOWN} more"]
@@ -135,7 +135,7 @@ def logged_models(log: Sequence[Entry]) -> dict[str, list[str]]:
     return {entry.details["run"]: entry.details["models"] for entry in log if entry.event == "run"}
 
 
-def is_validated(study: Study) -> bool:
+def is_validated(study: Workspace) -> bool:
     """Whether validation results exist for the design as it now stands."""
     events = [entry.event for entry in entries(study) if entry.event in ("lock", "amendment", "validation")]
     return events[-1:] == ["validation"] and study.has(VALIDATION)

@@ -47,7 +47,7 @@ def test_the_metadata_alone_gives_the_raw_envs_actions(define, tmp_path):
 
     task = task_of(Dial, sees=SEES, shows=shows, does=DOES, reads=lambda action: given.append(action) or 0)
     run = create(tmp_path / "run", define(task)).folder
-    export(str(run), onnx=tmp_path / "p.onnx")
+    export([str(run)], onnx=tmp_path / "p.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "p.onnx")
     metadata = session.get_modelmeta().custom_metadata_map
     inputs, outputs = (json.loads(metadata[name]) for name in ("observation_layout", "action_layout"))

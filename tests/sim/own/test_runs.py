@@ -75,7 +75,11 @@ def test_the_gate_and_the_score_use_the_cost_rate_and_nothing_calls_it_a_collisi
 @pytest.mark.long
 def test_the_dashboard_shows_it_without_its_code_and_without_collisions(run, tmp_path):
     shutil.copytree(run, tmp_path / "runs/generic")
-    pages = {"": "Cost cap", "/rounds/0": "CR, upper bound", "/rounds/0/clients/2": "Episodes with a cost"}
+    pages = {
+        "": "Cost cap",
+        "/rounds/0": "Episodes with a cost (CR), upper bound",
+        "/rounds/0/clients/2": "Episodes with a cost",
+    }
     pages |= {"/rounds/0/episodes": "succeeded, with a cost", "/rounds/0/episodes/0": "has no road"}
     with Dashboard(tmp_path / "log", "runs") as dashboard, chromium() as browser, visiting(browser, dashboard) as page:
         for path, words in pages.items():

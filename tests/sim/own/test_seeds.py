@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from fleetgate import InputError
-from fleetgate.cli.evaluating import Request, evaluation
 from fleetgate.core import approval
 from fleetgate.core.pool import WorkerPool
 from fleetgate.federation import jobs
@@ -21,6 +20,7 @@ from fleetgate.report.terminal import to_text
 from fleetgate.sim.episode import EpisodeKey
 from fleetgate.store.contents import episode_results
 from fleetgate.store.embedded import EmbeddedStore
+from fleetgate.workflow.evaluating import Request, evaluation
 from support.own_task import Dial, task_of
 
 

@@ -140,6 +140,6 @@ def _play_rounds(
             clients = {each.client_id: each.machine for each in played.contributions if each.machine}
             machines.note(t, clients=clients, evaluators=evaluator.machines())
             state = played.state
-            webhook.tell_of_round(store, record)
+            webhook.tell_of_round(store, record, config.generic_cost)
             decided = {name: record.summary[name] for name in ("label", "flags", "model_sha256")}
             log.info("round finished", extra={"run_id": store.header.run_id, "round": t} | decided)

@@ -91,7 +91,7 @@ class Webhook:
             self.tell("run-failed", run_id, f"the run failed: {reason_for(error)}")
             raise
 
-    def tell_of_round(self, store: RunStore, record: RoundRecord) -> None:
+    def tell_of_round(self, store: RunStore, record: RoundRecord, generic_cost: bool) -> None:
         for client in record.summary.get("new_suspects", ()):
             words = suspect_words(client, record.state["suspicion"]["accusations"])
             self.tell("suspect", store.header.run_id, words, round=record.round, client=client)
@@ -105,5 +105,5 @@ class Webhook:
         current = releases(store)[-1]  # which a person may have chosen
         release = {"round": current.round, "model_sha256": current.model_sha256}
         for event in filter(events.__getitem__, events):
-            words = f"round {record.round}: {verdict_words(test)}"
+            words = f"round {record.round}: {verdict_words(test, generic_cost)}"
             self.tell(event, store.header.run_id, words, round=record.round, release=release)

@@ -11,7 +11,7 @@ from fleetgate.federation.config_file import stored_config
 from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.study import journal
 from fleetgate.study.execution.executor import Usage
-from fleetgate.study.folder import Document, Study
+from fleetgate.study.folder import Document, Workspace
 
 # An attempt that is `open` once its process has gone was killed.
 Ending = Literal["open", "finished", "paused", "stopped", "failed"]
@@ -39,14 +39,14 @@ def attempts_file(run: str) -> str:
     return f"ledger/{run}.json"
 
 
-def read_attempts(study: Study, run: str) -> list[Attempt]:
+def read_attempts(study: Workspace, run: str) -> list[Attempt]:
     return study.read(attempts_file(run), _Attempts).attempts if study.has(attempts_file(run)) else []
 
 
 class AttemptRecorder:
     """Keeps the attempt that is under way on disk, so that even a killed one is known."""
 
-    def __init__(self, study: Study, run: str, executor: str, first_round: int) -> None:
+    def __init__(self, study: Workspace, run: str, executor: str, first_round: int) -> None:
         self._study, self._run, self._earlier = study, run, read_attempts(study, run)
         self._attempt = Attempt(started=journal.now(), executor=executor, first_round=first_round)
         self._usage, self._lock = Usage({}, 0.0), threading.Lock()
@@ -89,7 +89,7 @@ class RunUsage(NamedTuple):
         return sum(self.steps[purpose] for purpose in _CLIENT_PURPOSES)
 
 
-def run_usage(study: Study, store: EmbeddedStore) -> RunUsage:
+def run_usage(study: Workspace, store: EmbeddedStore) -> RunUsage:
     records, steps = store.rounds(columns=("train_steps", "score_steps")), Counter[str]()
     clients, rounds = [row for record in records for row in record.clients], [record.summary for record in records]
     for rows, purposes in ((clients, _CLIENT_PURPOSES), (rounds, _SERVER_PURPOSES)):

@@ -13,7 +13,7 @@ from fleetgate.policy.model import Model
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult
 from fleetgate.sim.task import Scenario, Suite
 from fleetgate.store.records import decode
-from fleetgate.study.folder import Document, Study, encode
+from fleetgate.study.folder import Document, Workspace, encode
 from fleetgate.study.journal import sha256
 from fleetgate.study.plan.suites import OWN_SCENARIOS, find_suite
 
@@ -55,6 +55,7 @@ class Evaluation(NamedTuple):
         values = self.config.as_dict()
         asked = [values[name] for name in ("task", "clients", "driving", "penalty")]
         asked += [[model.sha256 for model in self.models], self.keys, self.engine, self.own_scenarios, salt]
+        asked += [values["own_task"]] if "own_task" in values else []
         return f"episodes/{sha256(json.dumps(asked, sort_keys=True).encode())[:24]}.json.gz"
 
 
@@ -75,12 +76,12 @@ class EvaluationResult(NamedTuple):
         return Spent(episodes=len(self.episodes), steps=steps, cpu_seconds=self.cpu_seconds)
 
 
-def save_episodes(study: Study, file: str, episodes: Sequence[EpisodeResult], cpu_seconds: float) -> None:
+def save_episodes(study: Workspace, file: str, episodes: Sequence[EpisodeResult], cpu_seconds: float) -> None:
     content = encode({"cpu_seconds": cpu_seconds, "episodes": [vars(result) for result in episodes]}, None)
     write_atomic(study.folder / file, gzip.compress(content, 6, mtime=0))
 
 
-def load_episodes(study: Study, file: str) -> EvaluationResult:
+def load_episodes(study: Workspace, file: str) -> EvaluationResult:
     try:
         content = decode(gzip.decompress(study.read_bytes(file)), str(study.folder / file))
         return EvaluationResult(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
+from fleetgate.core import approval
 from fleetgate.core.errors import RunFailedError
 from fleetgate.federation.config import RunConfig
 from fleetgate.store.embedded import EmbeddedStore
@@ -36,8 +37,9 @@ class Metered(NamedTuple, Generic[T]):
     usage: Usage
 
 
-def metered(function: Callable[..., T], *arguments: Any) -> Metered[T]:
-    """Runs in a worker."""
+def metered(approvals: str | None, function: Callable[..., T], *arguments: Any) -> Metered[T]:
+    """Runs in a worker, which may have started before the user's code was approved."""
+    approval.adopt(approvals)
     started = time.process_time()
     result = function(*arguments)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_PER_MB

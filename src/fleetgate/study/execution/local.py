@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from fleetgate.core import approval
 from fleetgate.core.operation import OperationSettings
 from fleetgate.core.pool import WorkerPool
 from fleetgate.federation.client.memory import ClientMemory
@@ -51,7 +52,7 @@ class _MeteredPool(WorkerPool):
                     self._on_usage(inner.result().usage)
                     outer.set_result(inner.result().result)
 
-        inner = self._pool.submit(metered, function, *arguments, on_steps=on_steps)
+        inner = self._pool.submit(metered, approval.snapshot(), function, *arguments, on_steps=on_steps)
         inner.add_done_callback(pass_on)
         outer.add_done_callback(lambda _: inner.cancel())
         return outer
@@ -100,7 +101,7 @@ class LocalExecutor:
                 self._inboxes.remove(inbox)
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[Metered[T]]:
-        return self._pool.submit(metered, function, *arguments)
+        return self._pool.submit(metered, approval.snapshot(), function, *arguments)
 
     def halt(self) -> None:
         with self._lock:

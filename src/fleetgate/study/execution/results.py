@@ -7,13 +7,14 @@ import numpy as np
 
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
+from fleetgate.federation.personal_report import handed_models
 from fleetgate.federation.summary import training_health
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult, by_scenario, count
 from fleetgate.stats.sds import SdsData
 from fleetgate.stats.seed_table import SeedRow
 from fleetgate.store.contents import published_models
 from fleetgate.store.embedded import EmbeddedStore
-from fleetgate.store.releases import models_of, own_releases
+from fleetgate.store.releases import own_releases
 from fleetgate.study import journal
 from fleetgate.study.execution.diagnostic_episodes import collect_diagnostics
 from fleetgate.study.execution.evaluation import Evaluation
@@ -21,7 +22,7 @@ from fleetgate.study.execution.runner import StudyRunner
 from fleetgate.study.folder import RESULTS, VALIDATION, Document
 from fleetgate.study.plan.design import Design, Slot
 from fleetgate.study.plan.guards import frozen_runs
-from fleetgate.study.plan.suites import OF_RELEASES, Test, sealed_tests, validation_tests
+from fleetgate.study.plan.suites import OF_RELEASES, OWN_SCENARIOS, Test, sealed_tests, validation_tests
 
 Descriptions = dict[str, dict[str, float]]  # each scenario's difficulty components
 _PHI = ("d_dist", "d_traf", "d_geo", "d_sem")
@@ -100,14 +101,11 @@ def _evaluate(
     study, stores, asked = runner.study, frozen_runs(runner.study, slots), []
     for slot in slots:
         config, store = slot.run_config, stores[slot.run]
-        working = published_models(store)
+        # The run's own release: a choice by hand is no part of a locked plan.
+        working, release = published_models(store), own_releases(store, store.summaries())[-1].round
         for test in tests(slot, config):
-            # The run's own release: a choice by hand is no part of a locked plan.
-            models = (
-                models_of(store, own_releases(store, store.summaries())[-1].round)
-                if test.name == OF_RELEASES
-                else working
-            )
+            own = test.name == OWN_SCENARIOS
+            models = handed_models(store, release, by_client=own) if own or test.name == OF_RELEASES else working
             asked.append((slot, test, Evaluation.on(config, models, test.suite, test.each, test.engine)))
     files = runner.evaluate_to_files(what, [evaluation for _, _, evaluation in asked])
     evaluations = [

@@ -5,7 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from fleetgate.federation import jobs
 from fleetgate.federation.config import RunConfig
@@ -15,10 +15,11 @@ from fleetgate.study.execution.evaluation import Evaluation, EvaluationResult, l
 from fleetgate.study.execution.executor import Executor, Metered
 from fleetgate.study.execution.progress import Progress
 from fleetgate.study.execution.training import Run, Training
-from fleetgate.study.folder import Study
+from fleetgate.study.folder import Study, Workspace
 from fleetgate.study.plan.configs import define
 
 T = TypeVar("T")
+W = TypeVar("W", bound=Workspace, covariant=True)
 _SECONDS_PER_JOB = 1.0
 _QUEUED_PER_WORKER = 4
 
@@ -31,10 +32,10 @@ def _shards(evaluation: Evaluation) -> list[list[int]]:
     return [places[start : start + size] for places in by_driver for start in range(0, len(places), size)]
 
 
-class StudyRunner:
+class Runner(Generic[W]):
     """`what` names a job in the progress display."""
 
-    def __init__(self, study: Study, executor: Executor, progress: Progress | None = None) -> None:
+    def __init__(self, study: W, executor: Executor, progress: Progress | None = None) -> None:
         self.study, self.executor, self.progress = study, executor, progress or Progress()
 
     def train(self, what: str, runs: Sequence[RunConfig | Run], until: int | None = None) -> list[EmbeddedStore]:
@@ -87,3 +88,6 @@ class StudyRunner:
         finally:
             for future in queued:
                 future.cancel()
+
+
+StudyRunner = Runner[Study]

@@ -2,12 +2,14 @@
 
 import json
 import time
+from collections import Counter
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from fleetgate.federation import jobs
 from fleetgate.federation.config import RunConfig
-from fleetgate.federation.progress import workload
+from fleetgate.federation.progress import release_episodes, training_step_work, workload
+from fleetgate.learn.learner import MethodLearner
 from fleetgate.learn.ppo_penalty import PpoPenalty
 from fleetgate.policy.model import Model
 from fleetgate.sim.episode import EpisodeKey
@@ -85,8 +87,10 @@ def throughput(
 ) -> Throughput:
     """Measured once for each of those engines, and kept."""
     study = runner.study
-    maps = min(run_config(plan, "E1", 0, "development").driving.maps_per_stratum, 2)  # each takes time to build
-    config = run_config(plan, "E1", 0, "development", {"driving.maps_per_stratum": maps, "clients": _SCENARIOS})
+    config = run_config(plan, "E1", 0, "development")
+    if not config.own_task:
+        maps = min(config.driving.maps_per_stratum, 2)  # each takes time to build
+        config = run_config(plan, "E1", 0, "development", {"driving.maps_per_stratum": maps, "clients": _SCENARIOS})
     values = config.as_dict()
     about = [runner.executor.conditions(), *(values[name] for name in ("task", "ppo", "hidden", "driving"))]
     digest, model = journal.sha256(json.dumps(about, sort_keys=True).encode()), starting_model(study, config)
@@ -114,4 +118,7 @@ def run_cost(speeds: Throughput, config: RunConfig, first_round: int = 0) -> Cos
     models = config.client_count if arm.merge.per_client else _MODELS_PER_ROUND[arm.server_ops]
     kept = rounds * (models * speeds.model_bytes + config.client_count * _BYTES_PER_CLIENT_ROW)
     training = work.train_steps * (speeds.engines[config.engine].seconds_per_train_step or 0.0)
-    return Cost(training, kept).plus(episodes_cost(speeds, work.episodes, 1.0))
+    if not isinstance(arm.learner, MethodLearner):  # the probe timed PPO-penalty
+        training *= training_step_work(config) / training_step_work(config, PpoPenalty(config.ppo))
+    episodes = Counter(work.episodes) + Counter({config.acceptance_engine: release_episodes(first_round, config)})
+    return Cost(training, kept).plus(episodes_cost(speeds, episodes, 1.0))

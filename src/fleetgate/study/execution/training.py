@@ -17,7 +17,7 @@ from fleetgate.study import journal
 from fleetgate.study.execution.attempts import AttemptRecorder, read_attempts
 from fleetgate.study.execution.executor import Executor, NodeLostError
 from fleetgate.study.execution.progress import Progress
-from fleetgate.study.folder import Study, find_store, model_hashes
+from fleetgate.study.folder import Workspace, find_store, model_hashes
 from fleetgate.study.journal import logged_models
 from fleetgate.study.plan.configs import define
 
@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
 
 class Training:
-    def __init__(self, study: Study, executor: Executor, progress: Progress, until: int | None = None) -> None:
+    def __init__(self, study: Workspace, executor: Executor, progress: Progress, until: int | None = None) -> None:
         self._study, self._executor, self._progress, self._until = study, executor, progress, until
         self._logged = logged_models(journal.entries(study))
         self._playing: dict[str, tuple[EmbeddedStore, AttemptRecorder]] = {}

@@ -30,8 +30,9 @@ def read_plan(study: Study) -> StudyPlan:
 
 def _rules(plan: StudyPlan, name: str) -> Section:
     stage, own = STAGES[name], stage_plan(plan, name)
-    rules = Bullets([*stage.describe(plan), f"Seeds: {journal.compact(own.seeds)}."])
-    return section(stage.title, Paragraph("Skipped: the plan states its values.") if own.skip else rules)
+    if own.skip:
+        return section(stage.title, Paragraph("Skipped: the plan states its values."))
+    return section(stage.title, Bullets([*stage.describe(plan), f"Seeds: {journal.compact(own.seeds)}."]))
 
 
 def _edition(earlier: int) -> str:

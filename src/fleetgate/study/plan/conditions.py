@@ -14,8 +14,8 @@ CodeKind = Literal["algorithm", "analysis"]
 ANALYSIS = ("audit", "report", "stats", "study", "tables")
 # No study's result passes through these. `__init__.py` holds the version, which would make every release a change.
 NO_EFFECT = (
-    *("__init__.py", "py.typed", "cli", "coupling", "deploy", "exporting"),
-    *("failures", "lab", "peer", "replay", "rpc"),
+    *("__init__.py", "__main__.py", "py.typed", "cli", "coupling", "deploy", "exporting"),
+    *("failures", "lab", "notebook", "peer", "replay", "rpc", "sweep", "workflow"),
 )
 _ROOT = Path(fleetgate.__file__).parent
 

@@ -6,13 +6,14 @@ from typing import Any
 
 from fleetgate.core.errors import InputError
 from fleetgate.core.files import user_path
-from fleetgate.core.settings import merged, validated
+from fleetgate.core.settings import merged
 from fleetgate.federation.config import MODEL_NAMES, RunConfig
+from fleetgate.federation.config_file import over_preset
 from fleetgate.federation.definition import define_run, initial_model
 from fleetgate.policy.model import Model, read_model
 from fleetgate.scenarios.streams import Namespace
 from fleetgate.store.lifecycle import RunDefinition
-from fleetgate.study.folder import Study
+from fleetgate.study.folder import Workspace
 from fleetgate.study.plan.settings import StudyPlan
 
 Keys = Mapping[str, Any]  # config keys by dotted name
@@ -31,10 +32,10 @@ def nested(keys: Keys) -> dict[str, Any]:
 def run_config(plan: StudyPlan, arm: str, seed: int, namespace: Namespace, *layers: Keys) -> RunConfig:
     """[run], with each layer laid over it in turn."""
     # A config that states its format resolves over the protocol, whatever the defaults are.
-    values = {"format_version": plan.format_version, **plan.run}
+    values = ({"format_version": plan.format_version} if plan.preset == "protocol" else {}) | plan.run
     for layer in (*layers, {"arm": arm, "seed": seed, "namespace": namespace, "operation.own_scenarios": False}):
         values = merged(values, nested(layer))
-    return validated(RunConfig, values, "[run]")
+    return over_preset(plan.preset, values, "[run]")
 
 
 @contextmanager
@@ -61,7 +62,7 @@ def arm_config(plan: StudyPlan, label: str, seed: int, decided: Keys) -> RunConf
             raise
 
 
-def starting_model(study: Study, config: RunConfig) -> Model:
+def starting_model(study: Workspace, config: RunConfig) -> Model:
     """A path is relative to the study's folder."""
     named = config.initial_model
     return initial_model(
@@ -69,7 +70,7 @@ def starting_model(study: Study, config: RunConfig) -> Model:
     )
 
 
-def define(study: Study, config: RunConfig, *, approve: bool = True) -> RunDefinition:
+def define(study: Workspace, config: RunConfig, *, approve: bool = True) -> RunDefinition:
     return define_run(config, [study.folder], starting_model(study, config), approve=approve)
 
 

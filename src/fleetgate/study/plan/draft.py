@@ -41,8 +41,8 @@ def inputs(study: Study, config: RunConfig) -> dict[str, str]:
 
 
 def _helpers(study: Study, config: RunConfig) -> dict[str, str]:
-    files = rule_files(study.folder, config)
-    return {f"the rule's file {name}": journal.sha256(data) for name, data in files.items() if len(files) > 1}
+    files, what = rule_files(study.folder, config), "file" if config.own_task else "rule's file"
+    return {f"the {what} {name}": journal.sha256(data) for name, data in files.items() if len(files) > 1}
 
 
 def input_changes(old: Mapping[str, Mapping[str, str]], new: Mapping[str, Mapping[str, str]]) -> list[str]:

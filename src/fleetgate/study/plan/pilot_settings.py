@@ -127,6 +127,8 @@ class P2Plan(StagePlan):
 
 
 class PilotPlan(Settings):
+    """The four stages before the lock, in the order of play."""
+
     p0: P0Plan = P0Plan()
     p1: P1Plan = P1Plan()
     tuning: TuningPlan = TuningPlan()

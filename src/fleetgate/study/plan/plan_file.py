@@ -4,16 +4,19 @@ import itertools
 import re
 from pathlib import Path
 
+from fleetgate.core import approval
 from fleetgate.core.errors import InputError, unknown
 from fleetgate.core.files import read_bytes, read_text, read_toml, user_path, write_atomic
 from fleetgate.core.settings import validated
 from fleetgate.federation.config import MODEL_NAMES, RunConfig
+from fleetgate.sim.own.outline import BUILTIN_TASKS
+from fleetgate.sim.own.trial import outline
 from fleetgate.stats.plan import AnalysisPlan
 from fleetgate.study import journal
 from fleetgate.study.folder import MARKER, PLAN, Study, encode
 from fleetgate.study.plan.configs import arm_config, define
 from fleetgate.study.plan.pilot_record import planned_stages, stage_seeds
-from fleetgate.study.plan.settings import StudyPlan
+from fleetgate.study.plan.settings import OUTLINE, StudyPlan
 from fleetgate.study.plan.suites import sealed_suites
 from fleetgate.study.plan.user_code import rule_files
 
@@ -23,7 +26,24 @@ _MAX_RUNS = 5000
 
 
 def parse_plan(path: Path) -> StudyPlan:
-    return validated(StudyPlan, read_toml(path, "plan"), f"plan {path}")
+    plan = validated(StudyPlan, read_toml(path, "plan"), f"plan {path}")
+    if OUTLINE in plan.run:
+        raise InputError(f"bad plan {path}: run.{OUTLINE} is no key; name a task of your own with run.task")
+    return plan
+
+
+def _with_its_task(plan: StudyPlan, folder: Path) -> StudyPlan:
+    """A user's task is imported and tried out, if they have run its source or have approved the folder."""
+    if not isinstance(task := plan.run.get("task", "driving"), str) or task in BUILTIN_TASKS:
+        return plan
+    approval.request(task, [folder])
+    try:
+        found = outline(task).model_dump(mode="json", exclude_defaults=True)
+    except approval.NotApprovedError:
+        raise InputError(
+            f"you have not run the task {task} as it is now. Read it: `fleetgate study run` and `amend` import it"
+        ) from None
+    return plan.model_copy(update={"run": plan.run | {OUTLINE: found}})
 
 
 def _source(name: str) -> Path:
@@ -36,7 +56,7 @@ def _source(name: str) -> Path:
 
 
 def _files_named(folder: Path, configs: list[RunConfig]) -> set[Path]:
-    """The files that a plan may name by relative paths: theta_0, and the modules of its rules."""
+    """The files that a plan may name by relative paths: theta_0, and the modules of its task and parts."""
     named = {user_path(config.initial_model) for config in configs if config.initial_model not in MODEL_NAMES}
     named |= {Path(name) for config in configs for name in rule_files(folder, config)}
     if outside := [path for path in named if ".." in path.parts and not path.is_absolute()]:
@@ -50,6 +70,9 @@ def init_study(folder: Path, source: str) -> Study:
         raise InputError(f"{folder} already holds a study; see `fleetgate study status {folder}`")
     path = _source(source)
     plan, target = parse_plan(path), folder / PLAN
+    if isinstance(task := plan.run.get("task"), str) and task not in BUILTIN_TASKS:
+        approval.approve(task, [path.parent])
+    plan = _with_its_task(plan, path.parent)
     copies = {target: read_text(path, "plan", _MAX_BYTES).encode()}
     for name in _files_named(path.parent, [arm_config(plan, label, 0, {}) for label in plan.arms]):
         if (path.parent / name).is_file():
@@ -69,12 +92,17 @@ def init_study(folder: Path, source: str) -> Study:
 
 
 def stated_plan(study: Study) -> StudyPlan:
+    """No code is imported, so a plan with a task of the user's cannot be made into configs."""
     return parse_plan(study.folder / PLAN)
+
+
+def playable_plan(study: Study) -> StudyPlan:
+    return _with_its_task(stated_plan(study), study.folder)
 
 
 def checked_plan(study: Study) -> StudyPlan:
     """With its seeds, arms and claims checked. `read_plan` checks its pilots too."""
-    plan = stated_plan(study)
+    plan = playable_plan(study)
     if overlap := _overlap(plan):
         raise journal.refusal(study, f"{overlap}. No seed may serve twice: give each stage seeds of its own")
     configs = {label: arm_config(plan, label, plan.seeds[0], {}) for label in plan.arms}

@@ -6,10 +6,13 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from fleetgate.core.settings import Settings, chosen, key
+from fleetgate.core.errors import unknown
+from fleetgate.core.settings import Settings, chosen, key, merged
 from fleetgate.federation.arms import NAME_PATTERN
 from fleetgate.federation.config import flattened
+from fleetgate.federation.presets import PRESETS
 from fleetgate.sim.driving.settings import EngineName
+from fleetgate.sim.own.outline import BUILTIN_TASKS
 from fleetgate.stats.plan import AnalysisPlan
 from fleetgate.study.journal import compact
 from fleetgate.study.plan.pilot_settings import PilotPlan, Seeds
@@ -18,6 +21,7 @@ OodLevel = Literal["mild", "moderate", "severe", "extreme"]
 OOD_LEVELS: tuple[OodLevel, ...] = get_args(OodLevel)  # from near to far
 Episodes = Annotated[int, Field(ge=0, le=10_000)]
 MAX_ARMS = 100
+OUTLINE = "own_task"  # under [run], once the user's task has been imported
 
 
 class ArmPlan(Settings):
@@ -59,6 +63,7 @@ class StudyPlan(Settings):
     )
     seeds: Seeds = key(list(range(20)), "The final runs' seeds, of which the first N are used")
     n: Annotated[int, Field(ge=1)] | Literal["auto"] = key("auto", 'N; "auto" is P2\'s choice, or without P2 all seeds')
+    preset: str = key("protocol", "The preset that [run] is laid over")
     run: dict[str, Any] = key({}, "Config keys of every run, as in `fleetgate config`")
     arms: dict[str, ArmPlan] = Field(min_length=1, max_length=MAX_ARMS)
     pilots: PilotPlan = PilotPlan()
@@ -75,6 +80,23 @@ class StudyPlan(Settings):
         if len({label.lower() for label in arms}) < len(arms):
             raise ValueError("two labels differ only in letter case")
         return arms
+
+    @field_validator("preset")
+    @classmethod
+    def _known_preset(cls, preset: str) -> str:
+        if preset not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        return preset
+
+    @model_validator(mode="before")
+    @classmethod
+    def _pilots_of_the_method(cls, data: Any) -> Any:
+        """Three pilots calibrate the method's own keys for driving, so elsewhere they are played only if asked for."""
+        if not (isinstance(data, dict) and isinstance(run := data.get("run", {}), dict)):
+            return data
+        if data.get("preset", "protocol") == "protocol" and run.get("task", "driving") in BUILTIN_TASKS:
+            return data
+        return merged({"pilots": {stage: {"skip": True} for stage in ("p0", "p1", "tuning")}}, data)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -101,6 +123,10 @@ def plan_changes(old: StudyPlan, new: StudyPlan) -> dict[str, str]:
     """In words, by key. Comments and layout are no part of a plan."""
     changes = {}
     for name, values in settings_changes(old, new).items():
+        if name.startswith(f"run.{OUTLINE}."):
+            if OUTLINE in new.run:  # else the task was not imported, and so not compared
+                changes["run.task"] = f"the task {new.run['task']} has changed"
+            continue
         was, now = ("not set" if value is None else f"{compact(value):.200}" for value in values)
         changes[name] = f"{name} was {was} and is {now}"
     for table, before, after in (
@@ -117,8 +143,9 @@ def _check_keys(where: str, keys: Mapping[str, Any]) -> None:
     for name in ("arm", "seed", "namespace"):
         if name in keys:
             raise ValueError(f"{where}.{name} cannot be set: the study sets it for each run")
-    if keys.get("operation.min_clients", "all") != "all":
-        raise ValueError(f"{where}.operation.min_clients cannot be set: a study's rounds wait for every client")
+    for name in ("task", "operation.min_clients"):
+        if name in keys and where != "run":
+            raise ValueError(f"{where}.{name} cannot be set: it must be the same for every run, so set it under [run]")
     if keys.get("privacy.epsilon", "off") != "off":
         raise ValueError(
             f"{where}.privacy.epsilon cannot be set: a study needs the clients' scores, and runs that repeat"

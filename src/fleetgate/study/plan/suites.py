@@ -7,7 +7,7 @@ from fleetgate.federation.config import RunConfig
 from fleetgate.sim.task import Suite
 from fleetgate.study.plan.settings import StudyPlan
 
-# A suite that is the ID test, but with each of R1's learners on its own scenario.
+# A suite that is the ID test, but with each client's own model on its own scenario.
 OWN_SCENARIOS = "id-own"
 # The first episodes of the ID test, in MetaDrive.
 CROSS_CHECK = "cross-check"
@@ -20,6 +20,8 @@ NEVER_SEALED = (VALIDATION_SUITE, OF_RELEASES)
 def find_suite(config: RunConfig, name: str) -> Suite:
     task = config.build_task()
     suites = task.suites() | {OWN_SCENARIOS: Suite("id-test", task.clients())}
+    if config.own_task:  # whose `train` is the clients' scenarios on validation seeds
+        suites[VALIDATION_SUITE] = suites["train"]
     if isinstance(config.clients, list):
         suites["id"] = suites[OWN_SCENARIOS]
     if name not in suites:
@@ -43,8 +45,11 @@ def sealed_suites(plan: StudyPlan, arm: str, config: RunConfig, sds_arm: str) ->
     test, offered = plan.test, config.build_task().suites()
     wanted = {"id": test.id_episodes} | {str(level): test.ood_episodes for level in test.ood_levels}
     wanted |= {"probes": test.probe_episodes, "h3": test.h3_episodes if arm == sds_arm else 0}
+    if config.own_task:
+        wanted |= {name: test.ood_episodes for name, suite in offered.items() if suite.role == "ood-test"}
     suites = {name: each for name, each in wanted.items() if each and name in offered}
-    return suites | ({OWN_SCENARIOS: test.id_episodes} if config.arm == "R1" else {})
+    merge = config.find_arm().merge
+    return suites | ({OWN_SCENARIOS: test.id_episodes} if merge.per_client or merge.personal else {})
 
 
 def sealed_tests(plan: StudyPlan, arm: str, config: RunConfig, sds_arm: str) -> list[Test]:

@@ -1,4 +1,4 @@
-"""The modules of the study's folder that the user's parts of an arm need."""
+"""The modules of the study's folder that the user's task, and their parts of an arm, need."""
 
 import ast
 from collections.abc import Iterator
@@ -10,10 +10,15 @@ from fleetgate.federation.config import RunConfig
 _MAX_BYTES = 2**26
 
 
+def _named_modules(config: RunConfig) -> list[str]:
+    paths = [*config.find_arm().plugins.values(), config.task]
+    return [path.partition(":")[0] for path in paths if ":" in path]
+
+
 def rule_files(folder: Path, config: RunConfig) -> dict[str, bytes]:
     """By relative path. Found by reading import statements, so nothing is run."""
     found: dict[str, bytes] = {}
-    due = [path.partition(":")[0].split(".") for path in config.find_arm().plugins.values()]
+    due = [module.split(".") for module in _named_modules(config)]
     while due:
         for name in _candidates(due.pop()):
             if name not in found and (folder / name).is_file():
@@ -44,8 +49,8 @@ def _imports(source: bytes, package: tuple[str, ...]) -> Iterator[list[str]]:
 
 
 def rule_sources(folder: Path, config: RunConfig) -> dict[str, bytes]:
-    """The folder's modules and packages, by path, if the arm has a part of the user's. It may import any of them."""
-    named = {path.partition(":")[0].partition(".")[0] for path in config.find_arm().plugins.values()}
+    """The folder's modules and packages, by path, if the config names code of the user's. It may import any."""
+    named = {module.partition(".")[0] for module in _named_modules(config)}
     paths = _modules(folder, named) if named else ()
     return {path.relative_to(folder).as_posix(): read_bytes(path, "the module", _MAX_BYTES) for path in paths}
 

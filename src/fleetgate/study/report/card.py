@@ -243,7 +243,8 @@ def _hyperparameters(evidence: Evidence) -> Section:
                 values.setdefault(key, {})[arm] = value
     deciders = {key: name for name, found in evidence.pilots.items() for key in found.settings | found.final_settings}
     defaults, meanings = dict(flattened(protocol_keys())), dict(_descriptions(RunConfig()))
-    meanings["task"] = '"driving", or "jump", a tiny task for tests'  # a study takes no other
+    if not evidence.design.slots[0].run_config.own_task:
+        meanings["task"] = '"driving", or "jump", a tiny task for tests'
     picked, fixed = [], []
     for key, by_arm in values.items():
         if stage := deciders.get(key):

@@ -7,7 +7,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ from fleetgate.store.embedded import EmbeddedStore
 from fleetgate.store.lifecycle import ENVIRONMENT, HaltedError
 from fleetgate.store.records import Status, encode_checked
 from fleetgate.study.execution.executor import CLIENT_STATE, Metered, NodeLostError, Usage
-from fleetgate.study.execution.ray.node import CallBatch, Reply, RunRequest
+from fleetgate.study.execution.ray.node import CallBatch, Reply, RunRequest, UserCode
 from fleetgate.study.plan.conditions import Conditions
 from fleetgate.study.plan.user_code import rule_sources
 
@@ -56,12 +56,12 @@ class RayExecutor:
     def __init__(
         self,
         address: str,
-        folder: Path,
+        code_folders: Sequence[Path],
         workers: int | None,
         limits: OperationSettings | None = None,
         patience: float = _PATIENCE_SECONDS,
     ) -> None:
-        """`folder` is the study's, and `workers` the cores for each run."""
+        """`code_folders` hold the user's modules, and `workers` is the cores for each run."""
         cores = 1 if workers is None else workers
         if cores < 1:
             raise InputError(f"a run needs at least one worker, not {cores}")
@@ -72,14 +72,14 @@ class RayExecutor:
             self.runs_at_once, self.workers = actors, actors * cores
 
         resize(1)
-        self._folder, self._actors = folder, ActorPool(cores, limits, patience, resize)
+        self._code_folders, self._actors = code_folders, ActorPool(cores, limits, patience, resize)
         self._jobs = ThreadPoolExecutor(_MOST_JOBS_AT_ONCE)
 
     def conditions(self) -> Conditions:
         return self._actors.conditions
 
     def play(self, store: EmbeddedStore, config: RunConfig, until: int, on_usage: Callable[[Usage], None]) -> None:
-        request = pickle.dumps(RunRequest(store.header, config, until, rule_sources(self._folder, config)))
+        request = pickle.dumps(RunRequest(store.header, config, until, self._code(config)))
         memory = ClientMemory(store.folder / CLIENT_STATE)
         with store.lease() as lease:
             while not store.status().final:
@@ -100,6 +100,11 @@ class RayExecutor:
                         raise
         return None
 
+    def _code(self, config: RunConfig) -> UserCode:
+        """Of two modules with one name, the first folder's counts."""
+        found = (rule_sources(folder, config) for folder in reversed(self._code_folders))
+        return UserCode(config.task, {name: source for sources in found for name, source in sources.items()})
+
     def _serve(self, actor: "Actor", targets: Mapping[str, Any], deadline: float) -> None:
         answers: dict[int, Reply] = {}
         while True:
@@ -112,7 +117,9 @@ class RayExecutor:
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[Metered[T]]:
         # Each idle actor of a node that has died may cost the job a try.
-        job, tries = pickle.dumps((function, *arguments)), _TRIES_AT_A_JOB + self.runs_at_once
+        configs = (getattr(argument, "config", argument) for argument in arguments)  # an evaluation has one
+        code = [self._code(config) for config in configs if isinstance(config, RunConfig) and config.own_task]
+        job, tries = pickle.dumps((code, function, *arguments)), _TRIES_AT_A_JOB + self.runs_at_once
         try:
             return self._jobs.submit(self._call, job, tries)
         except RuntimeError:

@@ -141,11 +141,16 @@ class StoreProxy(DriverProxy):
         return []
 
 
+class UserCode(NamedTuple):
+    task: str
+    sources: dict[str, bytes]  # by path
+
+
 class RunRequest(NamedTuple):
     header: RunHeader
     config: RunConfig
     until: int
-    rule_sources: dict[str, bytes]
+    code: UserCode
 
 
 def code() -> dict[str, str]:
@@ -158,13 +163,19 @@ class NodeActor:
         self._local, self._queue = LocalExecutor(workers, limits), CallQueue()
         self._player: threading.Thread | None = None
         self._rules: Path | None = None
+        self._unpacking = threading.Lock()
 
     def describe(self) -> tuple[dict[str, str], dict[str, str], dict[str, Any]]:
         """As plain data, which any release can read."""
         return code(), conditions(), environment()
 
     def call(self, job: bytes) -> bytes:
-        return pickle.dumps(Reply.of(lambda: self._local.submit(*pickle.loads(job)).result()))
+        return pickle.dumps(Reply.of(lambda: self._call(*pickle.loads(job))))
+
+    def _call(self, code: list[UserCode], function: Callable[..., Any], *arguments: Any) -> Any:
+        for each in code:
+            self._unpack(each)
+        return self._local.submit(function, *arguments).result()
 
     def begin(self, request: bytes) -> None:
         self._queue.end(Reply(error=HaltedError()))  # in case the driver abandoned the last run
@@ -187,20 +198,22 @@ class NodeActor:
         queue.end(Reply.of(lambda: self._play(pickle.loads(request), queue)))
 
     def _play(self, request: RunRequest, queue: CallQueue) -> None:
-        header = replace(request.header, rule_folders=self._unpack(request.rule_sources))
-        approval.approve(approval.ANY_NAME, header.rule_folders)  # the driver's user chose the plan
+        header = replace(request.header, rule_folders=self._unpack(request.code))
         store, memory = StoreProxy(queue, header), DriverProxy(queue, "memory")
         on_usage = partial(queue.tell, "on_usage", "__call__")
         self._local.play(
             cast(EmbeddedStore, store), request.config, request.until, on_usage, cast(ClientMemory, memory)
         )
 
-    def _unpack(self, sources: dict[str, bytes]) -> list[str]:
+    def _unpack(self, code: UserCode) -> list[str]:
         """Into one folder for the actor's life, since Python goes on reading a module where it first found it."""
-        if not sources:
-            return []
-        with writing(Path(tempfile.gettempdir())):
-            self._rules = self._rules or Path(tempfile.mkdtemp(prefix="fleetgate-rule-"))
-        for name, source in sources.items():
-            write_atomic(self._rules / name, source, durable=False)
-        return [str(self._rules)]
+        folders = []
+        if code.sources:
+            with self._unpacking, writing(Path(tempfile.gettempdir())):
+                self._rules = self._rules or Path(tempfile.mkdtemp(prefix="fleetgate-rule-"))
+            for name, source in code.sources.items():
+                write_atomic(self._rules / name, source, durable=False)
+            folders = [str(self._rules)]
+        for name in (approval.ANY_NAME, code.task):  # the driver's user chose the plan
+            approval.approve(name, folders)
+        return folders

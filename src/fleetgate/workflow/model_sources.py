@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from fleetgate.cli.runs import local_folder, naming_damage, open_run
 from fleetgate.core import approval, terminal
 from fleetgate.core.errors import InputError
 from fleetgate.core.settings import merged
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config, with_overrides
 from fleetgate.federation.definition import check_model_fits, initial_model
-from fleetgate.federation.personal_report import chosen, personal_report
+from fleetgate.federation.personal_report import chosen, handed_models, personal_report
 from fleetgate.federation.release_report import current_release
 from fleetgate.federation.release_text import handed_out, model_name, personal_words
 from fleetgate.policy.model import Model, decode_model, read_model
@@ -25,6 +24,7 @@ from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row
 from fleetgate.store.releases import chosen_round, models_of
 from fleetgate.study.plan import guards
+from fleetgate.workflow.runs import local_folder, naming_damage, open_run
 
 # A file or folder with one of these names is reached as ./NAME.
 NAMES = ("initial", *SHIPPED_MODELS)
@@ -51,20 +51,23 @@ def release_of(source: str, round_: int | None = None, client: int | None = None
         return None
     store = open_run(source)
     with naming_damage(store):
+        config = stored_config(store.header)
         if round_ is not None:
             if (row := finished_round(store, round_).summary).get("release_outcome") == "ROLLBACK":
                 back = model_name({"round": row["release_round"]})
                 terminal.err(f"{source}: round {round_} was rolled back, so its working model is {back}.")
             if round_ == store.rounds_done() - 1 and (own := _personal_row(store, client)):
-                terminal.err(f"{source}: --round takes the personal model. {personal_words(own)[0]}")
+                terminal.err(
+                    f"{source}: --round takes the personal model. {personal_words(own, config.generic_cost)[0]}"
+                )
             return None
-        release = current_release(store, store.summaries(), stored_config(store.header))
+        release = current_release(store, store.summaries(), config)
         own = _personal_row(store, client)
     if own:
-        terminal.err(f"{source}: {personal_words(own)[0]}")
+        terminal.err(f"{source}: {personal_words(own, config.generic_cost)[0]}")
         if own["personal"]:
             return release | {"round": store.rounds_done() - 1}
-    terminal.err(f"{source}: {handed_out(release)}")
+    terminal.err(f"{source}: {handed_out(release, config.generic_cost)}")
     return release
 
 
@@ -143,10 +146,8 @@ def models_by_client(source: str, round_: int | None, task: Task, common: list[M
             terminal.err(f"{source}: --round takes every personal model, whether or not it passed its test.")
             last, _ = chosen(store, round_, 0)  # which refuses any other round
             return [models_of(store, last, client)[0] for client in range(config.client_count)]
-        passed = {row["client_id"] for row in personal_report(store, config) or () if row["personal"]}
-        return [
-            models_of(store, config.rounds - 1, c)[0] if c in passed else common[0] for c in range(config.client_count)
-        ]
+        handed = handed_models(store, chosen_round(store, None), by_client=True)
+        return handed if len(handed) > 1 else handed * config.client_count
 
 
 def models_alone(sources: list[str], task: Task) -> dict[str, Model]:

@@ -2,24 +2,24 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
-import typer
-
-from fleetgate.cli.options import RUNS
 from fleetgate.core import terminal
-from fleetgate.core.errors import FleetgateError, InputError
-from fleetgate.federation.config_file import check_federation
+from fleetgate.core.errors import FleetgateError, InputError, StorageError
+from fleetgate.federation.config import flattened
+from fleetgate.federation.config_file import check_federation, stored_config
 from fleetgate.federation.server.orders import find_run
-from fleetgate.store.catalog import Catalog, FolderCatalog, check_reachable, open_catalog
+from fleetgate.store.catalog import Catalog, FolderCatalog, absolute_name, check_reachable, open_catalog
 from fleetgate.store.code import trust
 from fleetgate.store.embedded import DATABASE, EmbeddedStore
 from fleetgate.store.interface import RunStore
 from fleetgate.store.migration import has_checksums
 from fleetgate.store.records import RUN_ID
 from fleetgate.store.settings import REDIS_URL, S3_URL, store_settings
+from fleetgate.workflow import RUNS
 
 
 def configured_store() -> Catalog:
@@ -61,6 +61,44 @@ def open_any_run(run: str) -> RunStore:
     return EmbeddedStore(Path(run))
 
 
+def catalog_in(folder: Path) -> FolderCatalog:
+    """The runs in a folder, or in a study's or a sweep's."""
+    if not folder.is_dir() or (folder / DATABASE).exists():
+        raise InputError(f"{folder} is {'one run, and ' * folder.is_dir()}no folder of runs")
+    return FolderCatalog(
+        folder / RUNS if (folder / RUNS).is_dir() and not (folder / RUNS / DATABASE).exists() else folder
+    )
+
+
+def open_runs(sources: Sequence[str], *, trust_code: bool = False) -> list[RunStore]:
+    """Each source is a run, or a folder of them. None of a folder's federations is passed over."""
+    names: list[str] = []
+    for source in sources:
+        if Path(source).is_dir() and not Path(source, DATABASE).exists():
+            catalog = catalog_in(Path(source))
+            found = [store.name for store in catalog.runs() if store.header.kind == "federation"]
+            if unreadable := catalog.unreadable():
+                raise StorageError(unreadable[0])
+            names += found or [source]  # which is then refused as no run
+        else:
+            names.append(source)
+    stores = (open_run(name, trust_code=trust_code) for name in names)
+    return list({absolute_name(store): store for store in stores}.values())
+
+
+def settings_of(store: RunStore) -> dict[str, Any]:
+    """A federation's config keys, by dotted name."""
+    return dict(flattened(stored_config(store.header).every_key()))
+
+
+def differing_settings(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Each run's values of the keys in which some of them differ. A run with no settings has None."""
+    names = dict.fromkeys(name for own in settings for name in own)
+    known = [own for own in settings if own]
+    differing = [name for name in names if any(own.get(name) != known[0].get(name) for own in known)]
+    return [{name: own.get(name) for name in differing} for own in settings]
+
+
 @contextmanager
 def naming_damage(store: RunStore) -> Iterator[None]:
     """Format 1 has no checksums, so damage shows only as an error on use. This turns that into one naming the run."""
@@ -78,7 +116,7 @@ def resumable(store: RunStore) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         terminal.err(f"\nStopped. {how}")
-        raise typer.Exit(130) from None
+        raise
     except FleetgateError as error:
         error.add_note(how)
         raise

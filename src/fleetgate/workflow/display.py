@@ -1,10 +1,11 @@
-"""Progress: a live bar on a terminal, and plain lines anywhere else."""
+"""Progress: a live bar on a terminal or in a notebook, and plain lines anywhere else."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self, TextIO
+from typing import Any, Self, TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn, TextColumn
@@ -25,8 +26,11 @@ class Meter:
     """One job's progress."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._console = Console(file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._live = stream.isatty() and not self._console.is_dumb_terminal
+        self._console = Console(
+            file=stream, markup=False, highlight=False, emoji=False, soft_wrap=True, force_jupyter=False
+        )
+        self._in_notebook = Console().is_jupyter and stream in (sys.stdout, sys.stderr)
+        self._live = stream.isatty() and not (self._console.is_dumb_terminal or self._in_notebook)
         self._bar = Progress(
             *(SpinnerColumn(), BarColumn(bar_width=12), TaskProgressColumn()),
             TextColumn("{task.description}", markup=False),
@@ -36,15 +40,23 @@ class Meter:
         )
         self._task = self._bar.add_task("starting", total=1)
         self._last_line = time.monotonic()
+        self._output: Any = None  # in a notebook
 
     def __enter__(self) -> Self:
         if self._live:
             self._bar.start()
+        elif self._in_notebook:
+            # Rich's own live display would need ipywidgets.
+            from IPython.display import display
+
+            self._output = display(self._bar, display_id=True)
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._live:
             self._bar.stop()
+        elif self._output:
+            self._output.update({"text/plain": ""}, raw=True)
 
     def say(self, line: str) -> None:
         self._console.print(escaped(line))
@@ -54,8 +66,14 @@ class Meter:
         if steps_per_second is not None and seconds_left is not None:
             what += f", {steps_per_second:,.0f} steps/s, {duration(seconds_left)} left"
         self._bar.update(self._task, description=what, completed=share_done)
-        if not self._live and time.monotonic() - self._last_line > _PLAIN_LINE_SECONDS:
-            self._last_line = time.monotonic()
+        if self._live or time.monotonic() - self._last_line < (
+            _REFRESH_SECONDS if self._output else _PLAIN_LINE_SECONDS
+        ):
+            return
+        self._last_line = time.monotonic()
+        if self._output:
+            self._output.update(self._bar)
+        else:
             self.say(f"  {share_done:4.0%} {what}")
 
     def count(self, part: str, done: int, parts: int) -> None:
@@ -83,7 +101,11 @@ class RunDisplay(Meter):
     """Follows a run from a thread of its own, and prints what `describe` says of each finished round."""
 
     def __init__(
-        self, store: RunStore, stream: TextIO, describe: Callable[[Data], Lines], on_round: Callable[[], None] | None
+        self,
+        store: RunStore,
+        stream: TextIO,
+        describe: Callable[[Data], Lines] | None,
+        on_round: Callable[[], None] | None,
     ) -> None:
         super().__init__(stream)
         self._store, self._shown, self._on_round = store, store.rounds_done(), on_round
@@ -109,7 +131,8 @@ class RunDisplay(Meter):
 
     def _refresh(self) -> None:
         for summary in self._store.summaries(self._shown):
-            self.say(to_text([self._describe(summary)]))
+            if self._describe:
+                self.say(to_text([self._describe(summary)]))
             self._shown += 1
             if self._on_round:
                 self._on_round()

@@ -1,15 +1,13 @@
-"""Taking a stored run as far as it goes on this machine, and telling the user how it went."""
+"""Taking a stored run as far as it goes on this machine, and showing its progress."""
 
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from fleetgate.audit.report import stored_verdict
-from fleetgate.audit.text import verdict_line
-from fleetgate.cli.display import RunDisplay
-from fleetgate.cli.runs import local_folder, resumable
 from fleetgate.core import approval, terminal
 from fleetgate.core.errors import RunFailedError, StorageError
 from fleetgate.core.pool import WorkerPool
@@ -33,10 +31,10 @@ from fleetgate.peer.config import stored_peer_config
 from fleetgate.peer.inprocess import play_in_process
 from fleetgate.peer.runs import check_checkpoints
 from fleetgate.peer.tables import summarise_peer_run
-from fleetgate.report.blocks import Block, Lines
-from fleetgate.report.terminal import print_result
+from fleetgate.report.blocks import Lines
+from fleetgate.report.terminal import to_text
 from fleetgate.report.trust import faults_words
-from fleetgate.report.wording import Data, counted, duration
+from fleetgate.report.wording import Data, arm_words, counted, duration
 from fleetgate.rpc.identity import Identity
 from fleetgate.rpc.local import LocalServices
 from fleetgate.store.code import own_folders
@@ -44,6 +42,8 @@ from fleetgate.store.contents import load_model
 from fleetgate.store.deleting import CLIENT_STATE, LOGS, SERVER_STATE
 from fleetgate.store.interface import RunStore, StoreDownError
 from fleetgate.store.records import Row
+from fleetgate.workflow.display import RunDisplay
+from fleetgate.workflow.runs import local_folder, resumable
 
 
 def _warn(trouble: str) -> None:
@@ -74,9 +74,11 @@ class Session:
     overrides: Sequence[str]
     over_grpc: bool
     workers: int
-    as_json: bool
+    stream: TextIO
+    each_round: bool = True  # whether it gets a line
 
-    def play_federation(self, sites: int, tensorboard: Path | None, accept_reset: bool = False) -> None:
+    def play_federation(self, sites: int = 1, tensorboard: Path | None = None, accept_reset: bool = False) -> Row:
+        """Returns its summary."""
         store = self.store
         config = stored_config(store.header, self.overrides)
         check_not_diverged(store, self.overrides)
@@ -90,10 +92,11 @@ class Session:
                 approval.approve(approval.ANY_NAME, folders)
             memory = ClientMemory(local_folder(store) / CLIENT_STATE, accept_reset=accept_reset)
             memory.check(store.header.run_id, store.rounds_done(), config.find_arm().learner.initial_state())
+            describe = partial(text.round_lines, generic_cost=config.generic_cost)
             with (
                 resumable(store),
                 auditing(store, config, _warn, wait=True),
-                self._following(self._introduction(config), text.round_lines, update_logs),
+                self._following(self._introduction(config), describe, update_logs),
             ):
                 if self.over_grpc:
                     self._federation_as_services(
@@ -102,10 +105,9 @@ class Session:
                 else:
                     run_in_process(store, config, memory, self.workers)
         update_logs()
-        summary = summarise_run(store) | {"audit": stored_verdict(store)}
-        self._print(summary, lambda shown: text.outcome(shown, verdict_line(shown)))
+        return summarise_run(store) | {"audit": stored_verdict(store)}
 
-    def play_peer_run(self) -> None:
+    def play_peer_run(self) -> Row:
         store, state = self.store, local_folder(self.store) / SERVER_STATE
         config = stored_peer_config(store.header, self.overrides)
         if not store.status().final:
@@ -119,7 +121,7 @@ class Session:
                 else:
                     with WorkerPool(self.workers) as pool:
                         play_in_process(store, config, state, pool)
-        self._print(summarise_peer_run(store), peer_text.outcome)
+        return summarise_peer_run(store)
 
     def _federation_as_services(self, clients: int, sites: int, accept_reset: bool) -> None:
         sites, folder = min(sites, self.workers, clients), local_folder(self.store).resolve()
@@ -152,7 +154,7 @@ class Session:
         self, introduction: Iterable[str], describe: Callable[[Data], Lines], on_round: Callable[[], None] | None = None
     ) -> Iterator[None]:
         """Introduce the run, and then show its progress and each finished round."""
-        display = RunDisplay(self.store, sys.stderr if self.as_json else sys.stdout, describe, on_round)
+        display = RunDisplay(self.store, self.stream, describe if self.each_round else None, on_round)
         for line in (f"Run {self.store.header.run_id}, in {self.store.place}", *introduction):
             display.say(line)
         if warning := note_environment(self.store):
@@ -160,18 +162,12 @@ class Session:
         with display:
             yield
 
-    def _print(self, summary: Row, describe: Callable[[Data], list[Block]]) -> None:
-        if not self.as_json:
-            terminal.out("")
-        print_result(summary, self.as_json, describe)
-
     def _introduction(self, config: RunConfig) -> Iterator[str]:
         task, arm, done = config.build_task(), config.find_arm(), self.store.rounds_done()
         seconds = work_from(done, config) / (1 if arm.pooled else min(self.workers, available_cores()))
         engines = text.engines(task.engine, config.build_task(config.acceptance_engine).engine)
-        name = config.arm if arm.alias == config.arm else f"{config.arm} ({arm.alias})"
         yield (
-            f"Arm {name}: {counted(config.client_count, 'client')}, "
+            f"Arm {arm_words(config.arm, arm.alias)}: {counted(config.client_count, 'client')}, "
             f"{counted(config.rounds - done, 'round')} to go, {engines}, "
             f"{counted(self.workers, 'worker')}, {'over gRPC' if self.over_grpc else 'in-process'}"
         )
@@ -188,4 +184,6 @@ class Session:
             yield noise_words(config, load_model(self.store, self.store.header.initial_model_sha256))
         if out_of_reach := reach(config):
             yield f"Warning: {reach_warning(out_of_reach)}"
-        yield "Ctrl-C stops it, and finished rounds are kept."
+        if self.each_round:
+            yield to_text([text.legend(arm.server_ops, config.generic_cost)])
+            yield "Ctrl-C stops it, and finished rounds are kept."

@@ -1,0 +1,1 @@
+"""Runs from Python: training, records as DataFrames, evaluation and plots."""
