@@ -6,7 +6,7 @@ DEMO_OUT := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 FEW_MAPS := --set driving.maps_per_stratum=4
 
-.PHONY: setup demo pretrained test test-all tools pytest installed chaos lint format stubs lock
+.PHONY: setup demo docs pretrained test test-all tools pytest installed chaos lint format stubs lock
 
 setup: $(READY)
 
@@ -57,6 +57,10 @@ installed: $(READY)
 	scripts/install-wheel .tools/wheel
 	.tools/wheel/bin/python -m pytest --quiet tests/installed $(MARKERS)
 
+docs: $(READY)
+	$(BIN)/mkdocs build --quiet
+	@echo "Open site/index.html"
+
 chaos: $(READY) tools
 	$(BIN)/pytest tests/services/test_chaos.py --capture no --long-chaos $(or $(SEED),1)
 
@@ -75,7 +79,8 @@ stubs: $(READY)
 	$(BIN)/python scripts/stubs.py
 
 # Resolves afresh, but keeps PyTorch's pin, and protobuf at the oldest major version that the stubs must load under.
+# Typer stays at the newest that Flower takes, which loses its arguments' help under Click 8.5.
 lock:
 	@python=$$(PYTHON="$(PYTHON)" scripts/find-python) && "$$python" -m venv --clear .venv
-	$(BIN)/python -m pip install --quiet $$(grep '^torch==' requirements.lock) 'protobuf<7' --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet $$(grep '^torch==' requirements.lock) 'protobuf<7' 'typer<0.21' 'click<8.5' --editable '.[dev]'
 	$(BIN)/python -m pip freeze --exclude-editable | grep -vE '^(nvidia|cuda|triton)' | sed 's/+.*//' > requirements.lock

@@ -1,20 +1,24 @@
-"""The Python in the docs runs as written, and their links lead somewhere."""
+"""The manual builds, its Python runs as written, and its links lead somewhere."""
 
 import itertools
+import json
 import re
 import subprocess
 import sys
+from functools import partial
 
 import pytest
+from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
+import fleetgate as package
 from fleetgate import GymTask
-from fleetgate.federation.config_file import load_config
-from support.federation import create
+from fleetgate.federation.config import RunConfig, flattened
+from fleetgate.study.plan.pilot_settings import PilotPlan
 from support.processes import fleetgate
 from support.servers import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), ROOT / "deploy/README.md"]  # MkDocs checks the manual's own
 # Ends a program before it can reach the network or load Fleetgate.
 ON_ITS_OWN = """
 import os, sys
@@ -45,14 +49,43 @@ def run_python_of(name):
     return names
 
 
-def test_the_rule_on_arrays():
-    assert run_python_of("python.md")["model"].shape == (1000,)
+def test_the_manual_builds_strictly_and_its_reference_has_every_key_and_command(tmp_path):
+    done = subprocess.run([sys.executable, "-m", "mkdocs", "build", "-d", tmp_path], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+
+    def rows(name):
+        """The first default of each key: peer runs and coupling fits follow with some of the same names."""
+        page = BeautifulSoup((tmp_path / name).read_text(), "html.parser")
+        return {cells[0].text: cells[1].text for row in reversed(page("tr")) if (cells := row("td"))}
+
+    stated = {"keys.html": RunConfig().every_key(), "plan-keys.html": {"pilots": PilotPlan().model_dump(mode="json")}}
+    for name, keys in stated.items():
+        shown = rows(name)
+        assert all(shown[key] in (json.dumps(value), "") for key, value in flattened(keys))
+    commands = (tmp_path / "commands.html").read_text()
+    assert all(f'id="{name}"' in commands for name in ("sweep", "study-unseal", "fleetgate-client"))
+    assert all(f'id="{name.lower()}' in (tmp_path / "api.html").read_text() for name in package.__all__)
 
 
-def test_a_policy_in_python_and_under_onnxruntime(tmp_path, monkeypatch):
+def test_the_python_page(tmp_path, monkeypatch):
+    def small(run, **asked):
+        keys = {"rounds": 1, "clients": 2, "driving.horizon": 20, "driving.maps_per_stratum": 1}
+        return run(**asked | {"settings": keys | {"fleet.rollout_steps": 256, "release.max_episodes": 6}})
+
+    def few(self, evaluate=package.Run.evaluate, **asked):
+        return evaluate(self, **asked | {"episodes": 1, "workers": 1})
+
     monkeypatch.chdir(tmp_path)
-    create(tmp_path / "runs/e5", load_config(None, "quick", ["arm=E5"]))
-    assert fleetgate("export", "runs/e5", "--onnx=driver.onnx").returncode == 0
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr(package, "run", partial(small, package.run))
+    monkeypatch.setattr(package.Run, "evaluate", few)
+    names = run_python_of("python.md")
+    assert (names["model"].shape, "outcome" in names["info"]) == ((1000,), True)
+
+
+def test_an_exported_policy_under_onnxruntime(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert fleetgate("export", "theta_0", "--onnx=driver.onnx").returncode == 0
     assert run_python_of("export.md")["actions"].shape == (1, 2)
 
 
