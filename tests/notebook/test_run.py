@@ -99,6 +99,30 @@ def test_a_second_call_finishes_the_run_and_another_config_is_refused(run, pool,
         fleetgate.run(preset="smoke", settings=SETTINGS | {"seed": 1}, out=tmp_path / "run")
 
 
+def test_a_run_that_was_operated_otherwise_is_not_taken_for_this_one(run):
+    with pytest.raises(fleetgate.InputError, match=r"operation\.min_clients"):
+        fleetgate.run(preset="smoke", settings=SETTINGS | {"operation.min_clients": "all"}, out=run.folder)
+
+
+def test_an_edit_to_a_module_that_the_task_imports_is_never_passed_over(tmp_path):
+    shutil.copy(ROOT / "examples/frozen_lake.py", tmp_path / "lake_env.py")
+    (tmp_path / "lake_task.py").write_text("from lake_env import TASK")
+    program = """
+import pathlib, fleetgate
+keys = {"task": "lake_task:TASK", "rounds": 1, "clients": 1, "fleet.rollout_steps": 64}
+print("id", fleetgate.run(preset="smoke", settings=keys, workers=1).id)
+file = pathlib.Path("lake_env.py")
+file.write_text(file.read_text().replace("(10, 0,", "(20, 0,"))
+fleetgate.run(preset="smoke", settings=keys, workers=1)
+"""
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
+    assert "lake_env.py is not the file that this Python has imported" in done.stderr
+    keys = settings("task=lake_task:TASK", "rounds=1", "clients=1", "fleet.rollout_steps=64")
+    edited = fleetgate_json("run", "--preset=smoke", *keys, "--transport=inprocess", "--workers=1", cwd=tmp_path)
+    assert f"id {edited['run_id'][:-10]}" in done.stdout
+    assert edited["run_id"] not in done.stdout
+
+
 def test_an_interrupt_stays_an_interrupt(tmp_path, monkeypatch):
     def interrupted(self):
         raise KeyboardInterrupt

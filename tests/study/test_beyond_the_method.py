@@ -103,6 +103,9 @@ def test_every_newer_arm_fault_and_merge_reaches_a_report_that_verifies(executor
     evidence = Evidence(study)
     assert {row.arm for row in evidence.rows if row.suite == "id"} == {"fleet", *arms}
     assert {row.arm for row in evidence.rows if row.suite == "id-own"} == {"fleet-local", "fleet-heads"}
+    # Nothing is released, so both arms would share the starting model's episodes if their releases had driven.
+    own = {entry.file for entry in evidence.evaluations if (entry.suite, entry.seed) == ("id-own", 0)}
+    assert len(own) == 2
     for kind in ("nan", "silent"):
         assert evidence.store(evidence.design.of(kind)[0]).summaries()[-1]["absent"] == [1]
     assert "arc-nnm" in write_report(study, tmp_path / "report").read_text()

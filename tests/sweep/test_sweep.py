@@ -10,6 +10,8 @@ import scipy
 from fleetgate.core.errors import InputError
 from fleetgate.sweep import inert
 from fleetgate.sweep.grid import build_grid
+from fleetgate.sweep.playing import SweepFolder
+from fleetgate.sweep.report import _labels
 from support.federation import JUMP, create, jump_config
 from support.processes import fleetgate, fleetgate_json, settings
 from support.servers import ROOT
@@ -63,10 +65,10 @@ def test_a_larger_sweep_plays_only_what_is_new_and_a_lost_run_again(swept, tmp_p
 
 
 def test_values_that_change_nothing_are_named(tmp_path):
-    vary = ["--vary=defence.weight_cap=100,200", "--vary=operation.client_failures=3,4"]
+    vary = ["--vary=defence.weight_cap=100,200", "--vary=privacy.clip=1,2"]
     result = fleetgate_json("sweep", *KEYS, *vary, "--seeds=1", f"--out={tmp_path}")
     assert len(list((tmp_path / "runs").iterdir())) == 2
-    assert "operation.client_failures cannot matter" in result["notes"][0]
+    assert "privacy.clip cannot matter" in result["notes"][0]
     assert "defence.weight_cap made no difference between 100 and 200" in result["notes"][1]
     assert result["means"][0]["sr"]["interval_95"] is None
 
@@ -96,6 +98,9 @@ def test_it_takes_a_task_of_ones_own(tmp_path):
         (["release.enabled=false"], "release.candidates=2,3", "nothing in [release] is turned on"),
         ([], "health.min_accept=0.1,0.2", "only what is reported"),
         ([], "sgda.beta_max=1,5,20", None),
+        (["sgda.beta_min=0.2"], "sgda.beta_max=0.9,3.3,7.7", None),
+        (["sgda.beta_min=3"], "sgda.beta_max=4,8", None),
+        ([], "arm=fleet,E6", "The preset makes these differ too: rounds, iterations"),
         (["arm=E3"], "fedprox.mu=0.1,1", None),
         (["arm=E6"], "curves.refit_every=5,never", None),
     ],
@@ -103,6 +108,35 @@ def test_it_takes_a_task_of_ones_own(tmp_path):
 def test_a_key_that_cannot_matter_is_named_before_training(overrides, vary, note):
     notes = inert.foreseen(build_grid(None, "quick", overrides, [vary], 1))
     assert [note in each for each in notes] == ([True] if note else [])
+
+
+def test_a_reason_that_holds_at_one_value_of_another_key_names_it():
+    (note,) = inert.foreseen(build_grid(None, "quick", [], ["arm=fleet,fleet-fedavg", "sgda.mu=1,2"], 1))
+    assert note.startswith("With arm = fleet-fedavg: sgda.mu cannot matter")
+
+
+def test_long_values_keep_labels_that_differ():
+    paths = [f"/a/long/way/down/in/some/project/{name}/and/on/and/on/driver.safetensors" for name in ("old", "new")]
+    assert _labels(paths) == ["...project/old/and/on/...", "...project/new/and/on/..."]
+
+
+def test_an_earlier_run_is_reused_only_as_it_was_operated_and_a_change_of_code_is_noted(swept, tmp_path):
+    folder = shutil.copytree(swept[0], tmp_path / "out")
+    again = ["sweep", *KEYS, "--vary=ppo.learning_rate=0.01", "--seeds=1", f"--out={folder}"]
+    assert "operation.min_clients = 'two-thirds'" in fleetgate(*again, "--set=operation.min_clients=all").stderr
+    sweep, file = SweepFolder(folder), f"conditions/{swept[1]['rows'][2]['run']}.json"
+    sweep.write_json(file, {"conditions": sweep.read_json(file)["conditions"] | {"CPU": "an abacus"}})
+    (folder / "tables/.~lock.runs.csv#").touch()
+    assert "began under other conditions: CPU was an abacus" in fleetgate_json(*again)["notes"][0]
+
+
+def test_personal_models_drive_their_own_scenarios(tmp_path):
+    keys = settings("task=jump", "arm=fleet-heads", "fleet.hidden=[8]", "fleet.reward_hidden=[8]")
+    options = ["--suite=own", "--episodes=25"]
+    (row,) = fleetgate_json("sweep", "--preset=smoke", *keys, *options, "--seeds=1", f"--out={tmp_path}")["rows"]
+    card = fleetgate_json("evaluate", tmp_path / "runs" / row["run"], *options, "--round=1")
+    assert len(set(card["client_models"])) == 4
+    assert (row["working_sha256"], row["working_reward"]) == (card["model_sha256"], card["reward"])
 
 
 def test_a_value_may_hold_commas_and_the_presets_keys_follow_each_value():
@@ -126,6 +160,8 @@ def test_a_value_may_hold_commas_and_the_presets_keys_follow_each_value():
         (["--vary=sgda.mu=1,1.0"], "twice"),
         (["--vary=rounds=1", "--vary=rounds=2"], "names a key twice"),
         (["--vary=seed=1,2"], "use --seeds"),
+        (["--vary=operation.min_clients=all,two-thirds"], "no part of its id"),
+        (["--vary=driving.vehicle=light,heavy", "--suite=own"], "cannot be varied with it"),
         (["--vary=rounds=1,2", "--set=rounds=3"], "--set gives it one value"),
         (["--set=namespace=main"], "spends no test"),
         (["--vary=round=1,2"], "did you mean 'rounds'"),

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from numbers import Integral
 from pathlib import Path
 from typing import IO, Any
 
@@ -111,6 +112,6 @@ def available_memory() -> int:
 
 
 def worker_count(asked: int | None) -> int:
-    if asked is not None and asked < 1:
-        raise InputError(f"workers must be at least 1, not {asked}")
+    if asked is not None and not (isinstance(asked, Integral) and asked >= 1):
+        raise InputError(f"workers must be a whole number of at least 1, not {asked!r:.60}")
     return asked or max(1, min(available_cores(), int(available_memory() / _BYTES_PER_WORKER)))

@@ -235,6 +235,11 @@ class RunConfig(Settings):
         return round_ == 0 if self.find_arm().merge.per_client else self.curves.refits(round_)
 
     @property
+    def named_modules(self) -> list[str]:
+        """Of the user's task and parts."""
+        return [path.partition(":")[0] for path in (*self.find_arm().plugins.values(), self.task) if ":" in path]
+
+    @property
     def has_collusion(self) -> bool:
         return any(fault.kind in COLLUDING for fault in self.faults)
 

@@ -4,7 +4,7 @@ from fleetgate.core.errors import InputError
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
 from fleetgate.policy.model import Model
-from fleetgate.store.contents import round_record
+from fleetgate.store.contents import published_models, round_record
 from fleetgate.store.interface import RunStore
 from fleetgate.store.records import Row
 from fleetgate.store.releases import chosen_round, models_of, releases
@@ -50,3 +50,10 @@ def handed_models(store: RunStore, release: int | None, *, by_client: bool) -> l
     stands = common[0].sha256 == store.summaries()[-1]["release_sha256"]
     passed = (stands and row["outcome"] == "RELEASE" for row in rows)
     return [models_of(store, config.rounds - 1, c)[0] if own else common[0] for c, own in enumerate(passed)]
+
+
+def working_models(store: RunStore, *, by_client: bool) -> list[Model]:
+    """The last round's; or `by_client`, in an arm with personal models, each of those, whatever its test found."""
+    if not (by_client and (rows := personal_report(store, stored_config(store.header)))):
+        return published_models(store)
+    return [models_of(store, store.rounds_done() - 1, row["client_id"])[0] for row in rows]

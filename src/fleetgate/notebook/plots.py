@@ -26,10 +26,10 @@ def learning(rounds: pd.DataFrame, releases: pd.DataFrame, generic_cost: bool, a
     if not generic_cost:
         lines["unsafe"] = scores["clients_cr"] + scores["clients_v"].fillna(0)
     ax, window = _axes(ax), max(len(scores) // _ROUNDS_PER_WINDOW, 1)
-    for (name, rates), colour in zip(lines.items(), COLOURS, strict=False):
+    for (name, rates), colour, dashes in zip(lines.items(), COLOURS, ("-", "-", "--"), strict=False):
         ax.plot(rates, color=colour, alpha=0.25, linewidth=0.7)
         smooth = rates.rolling(window, center=True, min_periods=1).mean()
-        ax.plot(smooth, color=colour, label=name, marker="." if window == 1 else "")
+        ax.plot(smooth, color=colour, linestyle=dashes, label=name, marker="." if window == 1 else "")
     if len(released := releases["round"].dropna()):
         ax.vlines(released.to_numpy(int), 0, 1, colors=MUTED, linestyles=":", label="release")
     ax.set(ylim=(-0.02, 1.02), ylabel="share of the clients' scoring episodes")

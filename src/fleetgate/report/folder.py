@@ -16,6 +16,7 @@ from fleetgate.report.spreadsheet import to_csv
 
 PAGE, RESULT = "report.html", "result.json"
 _LISTING = ".report-files.json"
+_LOCKS = (".", "~$")  # what a spreadsheet or a file browser leaves beside a file
 
 
 def table_files(report: Report) -> dict[str, bytes]:
@@ -39,7 +40,7 @@ class ReportFolder:
         with suppress(ValueError, KeyError, TypeError):
             listed = list(json.loads(read_bytes(path / _LISTING, "listing", 2**24))["files"])
         patterns = (PAGE, RESULT, *(f"{folder}/*" for folder in (TABLES, FIGURES, *more_folders)))
-        there = (file for pattern in patterns for file in path.glob(pattern))
+        there = (file for pattern in patterns for file in path.glob(pattern) if not file.name.startswith(_LOCKS))
         self._earlier = {file.relative_to(path).as_posix() for file in there}
         if others := sorted(name for name in self._earlier if name not in listed):
             raise InputError(f"{path / others[0]} is no part of an earlier report of this kind; choose another --out")

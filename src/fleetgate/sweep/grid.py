@@ -17,6 +17,7 @@ _NAMESPACE = "development"
 _FIXED = {
     "seed": "use --seeds",
     "namespace": "a sweep keeps to development seeds, so that it spends no test",
+    "operation": "it says how a run is operated, and is no part of its id",
     "task": "models of two tasks cannot drive the same episodes",
 }
 
@@ -28,7 +29,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    base: RunConfig  # with no key varied
+    base: RunConfig  # with no key varied, if that is a valid config
     varied: dict[str, list[Any]]
     cells: list[Cell]
 
@@ -80,8 +81,8 @@ def build_grid(
     if len(texts) < len(lists):
         raise InputError("--vary names a key twice; list all its values in one")
     for name in texts:
-        if name in _FIXED or name in given:
-            raise InputError(f"cannot vary {name}: {_FIXED.get(name, '--set gives it one value')}")
+        if (table := name.partition(".")[0]) in _FIXED or name in given:
+            raise InputError(f"cannot vary {name}: {_FIXED.get(table, '--set gives it one value')}")
     if given.get("namespace", _NAMESPACE) != _NAMESPACE:
         raise InputError(f"cannot set the namespace: {_FIXED['namespace']}")
     if (runs := seeds * math.prod(map(len, texts.values()))) > MAX_RUNS:
@@ -97,4 +98,8 @@ def build_grid(
         configs = [first.model_copy(update={"seed": first.seed + more}) for more in range(seeds)]
         cells.append(Cell(dict(zip(texts, map(parse_value, chosen), strict=True)), configs))
     varied = {name: list(map(parse_value, values)) for name, values in texts.items()}
-    return Grid(load_config(file, preset, fixed), varied, cells)
+    try:
+        base = load_config(file, preset, fixed)
+    except InputError:  # as when a fault names a client that only the varied numbers of clients have
+        base = cells[0].configs[0]
+    return Grid(base, varied, cells)

@@ -1,13 +1,14 @@
-"""Why a varied key cannot matter, or matters less than its values suggest."""
+"""What a varied key does not do, or does besides: notes against misreading a sweep."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fleetgate.aggregate.weighting.sgda import Sgda, scheduled_beta
-from fleetgate.federation.config import RunConfig, unread_tables
+from fleetgate.federation.config import RunConfig, flattened, unread_tables
 from fleetgate.report.wording import counted, listed, setting
 from fleetgate.store.records import Row
 from fleetgate.sweep.grid import Cell, Grid
+from fleetgate.workflow.runs import differing_settings
 
 _OF_THE_RAMP = ("sgda.beta_max", "sgda.t_beta")
 _OF_REPORTS = ("health", "test_engine", "curves.weak_r2", "curves.weak_support")
@@ -21,8 +22,10 @@ def _ramp(key: str, cells: list[Cell]) -> str | None:
     """Beta rises over t_beta rounds, and a shorter run ends on the way."""
     configs = [cell.configs[0] for cell in cells]
     last = [scheduled_beta(config.rounds - 1, config.sgda) for config in configs]
-    rising = [beta < config.sgda.beta_max for beta, config in zip(last, configs, strict=True)]
-    if not (any(rising) and isinstance(configs[0].find_arm().weighting, Sgda)):
+    if not (
+        any(config.rounds - 1 < config.sgda.t_beta for config in configs)
+        and isinstance(configs[0].find_arm().weighting, Sgda)
+    ):
         return None
     return (
         f"In {counted(configs[0].rounds, 'round')}, {key} of {listed([setting(cell.values[key]) for cell in cells])} "
@@ -33,10 +36,8 @@ def _ramp(key: str, cells: list[Cell]) -> str | None:
 
 def _reason(key: str, cells: list[Cell]) -> str | None:
     configs, table = [cell.configs[0] for cell in cells], key.partition(".")[0]
-    stored = [config.as_dict() | {"operation": None} for config in configs]
-    if all(each == stored[0] for each in stored):
-        why = "it only says how a run is operated" if table == "operation" else f"nothing in [{table}] is turned on"
-        return f"{key} cannot matter: {why}, so its values share one run." if "." in key else None
+    if "." in key and all(config.as_dict() == configs[0].as_dict() for config in configs):
+        return f"{key} cannot matter: nothing in [{table}] is turned on, so its values share one run."
     if {key, table} & set(_OF_REPORTS):
         return f"{key} cannot matter: it changes only what is reported."
     if all(_is_unread(key, config) for config in configs):
@@ -50,10 +51,26 @@ def _refits_again(config: RunConfig) -> bool:
     return any(map(config.refits, range(1, config.rounds)))
 
 
+def _inert(grid: Grid, key: str) -> Iterator[str]:
+    """A reason that holds only at some values of the other keys names them."""
+    groups = [cells for cells in grid.along(key) if len(cells) > 1]
+    reasons = [_reason(key, cells) for cells in groups]
+    for cells, reason in zip(groups, reasons, strict=True):
+        others = listed([f"{name} = {setting(value):.60}" for name, value in cells[0].values.items() if name != key])
+        if reason:
+            yield reason if len(set(reasons)) == 1 else f"With {others}: {reason}"
+
+
+def _followers(grid: Grid) -> Iterator[str]:
+    """A preset sets some keys by others, such as the number of rounds by the arm."""
+    differing = differing_settings([dict(flattened(cell.configs[0].every_key())) for cell in grid.cells])[0]
+    if names := [name for name in differing if not any(f"{name}.".startswith(f"{key}.") for key in grid.varied)]:
+        yield f"The preset makes these differ too: {', '.join(names)}. --set gives one the same value in every run."
+
+
 def foreseen(grid: Grid) -> list[str]:
     """From the configs alone, so before anything is trained."""
-    reasons = (_reason(key, cells) for key in grid.varied for cells in grid.along(key) if len(cells) > 1)
-    return list(dict.fromkeys(filter(None, reasons)))
+    return [*dict.fromkeys(note for key in grid.varied for note in _inert(grid, key)), *_followers(grid)]
 
 
 def observed(grid: Grid, rows: Sequence[Row]) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """A sweep's result as a table and a figure, with intervals over the seeds."""
 
 import itertools
-import textwrap
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +16,7 @@ from fleetgate.report.wording import Data, counted, listed, plain_rates, setting
 from fleetgate.sweep.playing import WORKING
 
 _SHOWN = ("sr", "cr", "c_ind")
-_LABEL_WIDTH, _LABEL_CHARACTERS = 14, 60
+_LABEL_CHARACTERS, _CONTEXT, _PANEL_CHARACTERS = 30, 8, 36
 
 
 def _estimate(values: Sequence[float]) -> dict[str, Any]:
@@ -73,31 +72,47 @@ def _means_table(result: Data) -> Table:
     )
 
 
-def _label(value: Any) -> str:
-    return textwrap.fill(f"{setting(value):.{_LABEL_CHARACTERS}}", _LABEL_WIDTH)
+def _shared_start(texts: list[str]) -> int:
+    """Its length, less a little that is kept for context."""
+    alike = itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False))
+    return max(len(list(alike)) - _CONTEXT, 0)
+
+
+def _labels(values: Sequence[Any]) -> list[str]:
+    """Long values lose what they all begin and end with, since the rest is what tells them apart."""
+    texts = list(map(setting, values))
+    if max(map(len, texts)) > _LABEL_CHARACTERS and len(texts) > 1:
+        start = _shared_start(texts)
+        end = _shared_start([text[start:][::-1] for text in texts])
+        texts = ["..." * bool(start) + text[start : len(text) - end] + "..." * bool(end) for text in texts]
+    cut = [text if len(text) <= _LABEL_CHARACTERS else f"{text[: _LABEL_CHARACTERS - 3]}..." for text in texts]
+    return cut if len(set(cut)) == len(cut) else [f"{place}. {text}" for place, text in enumerate(cut, 1)]
+
+
+def _series(result: Data) -> list[str]:
+    """One for each combination of the keys after the first."""
+    labels = ([f"{key} = {label}" for label in _labels(values)] for key, values in list(result["varied"].items())[1:])
+    return [", ".join(each) for each in itertools.product(*labels)]
 
 
 def _draw(result: Data, canvas: Canvas) -> None:
-    """The first varied key runs along each panel, and the others make the series."""
-    (first, values), *others = list(result["varied"].items()) or [("", [""])]
-    names = [
-        ", ".join(
-            f"{key} = {setting(value):.{_LABEL_CHARACTERS}}" for (key, _), value in zip(others, each, strict=True)
-        )
-        for each in itertools.product(*(values for _, values in others))
-    ]
+    """The first varied key runs along each panel."""
+    (first, values), names = next(iter(result["varied"].items()), ("", [""])), _series(result)
+    ticks = _labels(values)
+    upright = sum(len(tick) + 2 for tick in ticks) > _PANEL_CHARACTERS
     looks, titles = list(plotting.looks(list(map(str, range(len(names))))).values()), _titles(result)
     step = 0.7 / len(names)
     for axes, (rate, title) in zip(plotting.panels(canvas, len(titles)), titles.items(), strict=True):
         for number, (cell, rows) in enumerate(zip(result["means"], _groups(result), strict=True)):
             place, series = divmod(number, len(names))
             x, (colour, marker, _) = place + step * (series - (len(names) - 1) / 2), looks[series]
-            if ends := cell[rate]["interval_95"]:
-                axes.plot([x, x], ends, color=colour)
+            for prefix, at, width in (("", x, 1.3), (WORKING, x + step / 5, 0.5)):
+                if ends := cell[prefix + rate]["interval_95"]:
+                    axes.plot([at, at], ends, color=colour, linewidth=width)
             axes.plot([x - step / 5] * len(rows), [row[rate] for row in rows], ".", color=colour, alpha=0.45)
             axes.plot(x + step / 5, cell[WORKING + rate]["mean"], marker, color=colour, fillstyle="none")
             axes.plot(x, cell[rate]["mean"], marker, color=colour)
-        axes.set_xticks(range(len(values)), list(map(_label, values)), rotation=90 if len(values) > 4 else 0)
+        axes.set_xticks(range(len(values)), ticks, rotation=90 if upright else 0)
         axes.set(title=title, xlabel=first, xlim=(-0.5, len(values) - 0.5))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     point = {"color": plotting.MUTED, "linestyle": "", "marker": "o"}
@@ -120,9 +135,9 @@ def sweep_report(result: Data) -> Report:
     cells = [
         row | {key: setting(row[key]) for key in result["varied"] if isinstance(row[key], list | dict)} for row in rows
     ]
-    caption = "A bar is the 95% interval of the releases' mean. It covers the training seeds, and not other episodes."
+    caption = "A bar is the 95% interval of the mean. It covers the training seeds, and not other episodes."
     blocks: list[Block] = [
-        Figure("sweep", "Rates by value", partial(_draw, result), note=caption),
+        Figure("sweep", "Rates by value", partial(_draw, result), 4 + 0.17 * len(_series(result)), caption),
         _means_table(result),
         *(Paragraph(note, "warning", "Note:") for note in notes),
         table_of("runs", "Each run", cells, folded=True),

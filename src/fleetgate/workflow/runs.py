@@ -9,7 +9,7 @@ from typing import Any
 
 from fleetgate.core import terminal
 from fleetgate.core.errors import FleetgateError, InputError, StorageError
-from fleetgate.federation.config import flattened
+from fleetgate.federation.config import RunConfig, flattened
 from fleetgate.federation.config_file import check_federation, stored_config
 from fleetgate.federation.server.orders import find_run
 from fleetgate.store.catalog import Catalog, FolderCatalog, absolute_name, check_reachable, open_catalog
@@ -89,6 +89,13 @@ def open_runs(sources: Sequence[str], *, trust_code: bool = False) -> list[RunSt
 def settings_of(store: RunStore) -> dict[str, Any]:
     """A federation's config keys, by dotted name."""
     return dict(flattened(stored_config(store.header).every_key()))
+
+
+def check_same_operation(store: RunStore, config: RunConfig) -> None:
+    """Before a stored run stands for a config. These keys are no part of its id, and can change its result."""
+    for name in ("min_clients", "own_scenarios", "client_failures"):
+        if (was := getattr(stored_config(store.header).operation, name)) != getattr(config.operation, name):
+            raise InputError(f"{store.name} is this run, but with operation.{name} = {was!r}; choose another folder")
 
 
 def differing_settings(settings: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

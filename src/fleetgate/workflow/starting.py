@@ -5,8 +5,10 @@ from pathlib import Path
 
 from fleetgate.core import approval, terminal
 from fleetgate.core.errors import InputError
+from fleetgate.core.imports import module_files
 from fleetgate.federation import continuation
 from fleetgate.federation.client.memory import ClientMemory
+from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import code_folders, load_config, stored_config
 from fleetgate.federation.definition import define_run
 from fleetgate.federation.server.webhook import Webhook
@@ -17,7 +19,9 @@ from fleetgate.store.embedded import DATABASE, EmbeddedStore
 from fleetgate.store.interface import RunStore
 from fleetgate.store.migration import check_as_audited
 from fleetgate.workflow.model_sources import is_run, named_model
-from fleetgate.workflow.runs import configured_store, local_folder, naming_damage, open_run
+from fleetgate.workflow.runs import check_same_operation, configured_store, local_folder, naming_damage, open_run
+
+_first_seen: dict[str, bytes] = {}  # the user's modules, by their paths in a project
 
 
 def new_run(
@@ -30,15 +34,18 @@ def new_run(
     trust_code: bool = False,
     reuse: bool = False,
 ) -> RunStore:
-    """Stored, and not yet played. With `reuse`, the same run from an earlier call will do."""
+    """Stored, and not yet played. `reuse` is for a process that calls again: the same run from before will do."""
     start, folders, memory = starting(source, file, preset, overrides, trust_code, here=True)
     if start.config.uses_cuda:
         from fleetgate.learn.torch_networks import check_device
 
         check_device("cuda")
+    if reuse:
+        _check_not_edited(start.config, [*code_folders(file), *folders])
     definition = define_run(start.config, [*code_folders(file), *folders], start.model, start.earlier)
     Webhook()  # which checks its address
     if reuse and (earlier := _stored(definition.header.run_id, out)):
+        check_same_operation(earlier, start.config)
         return earlier
     store = EmbeddedStore.create(out, *definition) if out else configured_store().create(*definition)
     remember_as_own(store.header)
@@ -46,6 +53,15 @@ def new_run(
         for state in continuation.carried_from(start.config.parent).values():
             ClientMemory(local_folder(store) / CLIENT_STATE).take(state, memory)
     return store
+
+
+def _check_not_edited(config: RunConfig, folders: Sequence[Path]) -> None:
+    for name, source in module_files(folders, config.named_modules).items():
+        if _first_seen.setdefault(name, source) != source:
+            raise InputError(
+                f"{name} is not the file that this Python has imported under that name. Python imports a module "
+                "once, so restart it, or the notebook's kernel"
+            )
 
 
 def _stored(run_id: str, out: Path | None) -> RunStore | None:

@@ -79,6 +79,7 @@ class Outline(Scenarios):
     observation_size: int = Field(ge=1, le=20_000)
     action_size: int = Field(ge=1, le=1024)
     source_sha256: str
+    imports_sha256: str | None = None  # of the modules beside it that it imports. Sites may have their own
     # Of how episodes are played. Under 1, seeds have 32 bits, the global random generators are not seeded,
     # and observations are cast to their declared types.
     version: Literal[1, 2] = 1
@@ -87,7 +88,8 @@ class Outline(Scenarios):
     layout: Layout | None = None
 
     def same_task(self, stored: Mapping[str, Any]) -> bool:
-        ours = self.model_dump(mode="json", exclude={"version", "seeding", "layout"})
+        unknown = () if "imports_sha256" in stored else ("imports_sha256",)
+        ours = self.model_dump(mode="json", exclude={"version", "seeding", "layout", *unknown})
         return all(stored.get(name) == value for name, value in ours.items())
 
 

@@ -1,15 +1,19 @@
 """Trying a user's task before a run: its spaces, what its env reports, and what it does with its seed."""
 
+import hashlib
 import logging
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import flatdim
 
+from fleetgate.core import approval
 from fleetgate.core.errors import FleetgateError, InputError
+from fleetgate.core.imports import module_files
 from fleetgate.core.user_code import located
 from fleetgate.sim.own.action_bounds import Bounds, check_finite
 from fleetgate.sim.own.definition import GymTask, Scenario
@@ -28,11 +32,19 @@ def outline(name: str, stored: Mapping[str, Any] | None = None) -> Outline:
     task, scenarios, source_sha256 = load(name)
     values = dict(scenarios) | _spaces(name, task, scenarios)
     values |= {"source_sha256": source_sha256, "version": stored.get("version", 1) if stored else 2}
+    values["imports_sha256"] = _imports_sha256(name)
     with running_user_code(name):
         found: Outline = checked(Outline, values)
         if not stored:
             check_finite(Bounds.of(values["layout"]["action"]))
         return found.model_copy(update={"seeding": _seeding(name, Probe(task, found), refuse=not stored)})
+
+
+def _imports_sha256(name: str) -> str | None:
+    """An env is often in a module of its own, and an edit there makes another task."""
+    files = module_files(list(map(Path, approval.folders_of(name) or ())), [name.partition(":")[0]])
+    sources = (files[path].replace(b"\r\n", b"\n") for path in sorted(files))
+    return hashlib.sha256(b"\0".join(sources)).hexdigest() if len(files) > 1 else None
 
 
 def task_layout(name: str) -> Layout:

@@ -7,14 +7,13 @@ import numpy as np
 
 from fleetgate.federation.config import RunConfig
 from fleetgate.federation.config_file import stored_config
-from fleetgate.federation.personal_report import handed_models
+from fleetgate.federation.personal_report import working_models
 from fleetgate.federation.summary import training_health
 from fleetgate.sim.episode import EpisodeKey, EpisodeResult, by_scenario, count
 from fleetgate.stats.sds import SdsData
 from fleetgate.stats.seed_table import SeedRow
-from fleetgate.store.contents import published_models
 from fleetgate.store.embedded import EmbeddedStore
-from fleetgate.store.releases import own_releases
+from fleetgate.store.releases import models_of, own_releases
 from fleetgate.study import journal
 from fleetgate.study.execution.diagnostic_episodes import collect_diagnostics
 from fleetgate.study.execution.evaluation import Evaluation
@@ -101,11 +100,11 @@ def _evaluate(
     study, stores, asked = runner.study, frozen_runs(runner.study, slots), []
     for slot in slots:
         config, store = slot.run_config, stores[slot.run]
-        # The run's own release: a choice by hand is no part of a locked plan.
-        working, release = published_models(store), own_releases(store, store.summaries())[-1].round
         for test in tests(slot, config):
-            own = test.name == OWN_SCENARIOS
-            models = handed_models(store, release, by_client=own) if own or test.name == OF_RELEASES else working
+            if test.name == OF_RELEASES:  # the run's own: a choice by hand is no part of a locked plan
+                models = models_of(store, own_releases(store, store.summaries())[-1].round)
+            else:
+                models = working_models(store, by_client=test.name == OWN_SCENARIOS)
             asked.append((slot, test, Evaluation.on(config, models, test.suite, test.each, test.engine)))
     files = runner.evaluate_to_files(what, [evaluation for _, _, evaluation in asked])
     evaluations = [
