@@ -127,7 +127,7 @@ def pilots() -> Iterator[str]:
 
 def _described(name: str, thing: Any, level: str) -> Iterator[str]:
     yield f"{level} {name}"
-    if callable(thing) and (inspect.isfunction(thing) or dataclasses.is_dataclass(thing)):
+    if inspect.isfunction(thing) or (isinstance(thing, type) and dataclasses.is_dataclass(thing)):
         bare = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values() if p.name != "self"]
         yield f"```python\n{name}{inspect.Signature(bare)}\n```"
     for paragraph in (inspect.getdoc(thing) or "").split("\n\n"):
