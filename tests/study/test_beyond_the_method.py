@@ -8,10 +8,12 @@ from fleetgate.core.errors import InputError
 from fleetgate.federation.config_file import load_config
 from fleetgate.study.archive.verify import verify_study
 from fleetgate.study.evidence import Evidence
+from fleetgate.study.execution.runner import StudyRunner
 from fleetgate.study.plan.configs import arm_config
 from fleetgate.study.plan.pilot_record import planned_stages
 from fleetgate.study.plan.plan_file import stated_plan
 from fleetgate.study.report.build import write_report
+from fleetgate.study.steps.lock import propose_lock
 from support.processes import fleetgate
 from support.servers import ROOT
 from support.study import finished_study, new_study
@@ -139,3 +141,13 @@ def test_a_task_of_ones_own_goes_from_a_plan_to_an_archive_that_needs_no_import(
     (tmp_path / "frozen_lake.py").unlink()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "a stranger"))
     step("verify", "s/archive.zip")
+
+
+@pytest.mark.long
+def test_the_lock_compares_the_engines_on_a_trained_driver_and_not_on_a_random_start(tmp_path, executor):
+    plan = {"preset": "quick", "seeds": [0], "arms": {"fleet": {}}, "pilots": {"p2": {"skip": True}}}
+    study = new_study(tmp_path, {"run.driving.maps_per_stratum": 1, "cross_check.gap_episodes": 1}, plan)
+
+    gaps = propose_lock(StudyRunner(study, executor)).gaps
+
+    assert {(gap.model, gap.episodes) for gap in gaps} == {("pretrained", 16)}

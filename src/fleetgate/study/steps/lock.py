@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from fleetgate.core.environment import environment
 from fleetgate.core.files import write_atomic
-from fleetgate.federation.config import RunConfig
+from fleetgate.federation.config import BUILTIN_MODEL, RunConfig
 from fleetgate.federation.config_file import stored_config
 from fleetgate.federation.report_card import paired_differences
 from fleetgate.federation.seeds import DOCUMENT as SEED_PLAN
-from fleetgate.policy.model import Model
+from fleetgate.learn.fleet.learner import FleetPpo
+from fleetgate.policy.model import Model, read_model
+from fleetgate.sim.driving.shipped import SHIPPED_MODELS
 from fleetgate.stats.seed_table import METRIC_NAMES
 from fleetgate.store.contents import published_models
 from fleetgate.store.embedded import EmbeddedStore
@@ -64,6 +66,8 @@ def propose_lock(runner: StudyRunner) -> LockProposal:
 def _model_for_gaps(study: Study, config: RunConfig, p2: PilotOutcome) -> tuple[str, list[Model]]:
     """Of the models that exist before the lock, the one most like the final ones, and its name."""
     if not p2.runs:
+        if config.initial_model == BUILTIN_MODEL and isinstance(config.find_arm().learner, FleetPpo):
+            return "pretrained", [read_model(SHIPPED_MODELS["pretrained"])]  # a random start hardly moves
         return "theta_0", [starting_model(study, config)]
     stores = [EmbeddedStore(study.run_folder(name)) for name in p2.runs]
     store = next((store for store in stores if stored_config(store.header).arm == "E6"), stores[0])
