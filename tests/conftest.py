@@ -3,6 +3,7 @@ import gc
 import hashlib
 import os
 import shutil
+import signal
 import tempfile
 from collections import Counter
 from concurrent.futures import wait
@@ -15,6 +16,8 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 # What the tests approve must not become the user's own approvals.
 _state = tempfile.TemporaryDirectory(prefix="fleetgate-state-")
 os.environ["XDG_STATE_HOME"] = _state.name
+# A job in a script's background ignores Ctrl-C, and would pass that on to the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import pytest  # noqa: E402
 from filelock import FileLock  # noqa: E402

@@ -222,9 +222,7 @@ def test_ctrl_c_leaves_nothing_on_the_node_and_the_study_goes_on(cluster, execut
     unbroken = study_support.run(Study(shutil.copytree(study.folder, tmp_path / "local")), executor)
 
     stall.touch()
-    # A test session in the background ignores SIGINT, and would pass that on.
-    options = {"env": ray_support.environment(), "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with started("study", "run", study.folder, "--ray", cluster.address, **options) as command:
+    with started("study", "run", study.folder, "--ray", cluster.address, env=ray_support.environment()) as command:
         assert eventually(lambda: stall.with_suffix(".reached").exists() or command.poll() is not None)
         assert command.poll() is None, command.stderr.read()
         working = head.working()
