@@ -60,7 +60,7 @@ Preset = Annotated[
     typer.Option(
         autocompletion=complete_presets,
         help="quick (minutes), mixed (unlike vehicles), smoke (tiny) or protocol (the published method, days). "
-        "Without one, half an hour.",
+        "Without one, half an hour or more.",
     ),
 ]
 Overrides = Annotated[
