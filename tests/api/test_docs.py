@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import runpy
 import subprocess
 import sys
 from functools import partial
@@ -115,3 +116,10 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         if "://" not in link:
             assert (target := page.parent / path if path else page).exists(), link
             assert not anchor or anchor in anchors(target), link
+
+
+@pytest.mark.parametrize("study", ["protocol"])
+def test_the_results_are_those_of_the_per_seed_rows(study):
+    verdicts = runpy.run_path(str(ROOT / "benchmarks/verdicts.py"))["Verdicts"](ROOT / f"docs/results/{study}.toml")
+    rates, contrasts = verdicts.tables()
+    assert f"\n{rates}\n\n{contrasts}\n\n" in (ROOT / "docs/results.md").read_text()
