@@ -183,7 +183,6 @@ def _start_afresh(folder, env, numbers, descriptors):
     """Give this fork what a new interpreter would have. Each descriptor gets the number that its starter knows."""
     os.setsid()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     out_of_the_way = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, max(numbers) + 1) for descriptor in descriptors]
     for descriptor in descriptors:
