@@ -1,6 +1,6 @@
 """A study's tables in docs/results.md, and its figure, from its plan and the per-seed rows beside it.
 
-python benchmarks/verdicts.py docs/results/honest.toml
+python benchmarks/verdicts.py docs/results/protocol.toml
 """
 
 import sys
@@ -13,6 +13,7 @@ from matplotlib.figure import Figure as Canvas
 
 from fleetgate.report import plotting
 from fleetgate.report.blocks import Figure
+from fleetgate.report.wording import number
 from fleetgate.stats.estimates import Json, intervals_of
 from fleetgate.stats.plan import contrast_label
 from fleetgate.stats.seed_table import ID_SUITE, Metric, SeedTable
@@ -23,8 +24,8 @@ from fleetgate.tables.reader import read_seed_table
 RATES: dict[Metric, str] = {"sr": "Success", "cr": "Collisions", "c_ind": "Unsafe"}
 
 
-def _cell(estimate: Json, sign: str = "") -> str:
-    mean, low, high = (format(round(100 * x, 1) + 0.0, f"{sign}.1f") for x in (estimate["mean"], *estimate["interval"]))
+def _cell(estimate: Json, signed: bool = False) -> str:
+    mean, low, high = (number(100 * x, 1, signed=signed) for x in (estimate["mean"], *estimate["interval"]))
     return f"{mean} [{low}, {high}]"
 
 
@@ -58,7 +59,7 @@ class Verdicts:
             return list(map(_cell, intervals_of(samples)))
 
         changes = [
-            [label, *(_cell(effects[rate], "+") for rate in RATES), "; ".join(claims)]
+            [label, *(_cell(effects[rate], signed=True) for rate in RATES), "; ".join(claims)]
             for label, effects, claims in self.contrasts()
         ]
         return [
