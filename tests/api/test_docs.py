@@ -118,7 +118,7 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
             assert not anchor or anchor in anchors(target), link
 
 
-@pytest.mark.parametrize("study", ["protocol", "honest", "faulty"])
+@pytest.mark.parametrize("study", ["protocol", "honest", "faulty", "mixed"])
 def test_the_results_are_those_of_the_per_seed_rows(study):
     verdicts = runpy.run_path(str(ROOT / "benchmarks/verdicts.py"))["Verdicts"](ROOT / f"docs/results/{study}.toml")
     rates, contrasts = verdicts.tables()
