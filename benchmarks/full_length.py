@@ -43,12 +43,13 @@ def changes(file: Path, clients: str) -> dict[str, list[float]]:
     pairs = list(zip(*runs.values(), strict=True))
     for seed, pair in zip(SEEDS, pairs, strict=True):
         cells = (" / ".join(number(100 * arm[rate], 1) for arm in pair) for rate in RATES)
-        print(f"| {clients}, seed {seed} | {' | '.join(cells)} |")
+        rounds = " / ".join(str(arm["release_round"]) for arm in pair)
+        print(f"| {clients}, seed {seed} | {' | '.join(cells)} | {rounds} |")
     return {rate: [fedavg[rate] - sgda[rate] for sgda, fedavg in pairs] for rate in RATES}
 
 
 def main(file: Path) -> None:
-    print("| SGDA / equal weights | Success | Collisions | Unsafe |")
+    print("| SGDA / equal weights | Success | Collisions | Unsafe | Round released |")
     faulty = changes(file, "faulty")
     confirmed = max(faulty["c_ind"]) < 0 and fmean(faulty["sr"]) > -SR_MARGIN
     if confirmed:  # a default must not cost honest fleets anything

@@ -1,5 +1,6 @@
 """The manual builds, its Python runs as written, and its links lead somewhere."""
 
+import gzip
 import itertools
 import json
 import re
@@ -7,6 +8,7 @@ import runpy
 import subprocess
 import sys
 from functools import partial
+from hashlib import sha256
 
 import pytest
 from bs4 import BeautifulSoup
@@ -118,8 +120,19 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
             assert not anchor or anchor in anchors(target), link
 
 
-@pytest.mark.parametrize("study", ["protocol", "honest", "faulty", "mixed"])
+STUDIES = ["protocol", "honest", "faulty", "mixed"]
+
+
+@pytest.mark.parametrize("study", STUDIES)
 def test_the_results_are_those_of_the_per_seed_rows(study):
     verdicts = runpy.run_path(str(ROOT / "benchmarks/verdicts.py"))["Verdicts"](ROOT / f"docs/results/{study}.toml")
     rates, contrasts = verdicts.tables()
     assert f"\n{rates}\n\n{contrasts}\n\n" in (ROOT / "docs/results.md").read_text()
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_a_studys_plan_is_the_one_that_was_locked(study):
+    lock = gzip.decompress((ROOT / f"docs/results/{study}.lock.json.gz").read_bytes())
+    assert sha256(lock).hexdigest() in (ROOT / "docs/results.md").read_text()
+    plan = (ROOT / f"docs/results/{study}.toml").read_bytes()
+    assert json.loads(lock)["files"]["plan.toml"] == sha256(plan).hexdigest()
