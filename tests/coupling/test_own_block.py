@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fleetgate.core.errors import InputError
 from fleetgate.coupling import demos, synthetic
 from fleetgate.coupling.config import CouplingConfig
 from fleetgate.coupling.fitting import fit
@@ -45,10 +46,17 @@ def test_each_kind_of_filter_is_a_fit_of_its_own():
     assert [len({each[name] for each in results}) for name in ("run_id", "model_sha256", "data_sha256")] == [3, 3, 1]
 
 
+def test_a_demos_filter_is_refused_for_other_data():
+    problem = demos.synthetic_problem(CASES["coupled, own-block, anchor = 0"])
+    with pytest.raises(InputError, match="only for that system"):
+        fit(problem._replace(config=problem.config.model_copy(update={"seed": 1})))
+
+
 def test_the_demo_shows_the_papers_case_first_and_over_grpc(tmp_path):
     asked = ["coupling", "demo", "own-block", "--seeds=2", "--set=rounds=3", "--set=anchor=0", "--out=out"]
     result = fleetgate_json(*asked, cwd=tmp_path)
     first = result["recovery"]["rows"][0]
     assert (first["case"], len(result["recovery"]["summaries"])) == ("coupled, own-block, anchor = 0", 12)
     assert np.mean([own["augmented"] for own in result["errors"].values()]) == first["augmented"]
+    assert "An own-share filter has" in (tmp_path / "out/report.html").read_text()
     assert "always plays all" in fleetgate(*asked, "--sweeps", cwd=tmp_path).stderr

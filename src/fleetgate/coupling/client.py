@@ -9,8 +9,8 @@ from fleetgate.core.arrays import Vector
 from fleetgate.core.errors import InputError
 from fleetgate.coupling import training
 from fleetgate.coupling.attention import Weights
-from fleetgate.coupling.ekf import Estimator, filtered, fit_estimator
-from fleetgate.coupling.own_estimator import own_estimator
+from fleetgate.coupling.ekf import filtered
+from fleetgate.coupling.estimators import estimator_of
 from fleetgate.coupling.problem import ClientData, Rows, Scaling, carried_forward
 from fleetgate.coupling.training import Adam, Purpose
 
@@ -24,18 +24,11 @@ class Prediction(NamedTuple):
     jacobians: Vector  # of f
 
 
-def _estimator(data: ClientData) -> Estimator:
-    config, split = data.config, data.timeline.split
-    observed = data.observed._replace(values=data.observed.values[:split])
-    own = None if config.estimator == "fitted" else own_estimator(config.estimator, data.folders, observed)
-    return own or fit_estimator(observed.values, data.timeline.follows[:split], config.latents)
-
-
 class Client:
     def __init__(self, data: ClientData) -> None:
         config, timeline, number, observed = data.config, data.timeline, data.number, data.observed
         self._config, self._number, self._train = config, number, timeline.train
-        self._estimator = data.estimator or _estimator(data)
+        self._estimator = estimator_of(data)
         self._y_scaling = Scaling.of(observed.values[: timeline.split])
         self.y = self._y_scaling.standard(observed.values)
         self._inputs = carried_forward(self.y)

@@ -13,23 +13,17 @@ from fleetgate.core.errors import InputError
 from fleetgate.core.pool import WorkerPool
 from fleetgate.coupling import attention, synthetic
 from fleetgate.coupling.config import MODELS, CouplingConfig
+from fleetgate.coupling.estimators import FITTED, KINDS, OF_DEMOS
 from fleetgate.coupling.fitting import Fit, fit
 from fleetgate.coupling.influence import correlation
 from fleetgate.coupling.problem import Flags, Observed, Problem, Timeline
-from fleetgate.coupling.synthetic import Design, System
+from fleetgate.coupling.synthetic import SYSTEMS, Design, System
 from fleetgate.stats.estimates import intervals_of
 from fleetgate.store.records import Row
 
 PLATOON_ROWS = 5000
 SWEEPS: dict[str, tuple[Any, ...]] = {"observations": (2, 32), "latents": (2, 4), "clients": (2, 6)}
 NOISES = (0.1, 0.3, 1.0)
-SYSTEMS = {
-    "coupled": Design(),
-    "strong links": Design(own=(0.2, 0.4), cross=(0.8, 1.1)),
-    "noisy sensors": Design(sensor_noise=0.5),
-    "uncoupled": Design(coupled=False),
-}
-OWN_BLOCK, OWN_SHARE, FITTED = FILTERS = ("own-block", "own-share", "fitted")
 
 
 class Case(NamedTuple):
@@ -50,9 +44,10 @@ def cases(config: CouplingConfig, sweeps: bool) -> Iterator[Case]:
 
 def own_block_cases(config: CouplingConfig) -> Iterator[Case]:
     """Filters that know only their own part of the truth, beside fitted ones. The first case is the paper's."""
-    for system, estimator, anchor in product(SYSTEMS, FILTERS, dict.fromkeys([0.0, config.anchor])):
-        own = config.model_copy(update={"estimator": estimator, "anchor": anchor})
-        yield Case(f"{system}, {estimator}, anchor = {anchor:g}", SYSTEMS[system], own)
+    names = {meaning: name for name, meaning in OF_DEMOS.items()}
+    for system, kind, anchor in product(SYSTEMS, KINDS, dict.fromkeys([0.0, config.anchor])):
+        own = config.model_copy(update={"estimator": names.get((kind, system), FITTED), "anchor": anchor})
+        yield Case(f"{system}, {kind}, anchor = {anchor:g}", SYSTEMS[system], own)
 
 
 def pose(case: Case, seed: int) -> tuple[System, Problem]:
@@ -60,8 +55,7 @@ def pose(case: Case, seed: int) -> tuple[System, Problem]:
     system, config = synthetic.system(case.design, seed), case.config
     config = config.model_copy(update={"seed": seed, "latents": case.design.latents})
     timeline = Timeline.of(np.arange(case.design.steps) > 0, config.train_share)
-    known = [] if config.estimator == FITTED else system.own_blocks(shared=config.estimator == OWN_SHARE)
-    return system, Problem(config, timeline, system.observed, estimators=known)
+    return system, Problem(config, timeline, system.observed)
 
 
 def trial(case: Case, seed: int) -> Row:
@@ -147,7 +141,9 @@ def over_seeds(tried: Sequence[Case], seeds: range, pool: WorkerPool, on_done: C
         job.result()
         on_done(done, len(jobs))
     rows = [job.result() for job in jobs]
-    return {"seeds": list(seeds), "summaries": summaries(rows), "rows": rows}
+    used = {OF_DEMOS.get(case.config.estimator, [FITTED])[0] for case in tried}
+    filters = [kind for kind in KINDS if kind in used]
+    return {"seeds": list(seeds), "filters": filters, "summaries": summaries(rows), "rows": rows}
 
 
 def _record(seed: int) -> tuple[list[Observed], Flags]:

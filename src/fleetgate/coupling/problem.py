@@ -1,7 +1,7 @@
 """What a fit is given: each client's observations over time, and the rows that train or are held out."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,6 @@ from numpy.typing import NDArray
 from fleetgate.core.arrays import Vector
 from fleetgate.core.errors import InputError
 from fleetgate.coupling.config import CouplingConfig
-
-if TYPE_CHECKING:
-    from fleetgate.coupling.ekf import Estimator
 
 Rows = NDArray[np.intp]
 Flags = NDArray[np.bool_]
@@ -64,7 +61,6 @@ class ClientData(NamedTuple):
     number: int
     observed: Observed
     folders: Sequence[str]
-    estimator: "Estimator | None" = None
 
 
 class Problem(NamedTuple):
@@ -72,18 +68,13 @@ class Problem(NamedTuple):
     timeline: Timeline
     observed: list[Observed]
     folders: Sequence[str] = ()  # where a user's estimator is looked for
-    estimators: Sequence["Estimator"] = ()  # each client's, where a demo knows them
 
     @property
     def names(self) -> list[str]:
         return [each.name for each in self.observed]
 
     def client_data(self) -> list[ClientData]:
-        known = dict(enumerate(self.estimators))
-        return [
-            ClientData(self.config, self.timeline, m, own, self.folders, known.get(m))
-            for m, own in enumerate(self.observed)
-        ]
+        return [ClientData(self.config, self.timeline, m, own, self.folders) for m, own in enumerate(self.observed)]
 
 
 class Scaling(NamedTuple):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fleetgate.coupling.config import MODELS
+from fleetgate.coupling.estimators import FITTED, OWN_BLOCK, OWN_SHARE
 from fleetgate.report import plotting
 from fleetgate.report.blocks import Block, Bullets, Column, Figure, Paragraph, Report, Section, Table, table_of
 from fleetgate.report.wording import counted, number, with_interval
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 MODEL_NAMES = {model: model.replace("_", " ").capitalize() for model in MODELS}
 _LABELLED_UP_TO = 8  # clients
 _TARGETS_DRAWN = 6
+_FILTERS = {
+    OWN_BLOCK: "An own-block filter has its client's true dynamics as if nobody else had attention.",
+    OWN_SHARE: "An own-share filter has them as if attention were even.",
+    FITTED: "A fitted filter is learnt from the data.",
+}
 
 
 def report(result: Row) -> Report:
@@ -122,11 +128,8 @@ def _recovery(recovery: Row) -> list[Block]:
         "only leaves out each client's effect on itself. Largest absent is the highest |J| of an absent link in any "
         "seed. Missed and False count notable links a seed."
     )
-    if any("own-block" in row["case"] for row in summaries):
-        note += (
-            " An own-block filter has its client's true dynamics as if nobody else had attention, and an own-share "
-            "filter as if attention were even. A fitted one is learnt from the data. Anchor 0 is the paper's method."
-        )
+    if len(recovery["filters"]) > 1:
+        note = " ".join([note, *(_FILTERS[kind] for kind in recovery["filters"]), "Anchor 0 is the paper's method."])
     errors = [
         (
             *(row["case"], mean(row, "fixed")),

@@ -10,7 +10,7 @@ import safetensors.numpy
 from fleetgate.core.errors import InputError, StorageError
 from fleetgate.coupling.client import Client
 from fleetgate.coupling.config import KIND
-from fleetgate.coupling.own_estimator import source_sha256
+from fleetgate.coupling.estimators import estimator_sha256
 from fleetgate.coupling.problem import Problem
 from fleetgate.coupling.server import Server
 from fleetgate.store import lifecycle
@@ -26,8 +26,7 @@ def identity(problem: Problem) -> Row:
     for each in problem.observed:
         data.update(json.dumps([each.name, each.columns]).encode())
         data.update(np.where(np.isnan(each.values), np.inf, each.values + 0.0).tobytes())
-    built_in = config.estimator == "fitted" or problem.estimators
-    source = None if built_in else source_sha256(config.estimator, problem.folders)
+    source = estimator_sha256(config, problem.folders)
     about = {"config": config.model_dump(mode="json"), "data_sha256": data.hexdigest(), "estimator_sha256": source}
     counted = about | {"config": config.model_dump(mode="json", exclude={"table"})}
     sha256 = lifecycle.identity_sha256(counted)

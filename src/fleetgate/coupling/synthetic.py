@@ -28,6 +28,14 @@ class Design(NamedTuple):
     sensor_noise: float = 0.1
 
 
+SYSTEMS = {
+    "coupled": Design(),
+    "strong links": Design(own=(0.2, 0.4), cross=(0.8, 1.1)),
+    "noisy sensors": Design(sensor_noise=0.5),
+    "uncoupled": Design(coupled=False),
+}
+
+
 @dataclass(frozen=True)
 class OwnBlock:
     """A filter's model with the true sensors and noises, and none of the links: f(h) = tanh(block h)."""
