@@ -53,7 +53,7 @@ def test_contrasts_are_paired_by_seed(result):
 
 def test_the_gain_is_over_each_seeds_untrained_model(result):
     work = build_task(peer_config("seed=2"))
-    assert result["initial"]["by_seed"][2] == work.test(work.initial()) < 0.3
+    assert result["initial"]["by_seed"][2] == work.test(work.initial()).performance < 0.3
     gain = of(result, "utc", "dcmu", "performance") - result["initial"]["by_seed"]
     assert result["initial"]["gain"]["mean"] == pytest.approx(gain.mean())
 

@@ -45,6 +45,8 @@ class PeerRun(Shape):
     worst_performance: float | None
     test: float | None = Field(description="On held-out cases, once the run has ended")
     worst_test: float | None
+    test_c_ind: float | None = Field(description="In driving, the share of those episodes that were unsafe")
+    worst_test_c_ind: float | None
     energy: float
     energy_data: float
     energy_compute: float
@@ -73,6 +75,8 @@ class PeerRound(Shape):
     absent: list[int]
     flags: list[str]
     model_sha256: str
+    test_c_ind: float | None = None
+    worst_test_c_ind: float | None = None
 
 
 class PeerServer(Shape):
@@ -93,6 +97,7 @@ class PeerServer(Shape):
     diverged: bool
     model_reset: bool
     model_sha256: str
+    test_c_ind: float | None = None
 
 
 class PeerLink(Shape):
@@ -107,6 +112,8 @@ class PeerLink(Shape):
     weight: float | None = None
     utility: float | None = None
     estimate: float | None = None
+    distance_ratio: float | None = Field(None, description="From the receiver's model, in its usual distances")
+    kept: float | None = Field(None, description="The share of that distance that the receiver's checks left")
 
 
 class LinkUse(Shape):

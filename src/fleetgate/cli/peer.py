@@ -143,6 +143,12 @@ def compare(
     seeds: Annotated[
         int | None, typer.Option(min=2, max=1000, help="Paired seeds.", show_default="10, and 5 for driving")
     ] = None,
+    mixing: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Beside dcmu, play only this one: average or dcmu-low. With dcmu, no other.", show_default="all"
+        ),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(help="Gets the report, and each run's result.", show_default=f"{REPORTS}/peer-TASK")
     ] = None,
@@ -158,7 +164,8 @@ def compare(
     from fleetgate.workflow.display import Meter
 
     config = load_peer_config(file, overrides or [], preset)
-    trials = comparison.planned(config, seeds or (5 if config.task == "driving" else 10))
+    seeds = seeds or (5 if config.task == "driving" else 10)
+    trials = comparison.planned(config, seeds, mixing or comparison.AGGREGATIONS)
     folder = ReportFolder(out or REPORTS / f"peer-{config.task}")
     with WorkerPool(worker_count(workers)) as pool, Meter(sys.stderr) as meter:
         result = comparison.compare(config, trials, folder.path / "trials", pool, partial(meter.count, "run"))

@@ -34,27 +34,35 @@ def report(result: Row) -> Report:
     energy = Figure("energy", f"Held-out {measure} against energy", partial(_against_energy, result, measure), 5.6)
     curves = Figure("curves", f"The {measure} that UTC sees, as energy is spent", partial(_curves, result, measure))
     every_run = table_of("runs", "Every run", rows, shown=False)
-    untrained = Paragraph(
-        f"Before any training the {measure} on those cases is {number(result['initial']['performance']['mean'], 3)}. "
-        f"{METHOD} changes it by {_shown(result['initial']['gain'])} points."
-    )
     blocks = [
-        Section("arms", "Arms", [_arms(result, measure), untrained, energy, curves, every_run]),
+        Section("arms", "Arms", [_arms(result, measure), _baseline(result["initial"]), energy, curves, every_run]),
         Section("contrasts", "UTC + DCMU against each other arm", [_contrasts(result), *_findings(result, measure)]),
     ]
     return Report("UTC + DCMU against its baselines", subtitle, blocks)
 
 
+def _baseline(initial: Row) -> Paragraph:
+    level, gain = number(initial["performance"]["mean"], 3), _shown(initial["gain"])
+    if "c_ind" not in initial:
+        return Paragraph(f"Before any training the accuracy on those cases is {level}. {METHOD} adds {gain} points.")
+    return Paragraph(
+        f"On those cases theta_0 has SR {level} and C_ind {number(initial['c_ind']['mean'], 3)}. {METHOD} differs from "
+        f"it by {gain} points of SR, and {_shown(initial['c_ind_change'])} of C_ind."
+    )
+
+
 def _arms(result: Row, measure: str) -> Table:
+    safety = _safety(result)
     columns = [
         *(Column("Links", "text"), Column("Mixing", "text")),
         *(Column(f"Mean {measure}", "level"), Column("Worst server", "level")),
+        *(Column(title, "level") for title in safety.values()),
         *(Column("Energy", "level", 0), Column("Of links", "number", 0), Column("Connected", "number", 2)),
     ]
     rows = [
         (
             *(row["links"], row["aggregation"]),
-            *(with_interval(row[name]) for name in ("performance", "worst_performance", "energy")),
+            *(with_interval(row[name]) for name in ("performance", "worst_performance", *safety, "energy")),
             *(row["energy_links"]["mean"], row["connected_share"]),
         )
         for row in result["summaries"]
@@ -67,15 +75,23 @@ def _arms(result: Row, measure: str) -> Table:
     return Table("arms", "Performance and energy", columns, rows, note, keys=1)
 
 
+def _safety(result: Row) -> dict[str, str]:
+    """The measure that only driving has, with its title."""
+    return {"c_ind": "C_ind"} if "c_ind" in result["initial"] else {}
+
+
 def _contrasts(result: Row) -> Table:
+    safety = _safety(result)
     columns = [
         *(Column("Against", "text"), Column("Mean, points", "effect", 1), Column("Holm p", "p")),
-        *(Column("Worst, points", "effect", 1), Column("Energy, %", "effect", 2), Column("Of links, %", "effect", 1)),
+        *(Column(f"{title}, points", "effect", 1) for title in ("Worst", *safety.values())),
+        *(Column("Energy, %", "effect", 2), Column("Of links, %", "effect", 1)),
     ]
     rows = [
         (
             *(str(Arm(row["links"], row["aggregation"])), with_interval(row["performance"], 100), row["p_holm"]),
-            *(with_interval(row[name], 100) for name in ("worst_performance", "energy_change", "energy_links_change")),
+            *(with_interval(row[name], 100) for name in ("worst_performance", *safety)),
+            *(with_interval(row[name], 100) for name in ("energy_change", "energy_links_change")),
         )
         for row in result["contrasts"]
     ]
@@ -87,11 +103,12 @@ def _contrasts(result: Row) -> Table:
 
 def _findings(result: Row, measure: str) -> list[Paragraph]:
     contrasts = {Arm(row["links"], row["aggregation"]): row for row in result["contrasts"]}
-    plain, paper = contrasts[Arm("random", "average")], result["paper"]
+    plainest = next(arm for arm in contrasts if arm.links == "random")
+    plain, paper = contrasts[plainest], result["paper"]
     beside = (
         f"Hat-DFed ({paper['source']}) is quoted with accuracy {paper['performance']:+.1%} and energy "
-        f"{paper['energy']:+.1%}, on other data and against other baselines. Here, against random links with plain "
-        f"averaging, {measure} changes by {_shown(plain['performance'])} points"
+        f"{paper['energy']:+.1%}, on other data and against other baselines. Here, against {plainest}, "
+        f"{measure} changes by {_shown(plain['performance'])} points"
     )
     beside += f" and energy by {_shown(plain['energy_change'], 2)}%." if plain["energy_change"] else "."
     ours = next(row for row in result["summaries"] if (row["links"], row["aggregation"]) == METHOD)
@@ -114,10 +131,14 @@ def _shown(estimate: Row, digits: int = 1) -> str:
     return f"{mean} [{low}, {high}]"
 
 
-def _legend(canvas: "Canvas", aggregations: bool) -> None:
+def _mixings(result: Row) -> list[str]:
+    return list(dict.fromkeys(row["aggregation"] for row in result["summaries"]))
+
+
+def _legend(canvas: "Canvas", mixings: list[str]) -> None:
     marks: dict[str, dict[str, Any]] = {name: {"color": colour} for name, colour in _COLOURS.items()}
-    for name, marker in _MARKERS.items() if aggregations else ():
-        marks[name] = {"color": plotting.INK, "marker": marker, "linestyle": ""}
+    for name in mixings:
+        marks[name] = {"color": plotting.INK, "marker": _MARKERS[name], "linestyle": ""}
     plotting.legend(canvas, {}, marks)
 
 
@@ -145,15 +166,16 @@ def _against_energy(result: Row, measure: str, canvas: "Canvas") -> None:
         gaps.invert_yaxis()
     levels.set_xlabel("Energy of the links; the rest is equal in all arms")
     gaps.set_xlabel(f"Points by which {METHOD} is ahead")
-    _legend(canvas, aggregations=True)
+    _legend(canvas, _mixings(result))
 
 
 def _curves(result: Row, measure: str, canvas: "Canvas") -> None:
-    panels = dict(zip(AGGREGATIONS, plotting.panels(canvas, len(AGGREGATIONS), sharey=True), strict=True))
+    played = _mixings(result)
+    panels = dict(zip(played, plotting.panels(canvas, len(played), sharey=True), strict=True))
     for row in result["summaries"]:
         axes = panels[row["aggregation"]]
         axes.plot(row["curves"]["energy_so_far"], row["curves"]["seen"], color=_COLOURS[row["links"]])
         axes.set(title=row["aggregation"], xlabel="Energy so far")
         axes.locator_params("x", nbins=4)
-    panels["average"].set_ylabel(f"Mean {measure}")
-    _legend(canvas, aggregations=False)
+    panels[played[0]].set_ylabel(f"Mean {measure}")
+    _legend(canvas, [])

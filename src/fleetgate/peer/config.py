@@ -13,7 +13,7 @@ from fleetgate.core.files import read_toml
 from fleetgate.core.settings import Settings, chosen, key, merged, validated
 from fleetgate.federation.config import protocol_keys
 from fleetgate.federation.config_file import check_only_operation, commented, overridden
-from fleetgate.learn.settings import PpoSettings
+from fleetgate.learn.settings import FleetSettings, PpoSettings
 from fleetgate.peer import presets
 from fleetgate.scenarios.streams import MAX_ROUNDS, Namespace
 from fleetgate.sim.driving.settings import DrivingSettings, EngineName
@@ -25,11 +25,16 @@ MAX_SERVERS = 64
 Links = Literal["none", "ring", "random", "all", "utc"]
 Cost = Annotated[float, Field(ge=0, le=1e9)]
 
+_TABLES_OF = {"ppo-penalty": {"ppo", "penalty"}, "fleet": {"fleet"}}
 _KEYS_OF = {
     "classification": {"classification"},
-    "driving": {"engine", "namespace", "score_episodes", "test_episodes", "ppo", "penalty", "driving"},
+    "driving": {"engine", "namespace", "score_episodes", "test_episodes", "learner", "driving"}.union(
+        *_TABLES_OF.values()
+    ),
 }
-_MEANINGS = {"ppo.rollout_steps": "Steps that each connected vehicle adds to an iteration"}
+_MEANINGS = dict.fromkeys(
+    ("ppo.rollout_steps", "fleet.rollout_steps"), "Steps that each connected vehicle adds to an iteration"
+)
 _MAX_ROLLOUT = 2**20
 
 
@@ -59,6 +64,14 @@ class DcmuSettings(Settings):
     beta: float = key(0.4, "Weight of a model's loss; its data size has the rest", ge=0, le=1)
     samples: int = key(50, "B, the local samples on which each model is tried", ge=1, le=100_000)
     importance: Literal["high", "low"] = chosen("high", 'Which loss earns weight: "high" or "low"')
+
+
+class PeerDefenceSettings(Settings):
+    """A server's checks on its neighbours' models. A distance is from the model with which it began the round."""
+
+    enabled: bool = key(False, "Whether a model that lies unusually far away is drawn closer before it is mixed")
+    clip: float = key(2.0, "Greatest distance of a tensor, in its usual distances", ge=1, le=1e6)
+    drift: float = key(2.0, "Distance of a whole model, in usual ones, past which it counts ever less", ge=1, le=1e6)
 
 
 class EnergySettings(Settings):
@@ -111,6 +124,9 @@ class PeerConfig(Settings):
     links: Links = key("utc", 'How links are picked: "utc", "random", "ring", "all" or "none"')
     gamma: float = key(0.3, "The budget, as a share of the N(N-1) directed links", ge=-1e6, le=1e6)
     aggregation: Literal["dcmu", "average"] = key("dcmu", 'How a server mixes models: "dcmu" or "average"')
+    learner: Literal["ppo-penalty", "fleet"] = key(
+        "ppo-penalty", 'What trains a driver: "fleet", from random weights, or "ppo-penalty", from theta_0'
+    )
     engine: EngineName = key("twin", 'Where vehicles drive: "twin" or "metadrive"')
     namespace: Namespace = key("main", "Whose seeds and maps: main, pilot, tuning or development")
     score_episodes: int = key(25, "Episodes of its own region that give a server's performance", ge=1, le=100_000)
@@ -118,8 +134,10 @@ class PeerConfig(Settings):
     utc: UtcSettings = UtcSettings()
     connectivity: ConnectivitySettings = ConnectivitySettings()
     dcmu: DcmuSettings = DcmuSettings()
+    defence: PeerDefenceSettings = PeerDefenceSettings()
     energy: EnergySettings = EnergySettings()
     classification: ClassificationSettings = ClassificationSettings()
+    fleet: FleetSettings = FleetSettings()
     ppo: PpoSettings = PpoSettings()
     penalty: Penalty = Penalty()
     driving: DrivingSettings = DrivingSettings()
@@ -149,8 +167,11 @@ class PeerConfig(Settings):
             raise ValueError(f"energy.sigma needs {n} rows of {n} values, for {n} servers")
         if (mislabelled := self.classification.mislabelled) >= n:
             raise ValueError(f"classification.mislabelled is {mislabelled}, so none of {n} servers has true labels")
-        if self.task == "driving" and self.devices * self.ppo.rollout_steps > _MAX_ROLLOUT:
-            raise ValueError(f"devices x ppo.rollout_steps may be at most {_MAX_ROLLOUT:,}")
+        table, steps = ("fleet", self.fleet) if self.learner == "fleet" else ("ppo", self.ppo)
+        if self.task == "driving" and self.devices * steps.rollout_steps > _MAX_ROLLOUT:
+            raise ValueError(f"devices x {table}.rollout_steps may be at most {_MAX_ROLLOUT:,}")
+        if self.fleet.backend == "cuda":
+            raise ValueError('peers train on a CPU, so fleet.backend cannot be "cuda"')
         return self
 
     @property
@@ -163,12 +184,18 @@ class PeerConfig(Settings):
         return self.connectivity.guard and self.links in ("random", "utc")
 
     def as_dict(self) -> dict[str, Any]:
-        """Without the other task's keys."""
-        return self.model_dump(mode="json", exclude_none=True, exclude=_foreign_keys(self.task))
+        """Without the keys of the other task, or the other learner."""
+        return self.model_dump(mode="json", exclude_none=True, exclude=set(self.foreign_keys()))
 
-
-def _foreign_keys(task: str) -> set[str]:
-    return {name for other, names in _KEYS_OF.items() if other != task for name in names}
+    def foreign_keys(self) -> dict[str, str]:
+        """Each with the choice that leaves it unread."""
+        return {
+            name: f"the {choice} {ours}"
+            for choice, ours, keys_of in (("learner", self.learner, _TABLES_OF), ("task", self.task, _KEYS_OF))
+            for other, names in keys_of.items()
+            if other != ours
+            for name in names
+        }
 
 
 def load_peer_config(file: Path | None = None, overrides: Sequence[str] = (), preset: str | None = None) -> PeerConfig:
@@ -177,7 +204,10 @@ def load_peer_config(file: Path | None = None, overrides: Sequence[str] = (), pr
 
 
 def resolved(given: Mapping[str, Any], preset: str | None = None) -> PeerConfig:
-    """A config that states its format, as a printed one does, takes the keys that it lacks from the protocol."""
+    """A config that states its format, as a printed one does, takes the keys that it lacks from the protocol.
+
+    One that sets a key of PPO-penalty, and names no learner, means that learner.
+    """
     preset = preset or (presets.PROTOCOL if "format_version" in given else presets.DEFAULT)
     if preset not in presets.PRESETS:
         raise unknown("preset", preset, presets.PRESETS)
@@ -185,10 +215,13 @@ def resolved(given: Mapping[str, Any], preset: str | None = None) -> PeerConfig:
     if given.get("task") == "driving":
         if "classification" in keys:
             raise InputError(f"the preset {preset} is for the task classification")
-        keys = merged(presets.DRIVING, keys)
+        method = preset == presets.PROTOCOL or _TABLES_OF["ppo-penalty"] & given.keys()
+        fleet = given.get("learner", "ppo-penalty" if method else "fleet") == "fleet"
+        keys = merged(presets.FLEET if fleet else presets.PPO_PENALTY, keys)
     config = validated(PeerConfig, merged(keys, given), "config")
-    if foreign := sorted(_foreign_keys(config.task) & given.keys()):
-        raise InputError(f"bad config: {foreign[0]} does not apply to the task {config.task}")
+    for name, choice in sorted(config.foreign_keys().items()):
+        if name in given:
+            raise InputError(f"bad config: {name} does not apply to {choice}")
     return config
 
 
@@ -201,7 +234,7 @@ def stored_peer_config(header: RunHeader, overrides: Sequence[str] = ()) -> Peer
 
 def protocol_tables(config: Mapping[str, Any]) -> dict[str, Any]:
     """The tables that it shares with a federation's config, at the protocol's values, which no release changes."""
-    return {table: protocol_keys()[table] for table in ("ppo", "penalty", "driving") if table in config}
+    return {table: protocol_keys()[table] for table in ("fleet", "ppo", "penalty", "driving") if table in config}
 
 
 def peer_toml(config: PeerConfig) -> str:

@@ -9,10 +9,11 @@ import numpy as np
 import scipy  # which loads a subpackage at its first use
 
 from fleetgate.core.arrays import Array, Vector
+from fleetgate.core.tensors import State
 from fleetgate.peer import streams
 from fleetgate.peer.config import ClassificationSettings
 from fleetgate.peer.streams import Purpose
-from fleetgate.peer.task import Indices, PeerTask, Probe, Trained
+from fleetgate.peer.task import Indices, PeerTask, Probe, Tested, Trained
 from fleetgate.policy.model import FORMAT_VERSION, Parameters, encode_tensors
 
 CLASSES = 10
@@ -153,7 +154,7 @@ class Digits(PeerTask):
         uniform = streams.uniform(self.config.seed, Purpose.WEIGHTS, hidden * (inputs + CLASSES))
         return initial_parameters(inputs, hidden, uniform)
 
-    def train(self, parameters: Parameters, server: int, round_: int, devices: Indices) -> Trained:
+    def train(self, parameters: Parameters, server: int, round_: int, devices: Indices, state: State | None) -> Trained:
         config, settings = self.config, self.config.classification
         own = np.flatnonzero(self._data.owner == server)
         # A server's samples are dealt to its devices in turn.
@@ -172,8 +173,8 @@ class Digits(PeerTask):
     def performance(self, parameters: Parameters, server: int, round_: int) -> float:
         return accuracy(parameters, *self._data.validation)
 
-    def test(self, parameters: Parameters) -> float:
-        return accuracy(parameters, *self._data.test)
+    def test(self, parameters: Parameters) -> Tested:
+        return Tested(accuracy(parameters, *self._data.test))
 
     def file(self, parameters: Parameters) -> bytes:
         about = json.dumps({"format_version": FORMAT_VERSION, "task": "classification"})

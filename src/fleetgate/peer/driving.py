@@ -1,27 +1,33 @@
-"""Driving: a server is a region with a scenario of its own, and its devices are vehicles."""
+"""Driving: a server is a region with a scenario of its own, and its devices are vehicles.
 
-from collections.abc import Iterable
-from functools import cache
+Compiled code is imported where it is used, so that only workers load it.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from statistics import pstdev
 from typing import Any
 
 import numpy as np
 
-from fleetgate.core.arrays import Vector
+from fleetgate.core.arrays import Array, Vector
+from fleetgate.core.tensors import State
 from fleetgate.core.worker import report_life, report_steps
+from fleetgate.learn.experience import Segment
+from fleetgate.learn.fleet.learner import FleetPpo
+from fleetgate.learn.learner import Learner
 from fleetgate.learn.ppo_penalty import PpoPenalty
 from fleetgate.peer.config import PeerConfig
-from fleetgate.peer.task import Indices, PeerTask, Probe, Trained
+from fleetgate.peer.task import Indices, PeerTask, Probe, Tested, Trained
 from fleetgate.policy.model import Model, Parameters, read_model
 from fleetgate.scenarios.streams import Role, Streams
 from fleetgate.sim.driving.task import THETA_0, DrivingTask
 from fleetgate.sim.episode import EpisodeKey, count
 from fleetgate.sim.rollout import run_episode
 
-
-@cache
-def _theta_0() -> Model:
-    return read_model(THETA_0)
+# A probe's targets are whole returns. A learner's own lean on this server's critic, and would understate its error.
+_WHOLE_RETURNS = {"gae_lambda": 1.0}
 
 
 class Driving(PeerTask):
@@ -29,6 +35,19 @@ class Driving(PeerTask):
         super().__init__(config)
         self._task = DrivingTask(config.driving, config.servers, config.engine)
         self._regions, self._streams = self._task.clients(), Streams(config.namespace, config.seed)
+        self.frozen = self._learner(1).frozen
+
+    @abstractmethod
+    def _learner(self, vehicles: int) -> Learner:
+        """With a rollout of that many vehicles' steps."""
+
+    @abstractmethod
+    def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Vector | Array]:
+        """Each step's scaled inputs, and the return that the reward critic is to predict from them."""
+
+    @cached_property
+    def _first(self) -> Model:
+        return self._learner(1).first_model(self._task, hidden=1)  # a width for tasks that have no theta_0
 
     def manifest(self) -> dict[str, Any]:
         servers = [{"scenario": region.name, "d": region.difficulty} for region in self._regions]
@@ -36,53 +55,90 @@ class Driving(PeerTask):
         return self._task.manifest() | {"servers": servers, "heterogeneity": spread}
 
     def initial(self) -> Parameters:
-        return _theta_0().parameters
+        return self._first.parameters
 
-    def train(self, parameters: Parameters, server: int, round_: int, devices: Indices) -> Trained:
-        # Compiled code loads in workers only.
-        from fleetgate.learn.advantages import make_batch
+    def train(self, parameters: Parameters, server: int, round_: int, devices: Indices, state: State | None) -> Trained:
         from fleetgate.learn.local import train_locally
 
+        config, start = self.config, self._first.with_parameters(parameters)
         if not len(devices):
-            return Trained(parameters, 0, Probe(np.zeros((0, self._task.observation_size), np.float32), np.zeros(0)))
-        config, start = self.config, _theta_0().with_parameters(parameters)
-        ppo = config.ppo.model_copy(update={"rollout_steps": len(devices) * config.ppo.rollout_steps})
+            return Trained(
+                parameters, 0, Probe(np.zeros((0, start.network.input_size), np.float32), np.zeros(0)), state
+            )
         trained = train_locally(
-            self._task,
+            self._task.in_training(round_ / config.rounds),
             start,
             self._regions[server].name,
             self._streams.seeds("train", round_, server),
-            PpoPenalty(ppo, config.penalty),
+            self._learner(len(devices)),
             iterations=config.iterations,
+            round_=round_,
+            rounds=config.rounds,
+            state=state,
             on_steps=report_steps,
         )
-        # Whole returns: PPO's own targets lean on this server's critic, and would understate its error.
-        batch = make_batch(trained.last_rollout, start, config.penalty, ppo.model_copy(update={"gae_lambda": 1.0}))
-        probe = self.probe(batch.observations, batch.reward_targets, server, round_)
-        return Trained(trained.model.parameters, int(trained.telemetry["train_steps"]), probe)
+        probe = self.probe(*self._returns(trained.last_rollout, start), server, round_)
+        return Trained(trained.model.parameters, int(trained.telemetry["train_steps"]), probe, trained.state)
 
     def losses(self, parameters: Parameters, probe: Probe) -> Vector:
-        values = _theta_0().with_parameters(parameters).forward("reward_critic", probe.inputs)[:, 0]
+        values = self._first.network.forward("reward_critic", parameters, probe.inputs)[:, 0]
         return np.asarray((values - probe.targets) ** 2)
 
     def performance(self, parameters: Parameters, server: int, round_: int) -> float:
-        return self._success_rate(parameters, "local-score", round_, [server], self.config.score_episodes)
+        model = self._first.with_parameters(parameters)
+        return self._drive(model, "local-score", round_, [server], self.config.score_episodes).performance
 
-    def test(self, parameters: Parameters) -> float:
-        return self._success_rate(parameters, "validation", 0, range(self.config.servers), self.config.test_episodes)
+    def test(self, parameters: Parameters) -> Tested:
+        return self._held_out(self._first.with_parameters(parameters))
+
+    def baseline(self) -> Tested:
+        """theta_0's. Random weights would be no bar, since such a car hardly moves."""
+        return self._held_out(read_model(THETA_0))
 
     def file(self, parameters: Parameters) -> bytes:
-        return _theta_0().with_parameters(parameters).blob
+        return self._first.with_parameters(parameters).blob
 
-    def _success_rate(
-        self, parameters: Parameters, role: Role, round_: int, regions: Iterable[int], each: int
-    ) -> float:
+    def _held_out(self, model: Model) -> Tested:
+        return self._drive(model, "validation", 0, range(self.config.servers), self.config.test_episodes)
+
+    def _drive(self, model: Model, role: Role, round_: int, regions: Iterable[int], each: int) -> Tested:
         from fleetgate.policy.actor import Policy
 
-        policy, results = Policy.of(_theta_0().with_parameters(parameters)), []
+        policy, results = Policy.of(model), []
         for region in regions:
             for seed in self._streams.seeds(role, round_, region, each):
                 key = EpisodeKey(self._regions[region].name, seed)
                 results.append(run_episode(self._task, policy, key, self.config.penalty))
                 report_life()
-        return count(results).rates()["sr"]
+        rates = count(results).rates()
+        return Tested(rates["sr"], rates["c_ind"])
+
+
+class _WithFleet(Driving):
+    def _learner(self, vehicles: int) -> Learner:
+        fleet = self.config.fleet
+        return FleetPpo(fleet.model_copy(update={"rollout_steps": vehicles * fleet.rollout_steps}))
+
+    def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Array]:
+        from fleetgate.learn.fleet.batch import make_batch
+
+        def values(critic: str, inputs: Array) -> Array:
+            return model.network.forward(critic, model.parameters, inputs)[:, 0]
+
+        batch = make_batch(rollout, model, values, 0.0, self.config.fleet.model_copy(update=_WHOLE_RETURNS))
+        return batch.inputs, batch.targets["reward_critic"]
+
+
+class _WithPpoPenalty(Driving):
+    def _learner(self, vehicles: int) -> Learner:
+        ppo = self.config.ppo
+        return PpoPenalty(ppo.model_copy(update={"rollout_steps": vehicles * ppo.rollout_steps}), self.config.penalty)
+
+    def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Vector]:
+        from fleetgate.learn.advantages import make_batch
+
+        batch = make_batch(rollout, model, self.config.penalty, self.config.ppo.model_copy(update=_WHOLE_RETURNS))
+        return model.inputs(batch.observations), batch.reward_targets
+
+
+BY_LEARNER: dict[str, type[Driving]] = {"fleet": _WithFleet, "ppo-penalty": _WithPpoPenalty}

@@ -9,8 +9,8 @@ import numpy as np
 
 from fleetgate.aggregate.merge.mean import weighted_average
 from fleetgate.core.errors import InputError
-from fleetgate.core.tensors import check_shapes
-from fleetgate.peer import dcmu, streams
+from fleetgate.core.tensors import State, check_shapes
+from fleetgate.peer import checks, dcmu, streams
 from fleetgate.peer.config import PeerConfig
 from fleetgate.peer.messages import Fate, Offer, Receipt, Report
 from fleetgate.peer.streams import Purpose
@@ -20,12 +20,20 @@ from fleetgate.policy.model import Parameters, decode_tensors, encode_tensors
 _LARGEST_WEIGHT = 1e6
 
 
+class Memory(NamedTuple):
+    """What a server keeps from round to round, beside its model. It never leaves the server."""
+
+    learner: State | None = None
+    heard: State | None = None  # the checks'
+
+
 class Checkpoint(NamedTuple):
     """A server's round: all that it needs for the next, and that others may still ask for."""
 
     report: Report
     model: bytes  # its file
     offer: Offer
+    memory: Memory
 
 
 class LocalUpdate(NamedTuple):
@@ -37,20 +45,22 @@ class LocalUpdate(NamedTuple):
     devices: int
     diverged: bool
     performance_before: float
+    start: Parameters
     offer: Offer
     probe: Probe
+    memory: Memory
 
 
 @np.errstate(all="ignore")
 def train(config: PeerConfig, server: int, round_: int, last: Checkpoint | None) -> LocalUpdate:
     """Collect from the connected devices, and train. An update that is not finite is dropped."""
     task = build_task(config)
-    start = task.initial()
+    start, memory = task.initial(), last.memory if last else Memory()
     if last:
         stored = decode_tensors(last.model)
         start = {name: stored[name] for name in start}
     devices = np.flatnonzero(streams.uniform(config.seed, Purpose.DEVICES, config.devices, round_, server) < config.rho)
-    parameters, samples, probe = task.train(start, server, round_, devices)
+    parameters, samples, probe, state = task.train(start, server, round_, devices, memory.learner)
     diverged = _importance(task, parameters, probe) is None
     return LocalUpdate(
         server=server,
@@ -60,8 +70,10 @@ def train(config: PeerConfig, server: int, round_: int, last: Checkpoint | None)
         diverged=diverged,
         # On this round's cases too, or a gain in driving would be mostly the difference between two sets of episodes.
         performance_before=task.performance(start, server, round_),
+        start=start,
         offer=Offer(encode_tensors(start if diverged else parameters), samples),
         probe=probe,
+        memory=memory if diverged else memory._replace(learner=state),
     )
 
 
@@ -82,6 +94,14 @@ def mix(config: PeerConfig, own: LocalUpdate, received: Mapping[int, Offer | Non
         else:
             models[sender], sizes[sender], importances[sender] = theirs, offer.samples, importance
 
+    heard, found = dict(own.memory.heard or {}), {}
+    if config.defence.enabled:
+        for j, update in checks.reviewed(models, own.start, task.frozen, config.defence, heard).items():
+            if j != own.server:
+                models[j], importances[j] = update.parameters, _importance(task, update.parameters, own.probe) or 0.0
+                kept = update.measures["clip_factor"] * update.trust
+                found[j] = {"distance_ratio": update.measures.get("drift_ratio"), "kept": min(kept, 1.0)}
+
     order = sorted(models)
     weights = np.full(len(order), 1 / len(order))
     if config.aggregation == "dcmu" and len(order) > 1:
@@ -90,10 +110,11 @@ def mix(config: PeerConfig, own: LocalUpdate, received: Mapping[int, Offer | Non
     parameters = weighted_average([models[j] for j in order], weights)
 
     receipts = [Receipt(sender=j, fate=fate) for j, fate in left_out.items()] + [
-        Receipt(sender=j, fate="mixed", importance=importances[j], weight=weight)
+        Receipt(sender=j, fate="mixed", importance=importances[j], weight=weight, **found.get(j, {}))
         for j, weight in zip(order, weights.tolist(), strict=True)
     ]
     model, performance = task.file(parameters), task.performance(parameters, own.server, own.round)
+    test, c_ind = task.test(parameters) if own.round == config.rounds - 1 else (None, None)
     report = Report(
         server=own.server,
         round=own.round,
@@ -105,10 +126,11 @@ def mix(config: PeerConfig, own: LocalUpdate, received: Mapping[int, Offer | Non
         receipts=sorted(receipts, key=lambda receipt: receipt.sender),
         performance=performance,
         gain=performance - own.performance_before,
-        test=task.test(parameters) if own.round == config.rounds - 1 else None,
+        test=test,
+        test_c_ind=c_ind,
         model_sha256=hashlib.sha256(model).hexdigest(),
     )
-    return Checkpoint(report, model, own.offer)
+    return Checkpoint(report, model, own.offer, own.memory._replace(heard=heard))
 
 
 def _decoded(offer: Offer, like: Parameters) -> Parameters | None:

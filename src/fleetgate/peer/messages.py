@@ -30,6 +30,8 @@ class Receipt(Settings):
     fate: Fate
     importance: Annotated[float, Field(ge=0)] | None = None
     weight: Share = 0.0
+    distance_ratio: Annotated[float, Field(ge=0)] | None = None  # to the usual distance, if the checks knew one
+    kept: Share | None = None  # of that distance, by the checks
 
 
 class Report(Settings):
@@ -46,6 +48,7 @@ class Report(Settings):
     performance: Share
     gain: Annotated[float, Field(ge=-1, le=1)]
     test: Share | None = None  # in the last round
+    test_c_ind: Share | None = None  # likewise, in driving
     model_sha256: Sha256
 
 

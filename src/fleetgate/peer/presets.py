@@ -6,7 +6,7 @@ from fleetgate.core.settings import merged
 
 DEFAULT, PROTOCOL = "default", "protocol"
 
-_DEFAULT = {"utc": {"eta": "auto", "costs_among": "chosen"}}
+_DEFAULT = {"utc": {"eta": "auto", "costs_among": "chosen"}, "defence": {"enabled": True}}
 _COSTLY_LINKS = {
     "rounds": 200,
     # Computing costs about what it does in the authors' code, and links are nine tenths of the energy.
@@ -18,4 +18,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     PROTOCOL: {},
     "costly-links": merged(_DEFAULT, _COSTLY_LINKS),
 }
-DRIVING = {"rounds": 30, "iterations": 2, "ppo": {"rollout_steps": 128}, "driving": {"maps_per_stratum": 8}}
+# Laid under a preset in driving, by the learner.
+FLEET = {"learner": "fleet", "rounds": 150, "score_episodes": 8, "fleet": {"rollout_steps": 512}}
+PPO_PENALTY = {"rounds": 30, "iterations": 2, "ppo": {"rollout_steps": 128}, "driving": {"maps_per_stratum": 8}}

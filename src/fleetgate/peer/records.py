@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from statistics import fmean
 from typing import Any, NamedTuple, Self
 
@@ -119,6 +119,7 @@ def round_entry(
         "round": round_,
         **_mean_and_worst("performance", servers),
         **_mean_and_worst("test", servers),
+        **_mean_and_worst("test_c_ind", servers, worst=max),
         **energy,
         "energy_so_far": energy["energy"] + (last.summary["energy_so_far"] if last else 0.0),
         "links_chosen": len(links),
@@ -139,6 +140,6 @@ def round_entry(
     return Entry(summary, servers, {"links": list(links.values()), "p": p} | state | totals)
 
 
-def _mean_and_worst(name: str, servers: list[Row]) -> Row:
+def _mean_and_worst(name: str, servers: list[Row], worst: Callable[..., float | None] = min) -> Row:
     values = [row[name] for row in servers if row[name] is not None]
-    return {name: fmean(values) if values else None, f"worst_{name}": min(values, default=None)}
+    return {name: fmean(values) if values else None, f"worst_{name}": worst(values, default=None)}

@@ -21,7 +21,9 @@ def _stored_form(config: PeerConfig) -> Row:
     """A key that format 1 lacks changes no peer run's id until it is used."""
     keys = config.as_dict()
     shared = protocol_tables(keys)
-    format_1 = migration.PEER_KEYS | {table: migration.config_defaults()[table] for table in shared}
+    format_1 = migration.PEER_KEYS | {
+        name: table for name, table in migration.config_defaults().items() if name in shared
+    }
     return migration.required_or_changed(keys, PeerConfig().model_dump(mode="json") | shared, format_1)
 
 

@@ -11,17 +11,19 @@ from fleetgate.store.interface import RunStore
 from fleetgate.store.records import RoundRecord, Row, decode
 from fleetgate.store.verdicts import MANIFEST
 
+_C_IND = ("test_c_ind", "worst_test_c_ind")
 ROUND_COLUMNS = (
     *("round", "performance", "worst_performance", "test", "worst_test", *ENERGIES, "energy", "energy_so_far"),
     *("links_chosen", "links_mixed", "components", "window_components", "window_connected"),
-    *("absent", "flags", "model_sha256"),
+    *("absent", "flags", "model_sha256", *_C_IND),
 )
 SERVER_COLUMNS = (
     *("round", "server", "devices", "samples", "performance", "gain", "test", *ENERGIES, "own_importance"),
-    *("own_weight", "links_round", "from_round", "diverged", "model_reset", "model_sha256"),
+    *("own_weight", "links_round", "from_round", "diverged", "model_reset", "model_sha256", "test_c_ind"),
 )
 LINK_COLUMNS = (
     *("round", "sender", "receiver", "fate", "p", "forced", "energy", "importance", "weight", "utility", "estimate"),
+    *("distance_ratio", "kept"),
 )
 
 
@@ -39,6 +41,7 @@ def totals(rounds: Sequence[Row]) -> Row:
     windows = [row["window_connected"] for row in rounds if row["window_connected"] is not None]
     return (
         {name: last.get(name) for name in ("performance", "worst_performance", "test", "worst_test", "model_sha256")}
+        | {name: last.get(name) for name in _C_IND}
         | {"energy": last.get("energy_so_far", 0.0)}
         | {name: math.fsum(row[name] for row in rounds) for name in ENERGIES}
         | {"links_mixed": sum(row["links_mixed"] for row in rounds)}
@@ -54,6 +57,7 @@ def summarise_peer_run(store: RunStore) -> Row:
         {"run_id": header.run_id, "kind": config.kind, "created": header.created}
         | {"status": status.state, "reason": status.reason, "rounds_done": len(rounds)}
         | config.model_dump(include={"task", "seed", "servers", "rounds", "links", "aggregation"})
+        | {"learner": config.as_dict().get("learner"), "defence": config.defence.enabled}
         | {"importance": config.dcmu.importance, "budget": config.budget}
         | {"window": config.connectivity.window, "guard": config.guarded}
         | {"heterogeneity": decode(store.get_document(MANIFEST), MANIFEST)["heterogeneity"]}

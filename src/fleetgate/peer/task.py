@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleetgate.core.arrays import Array, Vector
+from fleetgate.core.tensors import State
 from fleetgate.peer import streams
 from fleetgate.peer.config import PeerConfig
 from fleetgate.peer.streams import Purpose
@@ -26,9 +27,19 @@ class Trained(NamedTuple):
     parameters: Parameters
     samples: int  # processed
     probe: Probe
+    state: State | None = None  # the learner's, for the next round
+
+
+class Tested(NamedTuple):
+    """Both are in [0, 1]."""
+
+    performance: float
+    c_ind: float | None = None  # in driving
 
 
 class PeerTask(ABC):
+    frozen: tuple[str, ...] = ()  # the tensors that training never changes
+
     def __init__(self, config: PeerConfig) -> None:
         self.config = config
 
@@ -41,7 +52,7 @@ class PeerTask(ABC):
         """The parameters with which every server starts."""
 
     @abstractmethod
-    def train(self, parameters: Parameters, server: int, round_: int, devices: Indices) -> Trained:
+    def train(self, parameters: Parameters, server: int, round_: int, devices: Indices, state: State | None) -> Trained:
         """Train on the data of these connected devices. There may be none."""
 
     @abstractmethod
@@ -53,8 +64,12 @@ class PeerTask(ABC):
         """In [0, 1]. UTC learns from it."""
 
     @abstractmethod
-    def test(self, parameters: Parameters) -> float:
-        """In [0, 1], on held-out cases that are the same for every server. No decision reads it."""
+    def test(self, parameters: Parameters) -> Tested:
+        """On held-out cases that are the same for every server. No decision reads it."""
+
+    def baseline(self) -> Tested:
+        """Of the model that a run has to beat."""
+        return self.test(self.initial())
 
     @abstractmethod
     def file(self, parameters: Parameters) -> bytes:
@@ -68,9 +83,9 @@ class PeerTask(ABC):
 def build_task(config: PeerConfig) -> PeerTask:
     # Imported here, since the driving task loads the simulator.
     if config.task == "driving":
-        from fleetgate.peer.driving import Driving
+        from fleetgate.peer.driving import BY_LEARNER
 
-        return Driving(config)
+        return BY_LEARNER[config.learner](config)
     from fleetgate.peer.digits import Digits
 
     return Digits(config)

@@ -13,7 +13,8 @@ def about(summary: Data) -> str:
         links += f" ({summary['budget']:g} a round)"
     if summary["guard"]:
         links += " with the guard"
-    return f"Task {summary['task']}, {counted(summary['servers'], 'server')}, {links}, {mixing}"
+    task = f"{summary['task']} ({summary['learner']})" if summary["learner"] else summary["task"]
+    return f"Task {task}, {counted(summary['servers'], 'server')}, {links}, {mixing}"
 
 
 def round_lines(row: Data) -> Lines:
@@ -39,6 +40,8 @@ def outcome(summary: Data) -> list[Block]:
         lines.append(
             f"Held-out {measure}: {summary['test']:.3f} on average, {summary['worst_test']:.3f} at the worst server"
         )
+    if (c_ind := summary["test_c_ind"]) is not None:
+        lines.append(f"Held-out C_ind: {c_ind:.3f} on average, {summary['worst_test_c_ind']:.3f} at the worst server")
     spent = ", ".join(f"{kind} {summary[f'energy_{kind}']:,.1f}" for kind in ("data", "compute", "links"))
     lines.append(f"Energy: {summary['energy']:,.1f} ({spent})")
     if summary["connected_share"] is not None:

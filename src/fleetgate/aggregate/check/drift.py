@@ -45,9 +45,12 @@ class Drift(Check):
 
         reviewed = {}
         for client, ratio in zip(clients, drifts(means[clients].astype(np.float64)).tolist(), strict=True):
-            factor = (self.defence.drift / max(ratio, self.defence.drift)) ** 2
-            reviewed[client] = updates[client].shrunk(starts[client], factor, drift_ratio=ratio, drift_factor=factor)
+            reviewed[client] = self.shrunk(updates[client], starts[client], ratio)
         return reviewed
+
+    def shrunk(self, update: Update, start: Tensors, ratio: float) -> Update:
+        factor = (self.defence.drift / max(ratio, self.defence.drift)) ** 2
+        return update.shrunk(start, factor, drift_ratio=ratio, drift_factor=factor)
 
 
 def _from_median(rows: Vector) -> tuple[Vector, Vector]:

@@ -224,6 +224,7 @@ class ServerReport(_message.Message):
     DIVERGED_FIELD_NUMBER: _builtins.int
     RECEIPTS_FIELD_NUMBER: _builtins.int
     MODEL_SHA256_FIELD_NUMBER: _builtins.int
+    TEST_C_IND_FIELD_NUMBER: _builtins.int
     server: _builtins.int
     round: _builtins.int
     links_round: _builtins.int
@@ -239,6 +240,8 @@ class ServerReport(_message.Message):
     diverged: _builtins.bool
     """Its update was not finite, so it kept the model that it started from."""
     model_sha256: _builtins.str
+    test_c_ind: _builtins.float
+    """Beside `test`, in driving: the share of those episodes that were unsafe."""
     @_builtins.property
     def receipts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ModelReceipt]:
         """For each model that it expected, and its own."""
@@ -258,19 +261,24 @@ class ServerReport(_message.Message):
         diverged: _builtins.bool = ...,
         receipts: _abc.Iterable[Global___ModelReceipt] | None = ...,
         model_sha256: _builtins.str = ...,
+        test_c_ind: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_from_round", b"_from_round", "_test", b"_test", "from_round", b"from_round", "test", b"test"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_from_round", b"_from_round", "_test", b"_test", "_test_c_ind", b"_test_c_ind", "from_round", b"from_round", "test", b"test", "test_c_ind", b"test_c_ind"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_from_round", b"_from_round", "_test", b"_test", "devices", b"devices", "diverged", b"diverged", "from_round", b"from_round", "gain", b"gain", "links_round", b"links_round", "model_sha256", b"model_sha256", "performance", b"performance", "receipts", b"receipts", "round", b"round", "samples", b"samples", "server", b"server", "test", b"test"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_from_round", b"_from_round", "_test", b"_test", "_test_c_ind", b"_test_c_ind", "devices", b"devices", "diverged", b"diverged", "from_round", b"from_round", "gain", b"gain", "links_round", b"links_round", "model_sha256", b"model_sha256", "performance", b"performance", "receipts", b"receipts", "round", b"round", "samples", b"samples", "server", b"server", "test", b"test", "test_c_ind", b"test_c_ind"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__from_round: _TypeAlias = _typing.Literal["from_round"]  # noqa: Y015
     _WhichOneofArgType__from_round: _TypeAlias = _typing.Literal["_from_round", b"_from_round"]  # noqa: Y015
     _WhichOneofReturnType__test: _TypeAlias = _typing.Literal["test"]  # noqa: Y015
     _WhichOneofArgType__test: _TypeAlias = _typing.Literal["_test", b"_test"]  # noqa: Y015
+    _WhichOneofReturnType__test_c_ind: _TypeAlias = _typing.Literal["test_c_ind"]  # noqa: Y015
+    _WhichOneofArgType__test_c_ind: _TypeAlias = _typing.Literal["_test_c_ind", b"_test_c_ind"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__from_round) -> _WhichOneofReturnType__from_round | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__test) -> _WhichOneofReturnType__test | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__test_c_ind) -> _WhichOneofReturnType__test_c_ind | None: ...
 
 Global___ServerReport: _TypeAlias = ServerReport  # noqa: Y015
 
@@ -282,11 +290,16 @@ class ModelReceipt(_message.Message):
     FATE_FIELD_NUMBER: _builtins.int
     IMPORTANCE_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
+    DISTANCE_RATIO_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
     sender: _builtins.int
     fate: _builtins.str
     """"mixed", "away", "non-finite" or "malformed"."""
     importance: _builtins.float
     weight: _builtins.float
+    distance_ratio: _builtins.float
+    """If it was checked: its distance from the server's model, in usual distances, and the share that was kept of it."""
+    kept: _builtins.float
     def __init__(
         self,
         *,
@@ -294,13 +307,24 @@ class ModelReceipt(_message.Message):
         fate: _builtins.str = ...,
         importance: _builtins.float | None = ...,
         weight: _builtins.float = ...,
+        distance_ratio: _builtins.float | None = ...,
+        kept: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_importance", b"_importance", "importance", b"importance"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_distance_ratio", b"_distance_ratio", "_importance", b"_importance", "_kept", b"_kept", "distance_ratio", b"distance_ratio", "importance", b"importance", "kept", b"kept"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_importance", b"_importance", "fate", b"fate", "importance", b"importance", "sender", b"sender", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_distance_ratio", b"_distance_ratio", "_importance", b"_importance", "_kept", b"_kept", "distance_ratio", b"distance_ratio", "fate", b"fate", "importance", b"importance", "kept", b"kept", "sender", b"sender", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__distance_ratio: _TypeAlias = _typing.Literal["distance_ratio"]  # noqa: Y015
+    _WhichOneofArgType__distance_ratio: _TypeAlias = _typing.Literal["_distance_ratio", b"_distance_ratio"]  # noqa: Y015
     _WhichOneofReturnType__importance: _TypeAlias = _typing.Literal["importance"]  # noqa: Y015
     _WhichOneofArgType__importance: _TypeAlias = _typing.Literal["_importance", b"_importance"]  # noqa: Y015
+    _WhichOneofReturnType__kept: _TypeAlias = _typing.Literal["kept"]  # noqa: Y015
+    _WhichOneofArgType__kept: _TypeAlias = _typing.Literal["_kept", b"_kept"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__distance_ratio) -> _WhichOneofReturnType__distance_ratio | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__importance) -> _WhichOneofReturnType__importance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__kept) -> _WhichOneofReturnType__kept | None: ...
 
 Global___ModelReceipt: _TypeAlias = ModelReceipt  # noqa: Y015
