@@ -14,9 +14,10 @@ from fleetgate.core.errors import InputError
 from fleetgate.coupling import demos, synthetic
 from fleetgate.coupling.client import Client
 from fleetgate.coupling.config import CouplingConfig, coupling_toml, load_coupling_config
-from fleetgate.coupling.fitting import fit
+from fleetgate.coupling.fitting import fit, run_client
+from fleetgate.coupling.meeting import Meeting
 from fleetgate.coupling.problem import Observed, Problem, Timeline
-from fleetgate.coupling.rpc import CouplingServicer, run_client
+from fleetgate.coupling.rpc import CouplingServicer
 from fleetgate.coupling.server import Server
 from fleetgate.rpc.guard import Guard
 from fleetgate.rpc.v1 import coupling_pb2 as pb
@@ -87,7 +88,8 @@ def test_a_pair_that_the_graph_rules_out_has_no_influence():
 
 def messages(problem):
     """All that real clients send, as the server's end reads it off the wire."""
-    heard, server = [], Server(problem.config, problem.timeline, problem.names)
+    heard, meeting = [], Meeting(problem.config, {name: m for m, name in enumerate(problem.names)})
+    meeting.begin(problem.timeline)
 
     class Wiretap(grpc.ServerInterceptor):
         def intercept_service(self, continuation, details):
@@ -99,22 +101,30 @@ def messages(problem):
             )
 
     listener = grpc.server(ThreadPoolExecutor(4), interceptors=[Wiretap()])
-    CouplingServicer(server, Guard()).register(listener)
+    CouplingServicer(meeting, Guard()).register(listener)
     address = f"127.0.0.1:{listener.add_insecure_port('127.0.0.1:0')}"
     listener.start()
     with ThreadPoolExecutor(3) as threads:
         list(threads.map(lambda data: run_client(data, address, None), problem.client_data()))
     listener.stop(0).wait()
-    return heard, server
+    return heard, meeting.server
 
 
 def test_a_client_sends_its_states_and_predictions_and_no_observation():
     problem = problem_of(QUICK.model_copy(update={"latents": 1}))
     (heard, server), clients = messages(problem), [Client(data) for data in problem.client_data()]
+    everything, others = b"".join(data for _, data in heard), (pb.EnterRequest, pb.AwaitRequest, pb.PredictRequest)
+    assert all(len(data) < 32 for message, data in heard if isinstance(message, others))
+    reports = [message for message, _ in heard if isinstance(message, pb.AccountRequest)]
+    assert [(len(each.errors), each.ByteSize() < 200) for each in reports] == [(4, True)] * 3
+    heard = [(message, data) for message, data in heard if not isinstance(message, (*others, pb.AccountRequest))]
     assert len(heard) == 3 * (1 + 30)
     for message, data in heard:
         matrix = message.states if isinstance(message, pb.IntroduceRequest) else message.predictions
-        envelope = len(data.replace(__version__.encode(), b"")) - len(matrix.values)
+        bare = type(message).FromString(data)
+        bare.ClearField("ticket")
+        envelope = len(bare.SerializeToString().replace(__version__.encode(), b"")) - len(matrix.values)
+        assert len(message.ticket) == 16
         assert (matrix.columns, envelope < 24) == (1, True)
         if isinstance(message, pb.IntroduceRequest):
             assert matrix.values == clients[message.client_id].states.tobytes()
@@ -124,6 +134,8 @@ def test_a_client_sends_its_states_and_predictions_and_no_observation():
     assert sum(map(len, sent)) == sum(server.bytes_in)
     private = np.concatenate([each.values for each in problem.observed] + [client.y for client in clients])
     assert not np.isin(private, np.frombuffer(b"".join(sent))).any()
+    for start in range(8):
+        assert not np.isin(private, np.frombuffer(everything, count=len(everything) // 8 - 1, offset=start)).any()
 
 
 def test_noise_of_the_asked_size_is_on_each_kind_of_message():

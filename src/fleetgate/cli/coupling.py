@@ -1,5 +1,7 @@
 """`coupling`: which client influences which."""
 
+import math
+import re
 import sys
 from enum import StrEnum
 from functools import partial
@@ -9,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fleetgate.cli.lab import deliver
-from fleetgate.cli.options import REPORTS, Json, Run, Transport, Workers, complete_coupling_keys
+from fleetgate.cli.options import REPORTS, AllowPlaintext, Json, Run, Tls, Transport, Workers, complete_coupling_keys
 from fleetgate.core import terminal
 from fleetgate.core.errors import InputError
+from fleetgate.core.network import ALLOW_PLAINTEXT
 from fleetgate.core.processes import worker_count
 
 if TYPE_CHECKING:
@@ -39,6 +42,8 @@ Out = Annotated[Path, typer.Option(help="Gets the page, its tables and figures, 
 TransportOption = Annotated[
     Transport, typer.Option(help="Each client as a process under mutual TLS, or all in this one.")
 ]
+Wait = Annotated[float, typer.Option(min=1, metavar="SECONDS", help="How long the other end may be away.")]
+_WAIT_SECONDS = 600
 _REPORT = REPORTS / "coupling"
 
 
@@ -69,6 +74,104 @@ def fit(
         for note in notes:
             terminal.err(f"note: {note}")
     _finish(problem, {"source": table.name, "notes": notes}, transport, configured_store(), ReportFolder(out), as_json)
+
+
+def _ids(clients: list[str]) -> dict[str, int]:
+    from fleetgate.coupling.config import MAX_CLIENTS
+    from fleetgate.rpc.identity import parse_ids
+
+    ids: dict[str, int] = {}
+    for client in clients:
+        if not (client.isprintable() and (found := re.fullmatch(r"(.{1,200})=([0-9]+)", client))):
+            raise InputError(f"{client!r:.80} is no NAME=ID, such as boiler=0, with the id in its certificate")
+        (client_id,) = parse_ids(found[2])
+        if found[1] in ids or client_id in ids.values():
+            raise InputError(f"{client}: each client needs a name and an id of its own")
+        ids[found[1]] = client_id
+    if not 2 <= len(ids) <= MAX_CLIENTS:
+        raise InputError(f"it takes 2 to {MAX_CLIENTS} clients, not {len(ids)}")
+    return ids
+
+
+@coupling.command()
+def serve(
+    clients: Annotated[list[str], typer.Argument(metavar="NAME=ID...", help="Each client, and its certificate's id.")],
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where the clients dial.")] = "127.0.0.1:7100",
+    tls: Tls = None,
+    allow_plaintext: Annotated[
+        bool, typer.Option("--allow-plaintext", envvar=ALLOW_PLAINTEXT, help="Serve unencrypted beyond loopback.")
+    ] = False,
+    wait: Wait = _WAIT_SECONDS,
+    file: ConfigFile = None,
+    overrides: Overrides = None,
+    out: Out = _REPORT,
+    as_json: Json = False,
+) -> None:
+    """Make one fit with clients on other machines, which `coupling join`. It opens no table."""
+    from fleetgate.coupling.config import check_fits_a_server, load_coupling_config
+    from fleetgate.coupling.fitting import fit_of_sites
+    from fleetgate.coupling.meeting import Meeting
+    from fleetgate.coupling.report import report
+    from fleetgate.coupling.rpc import serving_clients
+    from fleetgate.coupling.runs import store_fit
+    from fleetgate.report.folder import ReportFolder
+    from fleetgate.rpc.security import Security
+    from fleetgate.workflow.runs import configured_store
+
+    config = load_coupling_config(file, overrides or [])
+    check_fits_a_server(config)
+    meeting, security = Meeting(config, _ids(clients), terminal.err), Security(tls, "aggregator", allow_plaintext)
+    catalog, folder = configured_store(), ReportFolder(out)
+    with serving_clients(meeting, listen, security) as address:
+        terminal.err(f"Waiting at {address} for {', '.join(meeting.names)}")
+        done = fit_of_sites(meeting, wait)
+        store = store_fit(catalog, done.result, done.weights)
+        meeting.end(done.result["run_id"])
+    deliver(report(done.result), done.result, folder, as_json)
+    terminal.err(f"The fit is stored as {store.name}")
+
+
+@coupling.command()
+def join(
+    name: Annotated[str, typer.Argument(help="This client, as the server names it.")],
+    table: Annotated[Path, typer.Argument(help="Its own sensors, with a column of times. CSV, .xlsx or Parquet.")],
+    server: Annotated[str, typer.Option(metavar="HOST:PORT", help="Of `coupling serve`.")] = "127.0.0.1:7100",
+    tls: Tls = None,
+    allow_plaintext: AllowPlaintext = False,
+    wait: Wait = _WAIT_SECONDS,
+    stay: Annotated[bool, typer.Option("--stay", help="Take part in every fit of that server, until stopped.")] = False,
+    allow_full_state: Annotated[
+        bool, typer.Option("--allow-full-state", help="Send a state even if it gives the columns away.")
+    ] = False,
+    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="Keep what it learnt, as safetensors.")] = None,
+    file: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Be one client of a fit, from this machine's own file. The server gets its times and states, and no row."""
+    from fleetgate.core.files import check_writable, write_atomic
+    from fleetgate.coupling.config import load_coupling_config
+    from fleetgate.coupling.runs import weights_file
+    from fleetgate.coupling.site import Site
+    from fleetgate.federation.config_file import code_folders
+    from fleetgate.rpc.channels import Peer
+    from fleetgate.rpc.security import Security
+
+    config, peer = load_coupling_config(file, overrides or []), Peer(server, Security(tls, "client", allow_plaintext))
+    if not name.isprintable():
+        raise InputError(f"{name!r:.80} is no client's name")
+    if weights:
+        if weights.suffix != ".safetensors":  # so that a slip overwrites no table
+            raise InputError(f"--weights {weights}: its name must end in .safetensors")
+        check_writable(weights)
+    folders = [str(folder.resolve()) for folder in code_folders(file)]
+    site = Site(name, table, config, folders, allow_full_state, terminal.err)
+    while True:
+        run_id, learnt = site.take_part(peer, math.inf if stay else wait)
+        if weights:
+            write_atomic(weights, weights_file({"client": learnt}))
+        terminal.out(f"The server has stored the fit as {terminal.one_line(run_id):.200}")
+        if not stay:
+            return
 
 
 @coupling.command()

@@ -1,4 +1,4 @@
-"""Judging a fit on its held-out rows, beside the baselines. This is the experimenter's view, with everyone's data."""
+"""Judging a fit on its held-out rows, beside the baselines. Only the centralised one needs anyone's rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,12 +6,11 @@ import numpy as np
 from sklearn.linear_model import RidgeCV
 
 from fleetgate.core.arrays import Vector
-from fleetgate.core.errors import InputError
-from fleetgate.coupling.client import Client
+from fleetgate.coupling.client import held_out_error
 from fleetgate.coupling.config import MODELS
-from fleetgate.coupling.influence import correlation, evidence, explain, predictions, stretches
-from fleetgate.coupling.problem import Problem, Rows, Timeline, carried_forward
-from fleetgate.coupling.server import Head, Server
+from fleetgate.coupling.influence import correlation, evidence, explain, stretches
+from fleetgate.coupling.problem import Problem, Rows, Scaling, carried_forward
+from fleetgate.coupling.server import Server
 from fleetgate.store.records import Row
 
 _RIDGES = np.logspace(-4, 1, 11)
@@ -19,50 +18,32 @@ _FAR_BEHIND = 2.0  # times the centralised error
 _TREND = 0.7  # a state's correlation with time
 
 
-def _centralised(clients: Sequence[Client], timeline: Timeline) -> list[Vector]:
-    """Ridge regression on everyone's last two rows, each column's penalty chosen on the training rows."""
-    y = np.hstack([carried_forward(client.y) for client in clients])
+def centralised_errors(problem: Problem) -> list[float]:
+    """Of a ridge regression on everyone's last two rows, each column's penalty chosen on the training rows."""
+    timeline = problem.timeline
+    standard = [Scaling.of(each.values[: timeline.split]).standard(each.values) for each in problem.observed]
+    y = np.hstack([carried_forward(own) for own in standard])
 
     def lagged(rows: Rows) -> Vector:
         return np.hstack([y[rows - 1], y[rows - 2]])
 
     train = timeline.train
     ridge = RidgeCV(_RIDGES * len(train), alpha_per_target=True).fit(lagged(train), y[train])
-    ends = np.cumsum([client.y.shape[1] for client in clients])
-    return np.split(ridge.predict(lagged(timeline.held_out)), ends[:-1], axis=1)
-
-
-def _without_feedback(problem: Problem, server: Server, target: int) -> Head:
-    states = [server.states[n] for n in range(len(server.states))]
-    head = Head(
-        problem.config.model_copy(update={"anchor": 1.0}), server.heads[target].sources, states, problem.timeline
-    )
-    for _ in range(problem.config.rounds):
-        head.exchange(None)
-    return head
-
-
-def _errors(problem: Problem, clients: Sequence[Client], server: Server) -> dict[str, dict[str, float]]:
-    """The mean squared error of each one-step prediction, in standardised columns."""
-    rows, errors = problem.timeline.held_out, {}
-    for m, (client, central) in enumerate(zip(clients, _centralised(clients, problem.timeline), strict=True)):
-        states = [
-            client.predict(rows, augmented=False).states,
-            client.predict(rows).states,
-            *(predictions(head, rows) for head in (server.heads[m], _without_feedback(problem, server, m))),
-        ]
-        found = [float(np.nanmean((y - client.y[rows]) ** 2)) for y in (*map(client.expected, states), central)]
-        if not np.isfinite(found).all():
-            raise InputError(f"the held-out error of client {problem.names[m]} is not finite; look for extreme values")
-        errors[problem.names[m]] = dict(zip(MODELS, found, strict=True))
-    return errors
+    ends = np.cumsum([own.shape[1] for own in standard])
+    expected = np.split(ridge.predict(lagged(timeline.held_out)), ends[:-1], axis=1)
+    return list(map(held_out_error, problem.names, expected, (own[timeline.held_out] for own in standard)))
 
 
 def _cautions(clients: Mapping[str, Row], states: Mapping[int, Vector], errors: Mapping[str, Row]) -> Iterator[str]:
     """What should make a reader doubt the fit."""
     if bare := [name for name, own in clients.items() if own["latents"] >= len(own["columns"])]:
         yield f"The states of {', '.join(bare)} are as many as their columns, and so give those away to the server"
-    if behind := [name for name, own in errors.items() if own["server"] > _FAR_BEHIND * own["centralised"]]:
+    if any(own["centralised"] is None for own in errors.values()):
+        yield (
+            "There is no centralised baseline, since no machine has all the raw columns. So nothing shows whether "
+            "they would predict better than the server, as they do where a link is missed"
+        )
+    elif behind := [name for name, own in errors.items() if own["server"] > _FAR_BEHIND * own["centralised"]]:
         yield (
             f"All the raw columns predict {', '.join(behind)} far better than the server does. A link may be missed: "
             "it may take more than one step, or need more latents"
@@ -76,9 +57,10 @@ def _cautions(clients: Mapping[str, Row], states: Mapping[int, Vector], errors: 
         yield f"{', '.join(trending)} all drift over time, which can look like links between them. Detrend them first"
 
 
-def assess(problem: Problem, clients: Sequence[Client], server: Server) -> Row:
+def assess(server: Server, centralised: Sequence[float] | None) -> Row:
     """Tables of pairs are by target, then source. A pair that the graph rules out has 0."""
-    names, timeline = problem.names, problem.timeline
+    names, timeline = server.names, server.timeline
+    accounts = [server.accounts[m] for m in range(len(names))]
     explained = [explain(server.heads[m], timeline) for m in range(len(names))]
 
     def pairs(values: Sequence[Sequence[object]], otherwise: object = 0.0) -> dict[str, Row]:
@@ -100,16 +82,20 @@ def assess(problem: Problem, clients: Sequence[Client], server: Server) -> Row:
     both = np.concatenate([[e.attention, e.influence] for e in explained], axis=1)
     result: Row = {
         "clients": {
-            each.name: {"columns": each.columns, "latents": server.states[m].shape[1]}
-            | {"bytes_sent": server.bytes_in[m], "bytes_received": server.bytes_out[m], "bytes_raw": each.values.nbytes}
-            for m, each in enumerate(problem.observed)
+            name: {"columns": own.columns, "latents": server.states[m].shape[1]}
+            | {"bytes_sent": server.bytes_in[m], "bytes_received": server.bytes_out[m]}
+            | {"bytes_raw": len(timeline.follows) * len(own.columns) * np.dtype(np.float64).itemsize}
+            for m, (name, own) in enumerate(zip(names, accounts, strict=True))
         },
         "rows": {"all": len(timeline.follows), "train": len(timeline.train), "held_out": len(timeline.held_out)},
         "influence": influence,
         "attention": pairs([e.attention.tolist() for e in explained]),
         "gain": gain,
         "links": sorted(links, key=lambda link: -link["influence"]),
-        "errors": _errors(problem, clients, server),
+        "errors": {
+            name: dict(zip(MODELS, [*own.errors, centralised[m] if centralised else None], strict=True))
+            for m, (name, own) in enumerate(zip(names, accounts, strict=True))
+        },
         "correlation": {
             "means": correlation(*both),
             "over_time": pairs([e.correlation for e in explained], None),

@@ -1,7 +1,8 @@
 """A client: a frozen filter, and the augmentation that it learns. Its observations stay in this object."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import hashlib
+import json
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,8 +11,8 @@ from fleetgate.core.errors import InputError
 from fleetgate.coupling import training
 from fleetgate.coupling.attention import Weights
 from fleetgate.coupling.ekf import filtered
-from fleetgate.coupling.estimators import estimator_of
-from fleetgate.coupling.problem import ClientData, Rows, Scaling, carried_forward
+from fleetgate.coupling.estimators import estimator_of, estimator_sha256
+from fleetgate.coupling.problem import Account, ClientData, Rows, Scaling, carried_forward
 from fleetgate.coupling.training import Adam, Purpose
 
 
@@ -24,10 +25,34 @@ class Prediction(NamedTuple):
     jacobians: Vector  # of f
 
 
+def held_out_error(name: str, expected: Vector, y: Vector) -> float:
+    if not np.isfinite(error := float(np.nanmean((expected - y) ** 2))):
+        raise InputError(f"the held-out error of client {name} is not finite; look for extreme values")
+    return error
+
+
+def _checked(answer: Vector, *shape: int) -> Vector:
+    if answer.shape != shape:
+        raise InputError(f"the server's answer has the shape {answer.shape}, and not {shape}")
+    return answer
+
+
+class Hub(Protocol):
+    """The server, by a plain call or over gRPC."""
+
+    def introduce(self, client: int, states: Vector) -> None: ...
+
+    def exchange(self, client: int, round_: int, predicted: Vector) -> Vector: ...
+
+    def predictions(self, client: int) -> Vector: ...
+
+    def report(self, client: int, account: Account) -> None: ...
+
+
 class Client:
     def __init__(self, data: ClientData) -> None:
         config, timeline, number, observed = data.config, data.timeline, data.number, data.observed
-        self._config, self._number, self._train = config, number, timeline.train
+        self._data, self._config, self._number, self._train = data, config, number, timeline.train
         self._estimator = estimator_of(data)
         self._y_scaling = Scaling.of(observed.values[: timeline.split])
         self.y = self._y_scaling.standard(observed.values)
@@ -50,12 +75,27 @@ class Client:
         """h_c at every row, as it is sent."""
         return training.noisy(self._config, Purpose.STATE_NOISE, self.states, self._number)
 
-    def train(self, exchange: Callable[[int, int, Vector], Vector]) -> None:
-        """After its introduction. `exchange` is the server's, by a plain call or over gRPC."""
+    def introduce(self, server: Hub) -> None:
+        server.introduce(self._number, self.introduction())
+
+    def train(self, server: Hub) -> Weights:
+        """Once all clients are introduced. It ends by telling the server its errors."""
         for round_ in range(self._config.rounds):
             prediction, sent = self.predict_batch(round_)
-            returned = exchange(self._number, round_, sent)
+            returned = _checked(server.exchange(self._number, round_, sent), *sent.shape)
             self.weights = self._adam.step(self.weights, self.gradient(prediction, returned))
+        server.report(self._number, self._account(server.predictions(self._number)))
+        return self.weights
+
+    def _account(self, served: Vector) -> Account:
+        """Each error is the mean squared one of a one-step prediction, in standardised columns."""
+        config, observed, rows = self._config, self._data.observed, self._data.timeline.held_out
+        both = np.hsplit(_checked(served, len(rows), 2 * self.states.shape[1]), 2)
+        states = [self.predict(rows, augmented=False).states, self.predict(rows).states, *both]
+        errors = [held_out_error(observed.name, self.expected(each), self.y[rows]) for each in states]
+        keys = json.dumps([config.estimator, estimator_sha256(config, self._data.folders), config.latents])
+        sha256 = hashlib.sha256(keys.encode() + observed.as_bytes()).hexdigest()
+        return Account(observed.columns, errors, config.estimator, sha256)
 
     def predict_batch(self, round_: int) -> tuple[Prediction, Vector]:
         """This round's prediction, and its states as they are sent."""

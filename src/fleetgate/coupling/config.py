@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
+from zoneinfo import available_timezones
 
 import tomli_w
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from fleetgate.core.errors import InputError
 from fleetgate.core.files import read_toml
 from fleetgate.core.settings import Settings, chosen, key, validated
 from fleetgate.federation.config_file import commented, overridden
 
 KIND = "coupling"
-MAX_CLIENTS, MAX_LATENTS = 32, 32
+MAX_CLIENTS, MAX_LATENTS, MAX_ROWS, MAX_COLUMNS = 32, 32, 500_000, 1000
 MODELS = ("fixed", "augmented", "server", "no_feedback", "centralised")  # whose errors a fit compares
+# A server has no say in what a client on another machine reads, which code it runs, or how much its state shows.
+CLIENTS_KEYS = ("table", "clients", "estimator", "latents")
 
 
 class TableSettings(Settings):
@@ -23,6 +27,14 @@ class TableSettings(Settings):
     decimal: Literal["auto", ".", ","] = key("auto", 'The decimal mark: ".", "," or "auto"')
     missing: list[float] = key([], "Numbers that stand for a missing value, such as -9999")
     ignore: list[str] = key([], "Columns to leave out; * stands for any text")
+    zone: str = key("", 'The time zone of dates that state none, such as "Europe/Berlin"', max_length=100)
+
+    @field_validator("zone")
+    @classmethod
+    def _known(cls, zone: str) -> str:
+        if zone and zone not in available_timezones():
+            raise ValueError('is no time zone, such as "Europe/Berlin" or "UTC"')
+        return zone
 
 
 class CouplingConfig(Settings):
@@ -55,6 +67,24 @@ class CouplingConfig(Settings):
 
 def load_coupling_config(file: Path | None = None, overrides: Sequence[str] = ()) -> CouplingConfig:
     return validated(CouplingConfig, overridden(read_toml(file, "config") if file else {}, overrides), "config")
+
+
+def changed_keys(config: CouplingConfig) -> list[str]:
+    return [name for name, usual in CouplingConfig() if getattr(config, name) != usual]
+
+
+def check_fits_a_server(config: CouplingConfig) -> None:
+    if given := [name for name in changed_keys(config) if name in CLIENTS_KEYS]:
+        raise InputError(f"{given[0]} is each client's own to set: give it to `coupling join`")
+
+
+def joined_config(own: CouplingConfig, servers: CouplingConfig) -> CouplingConfig:
+    """A client's own keys, and the server's others. One of those that the client gave is a demand."""
+    config = servers.model_copy(update={name: getattr(own, name) for name in CLIENTS_KEYS})
+    for name in (name for name, _ in own if name in own.model_fields_set):
+        if (asked := getattr(own, name)) != (found := getattr(config, name)):
+            raise InputError(f"{name} is the server's to set, and it has {found!r:.200}, not {asked!r}")
+    return config
 
 
 def coupling_toml(config: CouplingConfig) -> str:

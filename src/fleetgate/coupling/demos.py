@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from fleetgate.core.errors import InputError
 from fleetgate.core.pool import WorkerPool
 from fleetgate.coupling import attention, synthetic
-from fleetgate.coupling.config import MODELS, CouplingConfig
+from fleetgate.coupling.config import MODELS, CouplingConfig, changed_keys
 from fleetgate.coupling.estimators import FITTED, KINDS, OF_DEMOS
 from fleetgate.coupling.fitting import Fit, fit
 from fleetgate.coupling.influence import correlation
@@ -124,8 +124,7 @@ def summaries(rows: Sequence[Row]) -> list[Row]:
 
 
 def check_fits_a_demo(config: CouplingConfig) -> None:
-    usual = CouplingConfig()
-    if given := [name for name in ("table", "clients", "estimator") if getattr(config, name) != getattr(usual, name)]:
+    if given := [name for name in changed_keys(config) if name in ("table", "clients", "estimator")]:
         raise InputError(f"{given[0]} is for a table of your own, and does not apply to a demo")
 
 

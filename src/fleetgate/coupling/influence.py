@@ -1,6 +1,6 @@
 """The influence on one target: the size of the server's Jacobians, and whether the held-out rows bear a link out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from fleetgate.coupling.problem import Rows, Timeline
 from fleetgate.coupling.server import Head
 
 STRETCHES = 200
-_CELLS = 2**20  # of the Jacobians held at once
 # A notable link moves the target by this share of its RMS error, and has this gain, by this many standard errors.
 LEAST_INFLUENCE, LEAST_GAIN, LEAST_T = 0.1, 0.02, 2.5
 _BLOCKS, _RIDGE = 20, 1e-6
@@ -31,18 +30,6 @@ def stretches(timeline: Timeline) -> list[Rows]:
     return np.array_split(timeline.scored, min(STRETCHES, len(timeline.scored)))
 
 
-def _chunks(head: Head, rows: Rows) -> Iterator[Rows]:
-    step = max(1, _CELLS // head.weights["W"].size)
-    return (rows[start : start + step] for start in range(0, len(rows), step))
-
-
-def predictions(head: Head, rows: Rows) -> Vector:
-    """htilde_s."""
-    return np.concatenate(
-        [attention.forward(head.weights, head.inputs(each)).prediction for each in _chunks(head, rows)]
-    )
-
-
 def sizes(jacobians: Vector) -> Vector:
     """|J| = Frobenius norm / sqrt(the target's size): the target's RMS move, for unit white noise in the source."""
     return np.asarray(np.sqrt(np.square(jacobians).sum(axis=-1).mean(axis=-1)))
@@ -56,7 +43,7 @@ def correlation(first: Vector, second: Vector) -> float | None:
 
 def explain(head: Head, timeline: Timeline) -> Explained:
     parts = []
-    for chunk in _chunks(head, timeline.scored):
+    for chunk in head.chunks(timeline.scored):
         fwd = attention.forward(head.weights, head.inputs(chunk))
         parts.append([sizes(attention.jacobians(head.weights, fwd)), fwd.alpha])
     size, alpha = np.concatenate(parts, axis=1)

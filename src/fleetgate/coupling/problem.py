@@ -1,5 +1,6 @@
 """What a fit is given: each client's observations over time, and the rows that train or are held out."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -51,6 +52,20 @@ class Observed(NamedTuple):
     name: str
     columns: list[str]
     values: Vector  # a row for each time; NaN where one is missing
+
+    def as_bytes(self) -> bytes:
+        """To hash. They follow from the numbers that were read, not from how the table spells them."""
+        values = np.where(np.isnan(self.values), np.inf, self.values + 0.0)
+        return json.dumps([self.name, self.columns]).encode() + values.tobytes()
+
+
+class Account(NamedTuple):
+    """What a client says of itself after its training."""
+
+    columns: list[str]
+    errors: list[float]  # held out, of each of MODELS but the centralised one
+    estimator: str
+    sha256: str  # of its rows, and of the keys that are its own
 
 
 class ClientData(NamedTuple):

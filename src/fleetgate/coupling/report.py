@@ -84,18 +84,29 @@ def _influence(result: Row) -> list[Block]:
     ]
 
 
+def _models(result: Row) -> dict[str, str]:
+    """Those that the fit has errors for, and their titles."""
+    errors = next(iter(result["errors"].values()))
+    return {model: title for model, title in MODEL_NAMES.items() if errors[model] is not None}
+
+
 def _errors(result: Row) -> list[Block]:
+    models = _models(result)
     columns = [Column("Client", "text"), Column("Columns", "int"), Column("State", "int")]
     rows = [
-        (name, len(own["columns"]), own["latents"], *(result["errors"][name][model] for model in MODELS))
+        (name, len(own["columns"]), own["latents"], *(result["errors"][name][model] for model in models))
         for name, own in result["clients"].items()
     ]
     note = (
         "One step ahead, in standardised columns. Fixed is the client's own estimator, and Augmented the same with "
         "what it learnt. Server is the server's prediction from everyone's states, and No feedback that of a server "
-        "trained on the states alone. Centralised is a ridge regression on everyone's last two raw rows."
+        "trained on the states alone. "
     )
-    table = Table("errors", "Mean squared error", [*columns, *map(Column, MODEL_NAMES.values())], rows, note)
+    if "centralised" in models:
+        note += "Centralised is a ridge regression on everyone's last two raw rows."
+    else:
+        note += "Each client worked out its own errors. There is no centralised baseline: no machine has all the rows."
+    table = Table("errors", "Mean squared error", [*columns, *map(Column, models.values())], rows, note)
     return [table, Figure("errors", "Each client against the baselines", partial(_draw_errors, result), 2.8)]
 
 
@@ -104,7 +115,7 @@ def _bytes(result: Row) -> Table:
     rows = [
         (name, own["bytes_sent"], own["bytes_received"], own["bytes_raw"]) for name, own in result["clients"].items()
     ]
-    return Table("bytes", "As float64, without framing", columns, rows)
+    return Table("bytes", "In training, as float64, without framing", columns, rows)
 
 
 def _recovery(recovery: Row) -> list[Block]:
@@ -204,11 +215,12 @@ def _draw_over_time(result: Row, targets: Sequence[str], canvas: "Canvas") -> No
 
 
 def _draw_errors(result: Row, canvas: "Canvas") -> None:
-    axes, found = canvas.subplots(), result["errors"]
-    for place, (model, name) in enumerate(MODEL_NAMES.items()):
+    axes, found, models = canvas.subplots(), result["errors"], _models(result)
+    for place, (model, name) in enumerate(models.items()):
         heights = [own[model] for own in found.values()]
-        axes.bar(np.arange(len(found)) + 0.16 * (place - 2), heights, 0.15, label=name, color=plotting.COLOURS[place])
+        offset = 0.16 * (place - (len(models) - 1) / 2)
+        axes.bar(np.arange(len(found)) + offset, heights, 0.15, label=name, color=plotting.COLOURS[place])
     axes.set_xticks(range(len(found)), map(_short, found), rotation=90 if len(found) > _LABELLED_UP_TO else 0)
     axes.set_ylabel("Mean squared error")
     axes.grid(False, axis="x")
-    canvas.legend(loc="outside lower center", ncols=len(MODELS))
+    canvas.legend(loc="outside lower center", ncols=len(models))

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import safetensors.numpy
 
 from fleetgate.core.errors import InputError, StorageError
-from fleetgate.coupling.client import Client
-from fleetgate.coupling.config import KIND
+from fleetgate.coupling.attention import Weights
+from fleetgate.coupling.config import KIND, CouplingConfig
 from fleetgate.coupling.estimators import estimator_sha256
 from fleetgate.coupling.problem import Problem
 from fleetgate.coupling.server import Server
@@ -21,26 +21,34 @@ from fleetgate.store.records import FORMAT_VERSION, RoundRecord, Row, decode, en
 
 
 def identity(problem: Problem) -> Row:
-    """A fit's id and hashes. They follow from the numbers that were read, not from how the table spells them."""
-    config, data = problem.config, hashlib.sha256(problem.timeline.follows.tobytes())
+    """A fit's id and hashes."""
+    data = hashlib.sha256(problem.timeline.follows.tobytes())
     for each in problem.observed:
-        data.update(json.dumps([each.name, each.columns]).encode())
-        data.update(np.where(np.isnan(each.values), np.inf, each.values + 0.0).tobytes())
-    source = estimator_sha256(config, problem.folders)
-    about = {"config": config.model_dump(mode="json"), "data_sha256": data.hexdigest(), "estimator_sha256": source}
-    counted = about | {"config": config.model_dump(mode="json", exclude={"table"})}
-    sha256 = lifecycle.identity_sha256(counted)
-    run_id = lifecycle.run_id(_name(config.model_dump(), len(problem.observed)), sha256)
-    return {"run_id": run_id, "config_sha256": sha256} | about
+        data.update(each.as_bytes())
+    source = estimator_sha256(problem.config, problem.folders)
+    return _identity(problem.config, len(problem.observed), data.hexdigest(), source)
+
+
+def identity_of_sites(server: Server) -> Row:
+    """From each client's own hash, which also covers its estimator. It is never that of a fit of one table."""
+    accounts = {name: server.accounts[m] for m, name in enumerate(server.names)}
+    hashes = json.dumps([(name, own.sha256) for name, own in accounts.items()])
+    data = hashlib.sha256(server.timeline.follows.tobytes() + hashes.encode())
+    estimators = {name: own.estimator[:200] for name, own in accounts.items()}
+    return _identity(server.config, len(accounts), data.hexdigest(), None) | {"estimators": estimators}
+
+
+def _identity(config: CouplingConfig, clients: int, data: str, source: str | None) -> Row:
+    about = {"config": config.model_dump(mode="json"), "data_sha256": data, "estimator_sha256": source}
+    sha256 = lifecycle.identity_sha256(about | {"config": config.model_dump(mode="json", exclude={"table"})})
+    return {"run_id": lifecycle.run_id(_name(config.model_dump(), clients), sha256), "config_sha256": sha256} | about
 
 
 def _name(config: Row, clients: int) -> str:
     return f"{KIND}-M{clients}-s{config['seed']}-v{config['method_version']}"
 
 
-def weights_file(clients: Sequence[Client], server: Server) -> bytes:
-    owners = {f"client.{m}": client.weights for m, client in enumerate(clients)}
-    owners |= {f"server.{m}": head.weights for m, head in server.heads.items()}
+def weights_file(owners: Mapping[str, Weights]) -> bytes:
     tensors = {
         f"{owner}.{name}": np.ascontiguousarray(array) for owner, own in owners.items() for name, array in own.items()
     }

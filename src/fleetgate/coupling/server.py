@@ -1,7 +1,7 @@
 """The server: a graph-attention model for each target. It holds states and predictions, and never an observation."""
 
-import threading
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -9,13 +9,12 @@ from fleetgate.core.arrays import Vector
 from fleetgate.core.errors import InputError, unknown
 from fleetgate.coupling import attention, training
 from fleetgate.coupling.attention import Weights
-from fleetgate.coupling.config import MAX_LATENTS, CouplingConfig
-from fleetgate.coupling.problem import Rows, Timeline
+from fleetgate.coupling.config import MAX_COLUMNS, MAX_LATENTS, MODELS, CouplingConfig
+from fleetgate.coupling.problem import Account, Rows, Timeline
 from fleetgate.coupling.training import Adam, Purpose
-from fleetgate.federation.interfaces import PeerAwayError
 
 _INITIAL_ATTENTION_SD = 0.01
-_WAIT_SECONDS = 5
+_CELLS = 2**20  # of the Jacobians held at once
 
 
 def source_lists(config: CouplingConfig, names: Sequence[str]) -> list[list[int]]:
@@ -52,6 +51,16 @@ class Head:
             padded[:, place, :size] = self._states[n][rows - 1]
         return padded
 
+    def chunks(self, rows: Rows) -> Iterator[Rows]:
+        step = max(1, _CELLS // self.weights["W"].size)
+        return (rows[start : start + step] for start in range(0, len(rows), step))
+
+    def predictions(self, rows: Rows) -> Vector:
+        """htilde_s."""
+        return np.concatenate(
+            [attention.forward(self.weights, self.inputs(each)).prediction for each in self.chunks(rows)]
+        )
+
     def next_states(self, rows: Rows) -> Vector:
         """The target's h_c, which is what it predicts."""
         return np.asarray(self._states[self.sources[0]][rows])
@@ -86,43 +95,68 @@ class Head:
 
 
 class Server:
+    """It takes one call at a time."""
+
     def __init__(self, config: CouplingConfig, timeline: Timeline, names: Sequence[str]) -> None:
-        self._config, self._timeline, self._sources = config, timeline, source_lists(config, names)
-        self._changed, self.rows = threading.Condition(), len(timeline.follows)
+        self.config, self.timeline, self.names, self._sources = config, timeline, names, source_lists(config, names)
         self.states: dict[int, Vector] = {}
         self.heads: dict[int, Head] = {}
+        self._without_feedback: dict[int, Head] = {}
+        self.accounts: dict[int, Account] = {}
+        self._begun = False
         self.bytes_in, self.bytes_out = [0] * len(names), [0] * len(names)
 
     def introduce(self, client: int, states: Vector) -> None:
         """Take a client's h_c. If it has sent them before, it has restarted, and its head starts again too."""
-        rows = self.rows
+        rows = len(self.timeline.follows)
         if not (client < len(self._sources) and len(states) == rows and 1 <= states.shape[1] <= MAX_LATENTS):
             raise InputError(f"client {client} is unknown, or its states are not {rows:,} rows of 1 to {MAX_LATENTS}")
-        with self._changed:
-            self.states[client] = _finite(client, states)
-            self.heads.pop(client, None)
-            self.bytes_in[client], self.bytes_out[client] = states.nbytes, 0
-            self._changed.notify_all()
+        if self._begun and not np.array_equal(states, self.states[client]):
+            raise InputError(
+                f"client {self.names[client]} is back with other states than those that the others have learnt from; "
+                "restore its file and its keys, or start the server again"
+            )
+        self.states[client] = _finite(client, states)
+        self.heads.pop(client, None)
+        self.accounts.pop(client, None)
+        self.bytes_in[client], self.bytes_out[client] = states.nbytes, 0
 
     def exchange(self, client: int, round_: int, predicted: Vector) -> Vector:
-        """One round of one client: its htilde_a for the gradient by it. Waits until all have sent their states."""
-        count = len(self._sources)
-        with self._changed:
-            if not self._changed.wait_for(lambda: len(self.states) == count, _WAIT_SECONDS):
-                raise PeerAwayError("not every client has sent its states")
-            if client not in self.states:
-                raise InputError(f"there is no client {client}")
-            if client not in self.heads:
-                states = [self.states[n] for n in range(count)]
-                self.heads[client] = Head(self._config, self._sources[client], states, self._timeline)
-            head = self.heads[client]
-            shape = (min(self._config.batch, head.train_rows), head.sizes[0])
-            if (round_, predicted.shape) != (len(head.losses), shape) or round_ >= self._config.rounds:
-                raise InputError(f"client {client} owes round {len(head.losses)}, of shape {shape}")
-            returned = head.exchange(_finite(client, predicted))
-            self.bytes_in[client] += predicted.nbytes
-            self.bytes_out[client] += returned.nbytes
+        """One round of one client: its htilde_a for the gradient by it."""
+        config, count = self.config, len(self._sources)
+        if len(self.states) < count:
+            raise InputError(f"client {client} must wait until all have sent their states")
+        if client not in self.heads:
+            given = self._sources[client], [self.states[n] for n in range(count)], self.timeline
+            self.heads[client], self._begun = Head(config, *given), True
+            self._without_feedback[client] = Head(config.model_copy(update={"anchor": 1.0}), *given)
+        head = self.heads[client]
+        shape = (min(config.batch, head.train_rows), head.sizes[0])
+        if (round_, predicted.shape) != (len(head.losses), shape) or round_ >= config.rounds:
+            raise InputError(f"client {client} owes round {len(head.losses)}, of shape {shape}")
+        returned = head.exchange(_finite(client, predicted))
+        self._without_feedback[client].exchange(None)
+        self.bytes_in[client] += predicted.nbytes
+        self.bytes_out[client] += returned.nbytes
         return returned
+
+    def predictions(self, client: int) -> Vector:
+        """htilde_s on the held-out rows, and beside it that of a head which had no feedback."""
+        self._check_trained(client)
+        heads = self.heads[client], self._without_feedback[client]
+        return np.hstack([head.predictions(self.timeline.held_out) for head in heads])
+
+    def report(self, client: int, account: Account) -> None:
+        self._check_trained(client)
+        if len(account.errors) != len(MODELS) - 1 or not all(0 <= error < np.inf for error in account.errors):
+            raise InputError(f"client {client} owes {len(MODELS) - 1} errors, finite and not below 0")
+        if not (1 <= len(account.columns) <= MAX_COLUMNS and re.fullmatch("[0-9a-f]{64}", account.sha256)):
+            raise InputError(f"client {client} owes the names of 1 to {MAX_COLUMNS:,} columns, and a SHA-256")
+        self.accounts[client] = account
+
+    def _check_trained(self, client: int) -> None:
+        if client not in self.heads or len(self.heads[client].losses) < self.config.rounds:
+            raise InputError(f"client {client} has not played all its rounds")
 
 
 def _finite(client: int, message: Vector) -> Vector:

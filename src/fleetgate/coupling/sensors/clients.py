@@ -1,15 +1,17 @@
 """Grouping a table's columns into clients, and dropping those that a fit cannot use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
 
 from fleetgate.core.arrays import Vector
-from fleetgate.core.errors import InputError
+from fleetgate.core.errors import InputError, unknown
+from fleetgate.coupling.alignment import Stamps
 from fleetgate.coupling.config import MAX_CLIENTS, CouplingConfig
-from fleetgate.coupling.problem import Observed, Problem, Timeline
+from fleetgate.coupling.problem import Observed, Problem, Rows, Timeline
 from fleetgate.coupling.sensors.table import Sensors, matches, named, read_sensors
 from fleetgate.report.wording import counted
 from fleetgate.tables.files import Note
@@ -21,11 +23,59 @@ _NO_CLIENT = "of no client"
 
 def read_problem(path: Path, config: CouplingConfig, folders: Sequence[str], note: Note) -> Problem:
     sensors = read_sensors(path, config.table, [name for own in config.clients.values() for name in own], note)
-    try:
+    with _naming(path):
         timeline = Timeline.of(sensors.follows, config.train_share)
         return Problem(config, timeline, _clients(sensors, timeline, config, note), folders)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
     except InputError as error:
         raise InputError(f"table {path}: {error}") from None
+
+
+class OwnTable:
+    """The file of one client. Every sensor in it is that client's, unless its entry in [clients] picks some."""
+
+    def __init__(self, name: str, path: Path, config: CouplingConfig, note: Note) -> None:
+        if config.clients and name not in config.clients:
+            raise InputError(f"clients: {unknown('client', name, config.clients)}")
+        self._patterns, self._path, self._note = config.clients.get(name, ["*"]), path, note
+        self._config = config.model_copy(update={"clients": {name: self._patterns}})
+        self._read()
+
+    def stamps(self) -> Stamps:
+        """The file is read again if it has changed, as it may while its client waits for a server."""
+        if self._version() != self._read_at:
+            self._read()
+        return self._stamps
+
+    def observed(self, rows: Rows, timeline: Timeline) -> Observed:
+        """At some of those stamps."""
+        columns = {name: values[rows] for name, values in self._sensors.columns.items()}
+        sensors = self._sensors._replace(columns=columns, follows=timeline.follows, rows=self._sensors.rows[rows])
+        with _naming(self._path):
+            return _clients(sensors, timeline, self._config, self._note, fewest=1)[0]
+
+    def _version(self) -> tuple[int, int] | None:
+        with suppress(OSError):  # reading it will say why
+            stat = self._path.stat()
+            return (stat.st_mtime_ns, stat.st_size) if self._path.is_file() else None
+        return None
+
+    def _read(self) -> None:
+        self._read_at = self._version()
+        self._sensors = read_sensors(self._path, self._config.table, self._patterns, self._note)
+        with _naming(self._path):
+            if not self._sensors.stamps:
+                raise InputError(
+                    "its rows cannot be matched with other clients' without a column of times, as numbers or as "
+                    "dates with their hours. A time of day alone is not enough; table.time names the column"
+                )
+            self._stamps = self._sensors.stamps
+            self._stamps.check()
 
 
 def _shared_path(names: Sequence[str]) -> str:
@@ -102,7 +152,9 @@ def _unusable(name: str, sensors: Sensors, timeline: Timeline) -> str | None:
     return None
 
 
-def _clients(sensors: Sensors, timeline: Timeline, config: CouplingConfig, note: Note) -> list[Observed]:
+def _clients(
+    sensors: Sensors, timeline: Timeline, config: CouplingConfig, note: Note, fewest: int = 2
+) -> list[Observed]:
     kept = {name for own in config.clients.values() for name in own}
     counters = [name for name, values in sensors.columns.items() if name not in kept and _is_counter(values, timeline)]
     sensors = sensors._replace(
@@ -116,7 +168,7 @@ def _clients(sensors: Sensors, timeline: Timeline, config: CouplingConfig, note:
     for why in dict.fromkeys(dropped.values()):
         names = [name for name in dropped if dropped[name] == why]
         note(f"Dropped {counted(len(names), 'column')} ({why}): {named(names)}")
-    if not 2 <= len(groups) <= MAX_CLIENTS:
+    if not fewest <= len(groups) <= MAX_CLIENTS:
         raise InputError(
             f"it takes 2 to {MAX_CLIENTS} clients, and the columns name {len(groups)} ({named(list(groups))}). "
             "A column's text before its first _ names its client, unless a config has [clients]"

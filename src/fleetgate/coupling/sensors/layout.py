@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fleetgate.core.errors import InputError
+from fleetgate.coupling.config import MAX_COLUMNS, MAX_ROWS
 from fleetgate.tables.files import HEADER_WITHIN, Kind, Line, Note, read_lines, shown, too_wide
 from fleetgate.tables.numbers import BLANKS, Texts, is_number
 
-MAX_COLUMNS = 1000
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|min(imum)?|max(imum)?|count|std)\b:?", re.IGNORECASE)
 _STAMP = re.compile(r"\d+[-/.:]\w+[-/.:]\d|\d+:\d\d")
 _STEADY = 3  # rows of data, one after another, end the titles
@@ -38,7 +38,7 @@ def _parse_score(lines: Sequence[Line]) -> int:
 
 SENSOR_TABLE = Kind(
     max_bytes=2**28,
-    max_rows=500_000,
+    max_rows=MAX_ROWS,
     max_cells=25_000_000,
     least_width=3,
     fit=_parse_score,

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from fleetgate.core.arrays import Vector
 from fleetgate.core.errors import InputError
+from fleetgate.coupling.alignment import Stamps, following
 from fleetgate.coupling.config import TableSettings
 from fleetgate.coupling.sensors.layout import Sheet, read_sheet
-from fleetgate.coupling.sensors.times import GAP_FROM, minutes_and_seconds, seconds, time_columns
+from fleetgate.coupling.sensors.times import Reading, minutes_and_seconds, read_times, time_columns
 from fleetgate.report.wording import counted
 from fleetgate.tables.files import Note
 from fleetgate.tables.numbers import BLANKS, Texts, as_numbers, decimal_marks, is_text
@@ -40,6 +41,7 @@ class Sensors(NamedTuple):
     follows: NDArray[np.bool_]  # whether a row comes one step after the row before it
     rows: NDArray[np.intp]  # each one's number in the file
     no_sensors: dict[str, str]  # the other columns, and why
+    stamps: Stamps | None  # None unless its times can be compared with another file's
 
 
 def named(names: Sequence[str]) -> str:
@@ -102,17 +104,18 @@ def _sensors(sheet: Sheet, settings: TableSettings, keep: Sequence[str], note: N
         cells_taken = counted(sum(count for count, _ in not_numbers), "cell")
         note(f"Took {cells_taken} with no number for missing, such as {not_numbers[0][1]}")
 
-    order, follows = _in_time(sheet, [] if settings.time == "none" else timed, settings.decimal, columns, note)
-    return Sensors({name: values[order] for name, values in columns.items()}, follows, sheet.rows[order], no_sensors)
+    order, follows, stamps = _in_time(sheet, [] if settings.time == "none" else timed, settings, columns, note)
+    in_order = {name: values[order] for name, values in columns.items()}
+    return Sensors(in_order, follows, sheet.rows[order], no_sensors, stamps)
 
 
 def _in_time(
-    sheet: Sheet, timed: Sequence[int], decimal: str, columns: dict[str, Vector], note: Note
-) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
-    """The rows to use, in order, and which of them follow without a gap."""
+    sheet: Sheet, timed: Sequence[int], settings: TableSettings, columns: dict[str, Vector], note: Note
+) -> tuple[NDArray[np.intp], NDArray[np.bool_], Stamps | None]:
+    """The rows to use, in order, which of them follow without a gap, and their stamps."""
     if not timed:
         note("Without a column of times, took the rows as evenly spaced and in order")
-        return np.arange(len(sheet.rows)), np.arange(len(sheet.rows)) > 0
+        return np.arange(len(sheet.rows)), np.arange(len(sheet.rows)) > 0, None
     name = " and ".join(sheet.names[place] or str(place + 1) for place in timed)
     cells = sheet.columns[timed[0]]
     if timed[1:]:
@@ -123,15 +126,17 @@ def _in_time(
     if blank := len(cells) - len(order):
         note(f"Dropped {counted(blank, 'row')} without a time, the first in row {sheet.rows[(cells == '').argmax()]}")
     dates = sheet.columns[timed[0]][order] if timed[1:] else None
-    times = minutes_and_seconds(sheet.columns[timed[-1]][order], dates)
-    if times is None:
-        times = seconds(cells[order], decimal)
+    hourless = minutes_and_seconds(sheet.columns[timed[-1]][order], dates)
+    if hourless is None:
+        times, origin, clock = read_times(cells[order], settings.decimal, settings.zone)
     else:
+        times, origin, clock = Reading(hourless)
         note(f"Read {sheet.names[timed[-1]]} as minutes and seconds. Without hours, a gap of whole hours may not show")
     if np.isnan(times).any():
         bad = order[np.isnan(times).argmax()]
+        zoned = f" in {settings.zone}, where a change of the clocks may skip or repeat it" if settings.zone else ""
         raise InputError(
-            f"row {sheet.rows[bad]}, column {name}: {str(cells[bad])!r:.60} cannot be read as a time. "
+            f"row {sheet.rows[bad]}, column {name}: {str(cells[bad])!r:.60} cannot be read as a time{zoned}. "
             "To do without times, --set table.time=none"
         )
     if (np.diff(times) < 0).any():
@@ -148,13 +153,14 @@ def _in_time(
             raise InputError(
                 f"rows {sheet.rows[first]} and {sheet.rows[second]} have the same time, {cells[first]}, in column "
                 f"{name}, and other values. It takes one row a time, with a column for each sensor. If the clock "
-                "starts again, or is coarser than the rows, export it in full, or --set table.time=none"
+                "starts again, or is coarser than the rows, export it in full, or --set table.time=none. "
+                "If summer time ends there, set table.zone"
             )
     if len(repeats):
         note(f"Dropped {counted(len(repeats), 'repeated row')}, such as row {sheet.rows[order[repeats[0]]]}")
-    order, steps = np.delete(order, repeats), np.diff(np.delete(times, repeats))
-    follows = np.append(False, steps <= GAP_FROM * np.median(steps))
-    if gaps := len(steps) - int(follows.sum()):
+    order, times = np.delete(order, repeats), np.delete(times, repeats)
+    follows = following(times)
+    if gaps := int((~follows[1:]).sum()):
         first = sheet.rows[order[follows[1:].argmin() + 1]]
         note(f"Found {counted(gaps, 'gap')} in {name}, the first before row {first}. No prediction spans a gap")
-    return order, follows
+    return order, follows, Stamps(origin + times, clock) if clock else None

@@ -1,9 +1,11 @@
-"""A table's times. Only their order and their gaps are used."""
+"""A table's times. They give the rows' order and gaps, and which rows of several files belong together."""
 
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +13,10 @@ from pandas.tseries.api import guess_datetime_format
 
 from fleetgate.core.arrays import Vector
 from fleetgate.core.errors import InputError, unknown
+from fleetgate.coupling.alignment import GAP_FROM, LOCAL, NUMBERS, ZONED
 from fleetgate.coupling.sensors.layout import Sheet
 from fleetgate.tables.numbers import Texts, as_numbers, decimal_marks
 
-GAP_FROM = 1.5  # usual steps
 _NAME = re.compile(r"(date[ _]?)?time([ _]?stamp)?|date", re.IGNORECASE)
 # These may as well name a temperature, or a time that a sensor measures.
 _LIKELY_NAME = re.compile(r"t|ts|(.*[ _])?(time|timestamp|elapsed|zeit)([ _(\[].*)?", re.IGNORECASE)
@@ -27,6 +29,12 @@ _CLOCK = re.compile(r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?", re.IGNORECASE)
 _MINUTES = re.compile(r"(\d{1,9}):([0-5]\d)([.,]\d+)?")
 _COMPACT = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M", 8: "%Y%m%d"}
 _HOUR, _DAY = 3600, 86_400
+
+
+class Reading(NamedTuple):
+    seconds: Vector  # from the origin, which keeps short steps exact; NaN where a cell does not fit
+    origin: float = 0.0
+    clock: str | None = None  # None if it shows no day, and so cannot be compared with another file's
 
 
 def time_columns(sheet: Sheet, given: str) -> list[int]:
@@ -53,11 +61,26 @@ def _is_monotonic(cells: Texts) -> bool:
     return bool(len(steps) and max(np.mean(steps > 0), np.mean(steps < 0)) > 0.95)
 
 
-def _parse_dates(texts: list[str], form: str, day_first: bool = False) -> Vector:
+def _in_zone(local: pd.DatetimeIndex, zone: str) -> pd.DatetimeIndex:
+    """An hour that comes twice is told apart by the order of the rows. Where that fails, it is not read."""
+    way = -1 if local[0] > local[-1] else 1
+    try:
+        return local[::way].tz_localize(zone, ambiguous="infer", nonexistent="NaT")[::way]
+    except Exception:  # whose class depends on the version of pandas
+        return local.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+
+
+def _parse_dates(texts: list[str], form: str, day_first: bool = False, zone: str = "", clock: str = LOCAL) -> Reading:
+    """`zone` and `clock` are for dates that state no offset."""
     with suppress(ValueError, OverflowError):
-        read = pd.to_datetime(texts, format=form, dayfirst=day_first, errors="coerce", utc=True)
-        return np.asarray((read - read.min()).total_seconds(), np.float64)
-    return np.full(len(texts), np.nan)
+        parse = partial(pd.to_datetime, format=form, dayfirst=day_first, errors="coerce")
+        read = parse(texts, utc=True)
+        if parse([texts[len(texts) // 2]]).tz is not None:
+            clock = ZONED
+        elif zone:
+            read, clock = _in_zone(read.tz_localize(None), zone), ZONED
+        return Reading(np.asarray((read - read.min()).total_seconds(), np.float64), read.min().timestamp(), clock)
+    return Reading(np.full(len(texts), np.nan))
 
 
 def _unwrapped(times: Vector, period: int = _DAY) -> Vector:
@@ -81,29 +104,32 @@ def minutes_and_seconds(clock: Texts, dates: Texts | None) -> Vector | None:
     if dates is None:
         return times
     # A new date comes with a new hour, and is the next day. Otherwise time has passed that the clock does not show.
-    days = np.diff(seconds(dates, "auto")) / _DAY
+    days = np.diff(read_times(dates, "auto").seconds) / _DAY
     new_hour = np.diff([int(t[1]) for t in found if t]) * np.sign(times[-1]) < 0
     return np.asarray(times + _DAY * np.append(0, np.cumsum(np.where(new_hour & (abs(days) == 1), 0, days))))
 
 
-def _readings(cells: Texts, decimal: str) -> Iterator[list[Vector]]:
-    """Ways to read the cells as seconds, in groups from the quickest on. NaN where a cell does not fit."""
-    texts, sample = cells.tolist(), str(cells[len(cells) // 2])
+def _readings(cells: Texts, decimal: str, zone: str) -> Iterator[list[Reading]]:
+    """Ways to read the cells, in groups from the quickest on."""
+    texts, sample, clock = cells.tolist(), str(cells[len(cells) // 2]), LOCAL
     if _CLOCK.fullmatch(sample):
         if sample.count(":") == 2 and not sample[-1].isalpha():
-            yield [_unwrapped(np.asarray(pd.to_timedelta(texts, errors="coerce").total_seconds(), np.float64))]
-        yield [_unwrapped(_parse_dates(texts, "mixed"))]
+            yield [Reading(_unwrapped(np.asarray(pd.to_timedelta(texts, errors="coerce").total_seconds(), np.float64)))]
+        yield [Reading(_unwrapped(_parse_dates(texts, "mixed").seconds))]
         return
     if not _DATE.fullmatch(sample):
-        compact = [_parse_dates(texts, _COMPACT[len(sample)])] if sample.isdigit() and len(sample) in _COMPACT else []
-        yield [as_numbers(cells, decimal_marks({"of times": cells}, decimal)["of times"]), *compact]
+        numbers = as_numbers(cells, decimal_marks({"of times": cells}, decimal)["of times"])
+        compact = _COMPACT.get(len(sample)) if sample.isdigit() else None
+        yield [Reading(numbers, clock=NUMBERS), *([_parse_dates(texts, compact, zone=zone)] if compact else [])]
     # pandas knows few zones by name. One that every row shares changes no step.
-    if (zone := re.search(r" [A-Z]{3,5}$", sample)) and all(text.endswith(zone[0]) for text in texts):
-        texts, sample = [text.removesuffix(zone[0]) for text in texts], sample.removesuffix(zone[0])
-    yield [_parse_dates(texts, "ISO8601")]
+    if (named := re.search(r" ([A-Z]{3,5})$", sample)) and all(text.endswith(named[0]) for text in texts):
+        texts, sample = [text.removesuffix(named[0]) for text in texts], sample.removesuffix(named[0])
+        zone, clock = "UTC" if named[1] in ("UTC", "GMT") else zone, f"dates in {named[1]}"
+    parse = partial(_parse_dates, texts, zone=zone, clock=clock)
+    yield [parse("ISO8601")]
     guesses = dict.fromkeys(guess_datetime_format(sample, dayfirst=first) for first in (False, True))
-    yield [_parse_dates(texts, form) for form in guesses if form]
-    yield [_parse_dates(texts, "mixed", day_first) for day_first in (False, True)]
+    yield [parse(form) for form in guesses if form]
+    yield [parse("mixed", day_first) for day_first in (False, True)]
 
 
 def _irregularity(times: Vector) -> tuple[int, int, float]:
@@ -113,13 +139,13 @@ def _irregularity(times: Vector) -> tuple[int, int, float]:
     return int(np.isnan(times).sum()), len(gaps), float(gaps.sum())
 
 
-def seconds(cells: Texts, decimal: str) -> Vector:
+def read_times(cells: Texts, decimal: str, zone: str = "") -> Reading:
     """The reading that fits most cells, and then is steadiest: that tells 01/02 in February from 01/02 in January."""
-    best = np.full(len(cells), np.nan)
+    best = Reading(np.full(len(cells), np.nan))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pandas's advice on formats
-        for group in _readings(cells, decimal):
-            best = min([best, *group], key=_irregularity)
-            if not np.isnan(best).any():
+        for group in _readings(cells, decimal, zone):
+            best = min([best, *group], key=lambda reading: _irregularity(reading.seconds))
+            if not np.isnan(best.seconds).any():
                 break
     return best

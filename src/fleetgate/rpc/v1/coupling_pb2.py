@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66leetgate/rpc/v1/coupling.proto\x12\x0c\x66leetgate.v1\")\n\x06Matrix\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\r\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"\xa7\x01\n\x10IntroduceRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12\x19\n\x11generator_version\x18\x03 \x01(\r\x12\x11\n\tclient_id\x18\x04 \x01(\r\x12$\n\x06states\x18\x05 \x01(\x0b\x32\x14.fleetgate.v1.Matrix\x12\x0f\n\x07release\x18\x06 \x01(\t\"\x13\n\x11IntroduceResponse\"^\n\x0f\x45xchangeRequest\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\r\n\x05round\x18\x02 \x01(\r\x12)\n\x0bpredictions\x18\x03 \x01(\x0b\x32\x14.fleetgate.v1.Matrix\":\n\x10\x45xchangeResponse\x12&\n\x08gradient\x18\x01 \x01(\x0b\x32\x14.fleetgate.v1.Matrix2\xac\x01\n\x0f\x43ouplingService\x12N\n\tIntroduce\x12\x1e.fleetgate.v1.IntroduceRequest\x1a\x1f.fleetgate.v1.IntroduceResponse(\x01\x12I\n\x08\x45xchange\x12\x1d.fleetgate.v1.ExchangeRequest\x1a\x1e.fleetgate.v1.ExchangeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1f\x66leetgate/rpc/v1/coupling.proto\x12\x0c\x66leetgate.v1\")\n\x06Matrix\x12\x0f\n\x07\x63olumns\x18\x01 \x01(\r\x12\x0e\n\x06values\x18\x02 \x01(\x0c\"x\n\x0c\x45nterRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12\x19\n\x11generator_version\x18\x03 \x01(\r\x12\x0f\n\x07release\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\"R\n\rEnterResponse\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x0e\n\x06number\x18\x03 \x01(\r\x12\x0e\n\x06\x63onfig\x18\x04 \x01(\t\"@\n\x0c\x41waitRequest\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\r\n\x05stage\x18\x03 \x01(\r\"0\n\rAwaitResponse\x12\x0f\n\x07reached\x18\x01 \x01(\x08\x12\x0e\n\x06run_id\x18\x02 \x01(\t\"f\n\x0cOfferRequest\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\r\n\x05\x63lock\x18\x03 \x01(\t\x12$\n\x06stamps\x18\x04 \x01(\x0b\x32\x14.fleetgate.v1.Matrix\"\x0f\n\rOfferResponse\"1\n\x0c\x41lignRequest\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\x0e\n\x06ticket\x18\x02 \x01(\t\"3\n\rAlignResponse\x12\"\n\x04rows\x18\x01 \x01(\x0b\x32\x14.fleetgate.v1.Matrix\"\xb7\x01\n\x10IntroduceRequest\x12\x14\n\x0cwire_version\x18\x01 \x01(\r\x12\x18\n\x10protocol_version\x18\x02 \x01(\r\x12\x19\n\x11generator_version\x18\x03 \x01(\r\x12\x11\n\tclient_id\x18\x04 \x01(\r\x12$\n\x06states\x18\x05 \x01(\x0b\x32\x14.fleetgate.v1.Matrix\x12\x0f\n\x07release\x18\x06 \x01(\t\x12\x0e\n\x06ticket\x18\x07 \x01(\t\"\x13\n\x11IntroduceResponse\"n\n\x0f\x45xchangeRequest\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\r\n\x05round\x18\x02 \x01(\r\x12)\n\x0bpredictions\x18\x03 \x01(\x0b\x32\x14.fleetgate.v1.Matrix\x12\x0e\n\x06ticket\x18\x04 \x01(\t\":\n\x10\x45xchangeResponse\x12&\n\x08gradient\x18\x01 \x01(\x0b\x32\x14.fleetgate.v1.Matrix\"3\n\x0ePredictRequest\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\x0e\n\x06ticket\x18\x02 \x01(\t\"<\n\x0fPredictResponse\x12)\n\x0bpredictions\x18\x01 \x01(\x0b\x32\x14.fleetgate.v1.Matrix\"w\n\x0e\x41\x63\x63ountRequest\x12\x11\n\tclient_id\x18\x01 \x01(\r\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x0f\n\x07\x63olumns\x18\x03 \x03(\t\x12\x0e\n\x06\x65rrors\x18\x04 \x03(\x01\x12\x11\n\testimator\x18\x05 \x01(\t\x12\x0e\n\x06sha256\x18\x06 \x01(\t\"\x11\n\x0f\x41\x63\x63ountResponse2\xca\x04\n\x0f\x43ouplingService\x12@\n\x05\x45nter\x12\x1a.fleetgate.v1.EnterRequest\x1a\x1b.fleetgate.v1.EnterResponse\x12@\n\x05\x41wait\x12\x1a.fleetgate.v1.AwaitRequest\x1a\x1b.fleetgate.v1.AwaitResponse\x12\x42\n\x05Offer\x12\x1a.fleetgate.v1.OfferRequest\x1a\x1b.fleetgate.v1.OfferResponse(\x01\x12\x42\n\x05\x41lign\x12\x1a.fleetgate.v1.AlignRequest\x1a\x1b.fleetgate.v1.AlignResponse0\x01\x12N\n\tIntroduce\x12\x1e.fleetgate.v1.IntroduceRequest\x1a\x1f.fleetgate.v1.IntroduceResponse(\x01\x12I\n\x08\x45xchange\x12\x1d.fleetgate.v1.ExchangeRequest\x1a\x1e.fleetgate.v1.ExchangeResponse\x12H\n\x07Predict\x12\x1c.fleetgate.v1.PredictRequest\x1a\x1d.fleetgate.v1.PredictResponse0\x01\x12\x46\n\x07\x41\x63\x63ount\x12\x1c.fleetgate.v1.AccountRequest\x1a\x1d.fleetgate.v1.AccountResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,14 +33,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_MATRIX']._serialized_start=49
   _globals['_MATRIX']._serialized_end=90
-  _globals['_INTRODUCEREQUEST']._serialized_start=93
-  _globals['_INTRODUCEREQUEST']._serialized_end=260
-  _globals['_INTRODUCERESPONSE']._serialized_start=262
-  _globals['_INTRODUCERESPONSE']._serialized_end=281
-  _globals['_EXCHANGEREQUEST']._serialized_start=283
-  _globals['_EXCHANGEREQUEST']._serialized_end=377
-  _globals['_EXCHANGERESPONSE']._serialized_start=379
-  _globals['_EXCHANGERESPONSE']._serialized_end=437
-  _globals['_COUPLINGSERVICE']._serialized_start=440
-  _globals['_COUPLINGSERVICE']._serialized_end=612
+  _globals['_ENTERREQUEST']._serialized_start=92
+  _globals['_ENTERREQUEST']._serialized_end=212
+  _globals['_ENTERRESPONSE']._serialized_start=214
+  _globals['_ENTERRESPONSE']._serialized_end=296
+  _globals['_AWAITREQUEST']._serialized_start=298
+  _globals['_AWAITREQUEST']._serialized_end=362
+  _globals['_AWAITRESPONSE']._serialized_start=364
+  _globals['_AWAITRESPONSE']._serialized_end=412
+  _globals['_OFFERREQUEST']._serialized_start=414
+  _globals['_OFFERREQUEST']._serialized_end=516
+  _globals['_OFFERRESPONSE']._serialized_start=518
+  _globals['_OFFERRESPONSE']._serialized_end=533
+  _globals['_ALIGNREQUEST']._serialized_start=535
+  _globals['_ALIGNREQUEST']._serialized_end=584
+  _globals['_ALIGNRESPONSE']._serialized_start=586
+  _globals['_ALIGNRESPONSE']._serialized_end=637
+  _globals['_INTRODUCEREQUEST']._serialized_start=640
+  _globals['_INTRODUCEREQUEST']._serialized_end=823
+  _globals['_INTRODUCERESPONSE']._serialized_start=825
+  _globals['_INTRODUCERESPONSE']._serialized_end=844
+  _globals['_EXCHANGEREQUEST']._serialized_start=846
+  _globals['_EXCHANGEREQUEST']._serialized_end=956
+  _globals['_EXCHANGERESPONSE']._serialized_start=958
+  _globals['_EXCHANGERESPONSE']._serialized_end=1016
+  _globals['_PREDICTREQUEST']._serialized_start=1018
+  _globals['_PREDICTREQUEST']._serialized_end=1069
+  _globals['_PREDICTRESPONSE']._serialized_start=1071
+  _globals['_PREDICTRESPONSE']._serialized_end=1131
+  _globals['_ACCOUNTREQUEST']._serialized_start=1133
+  _globals['_ACCOUNTREQUEST']._serialized_end=1252
+  _globals['_ACCOUNTRESPONSE']._serialized_start=1254
+  _globals['_ACCOUNTRESPONSE']._serialized_end=1271
+  _globals['_COUPLINGSERVICE']._serialized_start=1274
+  _globals['_COUPLINGSERVICE']._serialized_end=1860
 # @@protoc_insertion_point(module_scope)

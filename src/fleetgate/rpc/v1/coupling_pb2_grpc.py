@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class CouplingServiceStub:
-    """Missing associated documentation comment in .proto file."""
+    """A client calls these in their order. Every call but Enter carries the client_id and the ticket that Enter gave.
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -34,6 +35,26 @@ class CouplingServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.Enter = channel.unary_unary(
+                '/fleetgate.v1.CouplingService/Enter',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.EnterRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.EnterResponse.FromString,
+                _registered_method=True)
+        self.Await = channel.unary_unary(
+                '/fleetgate.v1.CouplingService/Await',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AwaitRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AwaitResponse.FromString,
+                _registered_method=True)
+        self.Offer = channel.stream_unary(
+                '/fleetgate.v1.CouplingService/Offer',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.OfferRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.OfferResponse.FromString,
+                _registered_method=True)
+        self.Align = channel.unary_stream(
+                '/fleetgate.v1.CouplingService/Align',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AlignRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AlignResponse.FromString,
+                _registered_method=True)
         self.Introduce = channel.stream_unary(
                 '/fleetgate.v1.CouplingService/Introduce',
                 request_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.IntroduceRequest.SerializeToString,
@@ -44,10 +65,49 @@ class CouplingServiceStub:
                 request_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.ExchangeRequest.SerializeToString,
                 response_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.ExchangeResponse.FromString,
                 _registered_method=True)
+        self.Predict = channel.unary_stream(
+                '/fleetgate.v1.CouplingService/Predict',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.PredictRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.PredictResponse.FromString,
+                _registered_method=True)
+        self.Account = channel.unary_unary(
+                '/fleetgate.v1.CouplingService/Account',
+                request_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AccountRequest.SerializeToString,
+                response_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AccountResponse.FromString,
+                _registered_method=True)
 
 
 class CouplingServiceServicer:
-    """Missing associated documentation comment in .proto file."""
+    """A client calls these in their order. Every call but Enter carries the client_id and the ticket that Enter gave.
+    """
+
+    def Enter(self, request, context):
+        """Take the place of the client of this name. UNAVAILABLE, from any call, means to join again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Await(self, request, context):
+        """Waits a second for a stage. A client also calls it each second, as a sign of life.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Offer(self, request_iterator, context):
+        """The times of a client's rows, in pieces. A client whose rows came from the server's machine skips this and Align.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Align(self, request, context):
+        """Which of those times all clients share.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def Introduce(self, request_iterator, context):
         """A client's filtered states at every row, in pieces. Sending them again starts that client afresh.
@@ -63,9 +123,42 @@ class CouplingServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Predict(self, request, context):
+        """The server's predictions of a client's states on the held-out rows, which only that client can score.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Account(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_CouplingServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Enter': grpc.unary_unary_rpc_method_handler(
+                    servicer.Enter,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.EnterRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.EnterResponse.SerializeToString,
+            ),
+            'Await': grpc.unary_unary_rpc_method_handler(
+                    servicer.Await,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AwaitRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AwaitResponse.SerializeToString,
+            ),
+            'Offer': grpc.stream_unary_rpc_method_handler(
+                    servicer.Offer,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.OfferRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.OfferResponse.SerializeToString,
+            ),
+            'Align': grpc.unary_stream_rpc_method_handler(
+                    servicer.Align,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AlignRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AlignResponse.SerializeToString,
+            ),
             'Introduce': grpc.stream_unary_rpc_method_handler(
                     servicer.Introduce,
                     request_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.IntroduceRequest.FromString,
@@ -76,6 +169,16 @@ def add_CouplingServiceServicer_to_server(servicer, server):
                     request_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.ExchangeRequest.FromString,
                     response_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.ExchangeResponse.SerializeToString,
             ),
+            'Predict': grpc.unary_stream_rpc_method_handler(
+                    servicer.Predict,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.PredictRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.PredictResponse.SerializeToString,
+            ),
+            'Account': grpc.unary_unary_rpc_method_handler(
+                    servicer.Account,
+                    request_deserializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AccountRequest.FromString,
+                    response_serializer=fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AccountResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'fleetgate.v1.CouplingService', rpc_method_handlers)
@@ -85,7 +188,116 @@ def add_CouplingServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class CouplingService:
-    """Missing associated documentation comment in .proto file."""
+    """A client calls these in their order. Every call but Enter carries the client_id and the ticket that Enter gave.
+    """
+
+    @staticmethod
+    def Enter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fleetgate.v1.CouplingService/Enter',
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.EnterRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.EnterResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Await(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fleetgate.v1.CouplingService/Await',
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AwaitRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AwaitResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Offer(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/fleetgate.v1.CouplingService/Offer',
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.OfferRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.OfferResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Align(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fleetgate.v1.CouplingService/Align',
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AlignRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AlignResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def Introduce(request_iterator,
@@ -131,6 +343,60 @@ class CouplingService:
             '/fleetgate.v1.CouplingService/Exchange',
             fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.ExchangeRequest.SerializeToString,
             fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.ExchangeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Predict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fleetgate.v1.CouplingService/Predict',
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.PredictRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.PredictResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Account(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fleetgate.v1.CouplingService/Account',
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AccountRequest.SerializeToString,
+            fleetgate_dot_rpc_dot_v1_dot_coupling__pb2.AccountResponse.FromString,
             options,
             channel_credentials,
             insecure,

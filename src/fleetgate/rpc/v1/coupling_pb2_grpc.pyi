@@ -13,13 +13,60 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class CouplingServiceStub:
+    """A client calls these in their order. Every call but Enter carries the client_id and the ticket that Enter gave."""
+
     def __init__(self, channel: _grpc.Channel) -> None: ...
+    Enter: _grpc.UnaryUnaryMultiCallable[_coupling_pb2.EnterRequest, _coupling_pb2.EnterResponse]
+    """Take the place of the client of this name. UNAVAILABLE, from any call, means to join again."""
+    Await: _grpc.UnaryUnaryMultiCallable[_coupling_pb2.AwaitRequest, _coupling_pb2.AwaitResponse]
+    """Waits a second for a stage. A client also calls it each second, as a sign of life."""
+    Offer: _grpc.StreamUnaryMultiCallable[_coupling_pb2.OfferRequest, _coupling_pb2.OfferResponse]
+    """The times of a client's rows, in pieces. A client whose rows came from the server's machine skips this and Align."""
+    Align: _grpc.UnaryStreamMultiCallable[_coupling_pb2.AlignRequest, _coupling_pb2.AlignResponse]
+    """Which of those times all clients share."""
     Introduce: _grpc.StreamUnaryMultiCallable[_coupling_pb2.IntroduceRequest, _coupling_pb2.IntroduceResponse]
     """A client's filtered states at every row, in pieces. Sending them again starts that client afresh."""
     Exchange: _grpc.UnaryUnaryMultiCallable[_coupling_pb2.ExchangeRequest, _coupling_pb2.ExchangeResponse]
     """A client's predictions for one round's rows, and the gradient of the server's loss by them."""
+    Predict: _grpc.UnaryStreamMultiCallable[_coupling_pb2.PredictRequest, _coupling_pb2.PredictResponse]
+    """The server's predictions of a client's states on the held-out rows, which only that client can score."""
+    Account: _grpc.UnaryUnaryMultiCallable[_coupling_pb2.AccountRequest, _coupling_pb2.AccountResponse]
 
 class CouplingServiceServicer(metaclass=_abc_1.ABCMeta):
+    """A client calls these in their order. Every call but Enter carries the client_id and the ticket that Enter gave."""
+
+    @_abc_1.abstractmethod
+    def Enter(
+        self,
+        request: _coupling_pb2.EnterRequest,
+        context: _grpc.ServicerContext,
+    ) -> _coupling_pb2.EnterResponse:
+        """Take the place of the client of this name. UNAVAILABLE, from any call, means to join again."""
+
+    @_abc_1.abstractmethod
+    def Await(
+        self,
+        request: _coupling_pb2.AwaitRequest,
+        context: _grpc.ServicerContext,
+    ) -> _coupling_pb2.AwaitResponse:
+        """Waits a second for a stage. A client also calls it each second, as a sign of life."""
+
+    @_abc_1.abstractmethod
+    def Offer(
+        self,
+        request_iterator: _abc.Iterator[_coupling_pb2.OfferRequest],
+        context: _grpc.ServicerContext,
+    ) -> _coupling_pb2.OfferResponse:
+        """The times of a client's rows, in pieces. A client whose rows came from the server's machine skips this and Align."""
+
+    @_abc_1.abstractmethod
+    def Align(
+        self,
+        request: _coupling_pb2.AlignRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_coupling_pb2.AlignResponse]:
+        """Which of those times all clients share."""
+
     @_abc_1.abstractmethod
     def Introduce(
         self,
@@ -35,5 +82,20 @@ class CouplingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _grpc.ServicerContext,
     ) -> _coupling_pb2.ExchangeResponse:
         """A client's predictions for one round's rows, and the gradient of the server's loss by them."""
+
+    @_abc_1.abstractmethod
+    def Predict(
+        self,
+        request: _coupling_pb2.PredictRequest,
+        context: _grpc.ServicerContext,
+    ) -> _abc.Iterator[_coupling_pb2.PredictResponse]:
+        """The server's predictions of a client's states on the held-out rows, which only that client can score."""
+
+    @_abc_1.abstractmethod
+    def Account(
+        self,
+        request: _coupling_pb2.AccountRequest,
+        context: _grpc.ServicerContext,
+    ) -> _coupling_pb2.AccountResponse: ...
 
 def add_CouplingServiceServicer_to_server(servicer: CouplingServiceServicer, server: _grpc.Server) -> None: ...
