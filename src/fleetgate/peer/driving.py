@@ -26,9 +26,6 @@ from fleetgate.sim.driving.task import THETA_0, DrivingTask
 from fleetgate.sim.episode import EpisodeKey, count
 from fleetgate.sim.rollout import run_episode
 
-# A probe's targets are whole returns. A learner's own lean on this server's critic, and would understate its error.
-_WHOLE_RETURNS = {"gae_lambda": 1.0}
-
 
 class Driving(PeerTask):
     def __init__(self, config: PeerConfig) -> None:
@@ -42,8 +39,11 @@ class Driving(PeerTask):
         """With a rollout of that many vehicles' steps."""
 
     @abstractmethod
-    def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Vector | Array]:
-        """Each step's scaled inputs, and the return that the reward critic is to predict from them."""
+    def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Vector]:
+        """Each step's scaled inputs, and its whole return.
+
+        The learner's own targets lean on this server's critic, and would understate its error.
+        """
 
     @cached_property
     def _first(self) -> Model:
@@ -119,14 +119,10 @@ class _WithFleet(Driving):
         fleet = self.config.fleet
         return FleetPpo(fleet.model_copy(update={"rollout_steps": vehicles * fleet.rollout_steps}))
 
-    def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Array]:
-        from fleetgate.learn.fleet.batch import make_batch
+    def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Vector]:
+        from fleetgate.learn.fleet.batch import whole_returns
 
-        def values(critic: str, inputs: Array) -> Array:
-            return model.network.forward(critic, model.parameters, inputs)[:, 0]
-
-        batch = make_batch(rollout, model, values, 0.0, self.config.fleet.model_copy(update=_WHOLE_RETURNS))
-        return batch.inputs, batch.targets["reward_critic"]
+        return whole_returns(rollout, model, self.config.fleet.gamma)
 
 
 class _WithPpoPenalty(Driving):
@@ -137,7 +133,7 @@ class _WithPpoPenalty(Driving):
     def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Vector]:
         from fleetgate.learn.advantages import make_batch
 
-        batch = make_batch(rollout, model, self.config.penalty, self.config.ppo.model_copy(update=_WHOLE_RETURNS))
+        batch = make_batch(rollout, model, self.config.penalty, self.config.ppo.model_copy(update={"gae_lambda": 1.0}))
         return model.inputs(batch.observations), batch.reward_targets
 
 

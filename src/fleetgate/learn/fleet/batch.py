@@ -113,6 +113,16 @@ def make_batch(
     )
 
 
+def whole_returns(segments: Sequence[Segment], model: Model, gamma: float) -> tuple[Array, Vector]:
+    """Each step's inputs, and its discounted reward from there on. The critic values only what was cut off."""
+    inputs, ends = np.split(_inputs(segments, model), [-len(segments)])
+    worth, returns = model.network.forward("reward_critic", model.parameters, ends)[:, 0], []
+    for (trace, *_), rest in zip(segments, worth.tolist(), strict=True):
+        returns.append(own := np.zeros(len(trace.rewards)))
+        gae(trace.rewards, np.zeros_like(own), (trace.outcome in (None, "timeout")) * rest, gamma, 1.0, own)
+    return inputs, np.concatenate(returns)
+
+
 def minibatches(batch: Batch, seed: int, iteration: int, settings: FleetSettings) -> Iterator[Rows]:
     """Every epoch's, in turn. Each has about `minibatch` rows."""
     for epoch in range(iteration * settings.epochs, (iteration + 1) * settings.epochs):
