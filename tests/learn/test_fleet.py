@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fleetgate.learn.experience import Sampler, Segment
-from fleetgate.learn.fleet.batch import chances, costs, make_batch, minibatches
+from fleetgate.learn.fleet.batch import chances, costs, make_batch, minibatches, whole_returns
 from fleetgate.learn.fleet.learner import FleetPpo, next_multiplier, start_update
 from fleetgate.learn.fleet.moments import expanded, factored
 from fleetgate.learn.fleet.torch_update import TorchUpdate
@@ -39,6 +39,18 @@ def batch_of(model, segments, penalty=3.0, settings=SETTINGS):
     return make_batch(
         segments, model, start_update(model, settings, FleetPpo().initial_state()).values, penalty, settings
     )
+
+
+def test_whole_returns_are_the_critics_targets_without_decay():
+    model = FleetPpo(SETTINGS).first_model(JUMP, 1)
+    model = model.with_parameters(
+        model.parameters | {model.network.layers("reward_critic")[-1].bias: np.array([7], np.float32)}
+    )
+    segments = sampled(JUMP, model, 300)
+    batch = batch_of(model, segments, settings=SETTINGS.model_copy(update={"gae_lambda": 1.0}))
+    inputs, returns = whole_returns(segments, model, SETTINGS.gamma)
+    assert np.array_equal(inputs, batch.inputs)
+    np.testing.assert_allclose(returns, batch.targets["reward_critic"], atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A peer run by plain calls, with the same steps and the same records as over gRPC."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
 
 from fleetgate.core.pool import WorkerPool
@@ -8,19 +9,20 @@ from fleetgate.peer import jobs, runs
 from fleetgate.peer.checkpoints import Checkpoints
 from fleetgate.peer.config import PeerConfig
 from fleetgate.peer.coordinator import Coordinator
-from fleetgate.peer.jobs import Checkpoint
+from fleetgate.peer.jobs import Checkpoint, LocalUpdate
+from fleetgate.peer.messages import Offer
 from fleetgate.peer.records import Entry
 from fleetgate.store.interface import RunStore
 
 
-def unstored(config: PeerConfig) -> Iterator[Entry]:
-    """Every round of a run that keeps nothing."""
+def unstored(config: PeerConfig, sends: Callable[[LocalUpdate], Offer] = attrgetter("offer")) -> Iterator[Entry]:
+    """Every round of a run that keeps nothing. `sends` gives what a server's neighbours get, and so can make it lie."""
     coordinator = Coordinator(config)
     last: dict[int, Checkpoint] = {}
     for t in range(config.rounds):
         updates = [jobs.train(config, i, t, last.get(i)) for i in range(config.servers)]
         for i, own in enumerate(updates):
-            last[i] = jobs.mix(config, own, {j: updates[j].offer for j in coordinator.senders(i)}, t)
+            last[i] = jobs.mix(config, own, {j: sends(updates[j]) for j in coordinator.senders(i)}, t)
         yield coordinator.close({i: checkpoint.report for i, checkpoint in last.items()})
 
 

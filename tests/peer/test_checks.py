@@ -1,0 +1,80 @@
+"""A server's checks on its neighbours' models."""
+
+from statistics import fmean
+
+import numpy as np
+import pytest
+
+from fleetgate.peer import checks
+from fleetgate.peer.config import PeerDefenceSettings, load_peer_config
+from fleetgate.peer.inprocess import unstored
+from fleetgate.policy.model import decode_tensors, encode_tensors
+
+START = {"a": np.zeros(4, np.float32), "b": np.zeros(4, np.float32)}
+
+
+def at(a, b=None):
+    return {"a": np.full(4, a, np.float32), "b": np.full(4, a if b is None else b, np.float32)}
+
+
+def reviewed(models, heard, frozen=()):
+    found = checks.reviewed(models, START, frozen, PeerDefenceSettings(), heard)
+    return {server: [float(tensor[0]) for tensor in update.parameters.values()] for server, update in found.items()}
+
+
+def test_the_first_sender_is_held_to_the_servers_own_update():
+    assert reviewed({0: at(1), 1: at(100, 1.5)}, {})[1] == pytest.approx([2, 1.5])
+
+
+def test_senders_of_earlier_rounds_set_what_is_usual():
+    heard = {}
+    for sender in (1, 2, 3):
+        reviewed({0: at(1), sender: at(3)}, heard)
+    assert reviewed({0: at(1), 1: at(6)}, heard)[1] == [6, 6]
+    # Cut to twice the usual 3, and multiplied by (2 / 10)^2.
+    assert reviewed({0: at(1), 4: at(30)}, heard)[4] == pytest.approx([0.24, 0.24])
+
+
+@pytest.mark.parametrize("lie", [1e-9, 1e5])
+def test_one_sender_has_one_voice_however_often_it_is_heard(lie):
+    heard = {}
+    reviewed({0: at(1), 1: at(1), 2: at(1), 3: at(1)}, heard)
+    for _ in range(20):
+        reviewed({0: at(1), 4: at(lie)}, heard)
+    found = reviewed({0: at(1), 1: at(2), 4: at(1e5)}, heard)
+    assert (found[1], found[4][0] < 1e-6) == ([2, 2], True)
+
+
+def test_a_server_without_data_takes_its_neighbours_word():
+    heard = {}
+    assert reviewed({0: START, 1: START}, heard)[1] == [0, 0]
+    assert reviewed({0: START, 2: at(5)}, heard)[2] == [5, 5]
+
+
+def test_a_frozen_tensor_stays():
+    assert reviewed({0: at(1, 0), 1: at(1)}, {}, ("b",))[1] == [1, 0]
+
+
+def test_no_model_ends_further_away_or_past_twice_the_second_nearest_of_three():
+    random = np.random.default_rng(0)
+    for _ in range(100):
+        sizes = 10 ** random.uniform(-3, 3, 3)
+        found = reviewed(dict(enumerate(map(at, sizes))), {})
+        assert [found[j][0] for j in range(3)] == pytest.approx(np.minimum(sizes, 2 * np.median(sizes)), rel=1e-5)
+
+
+def scaled_by_server_0(own):
+    model = {name: (1 if own.server else 10) * x for name, x in decode_tensors(own.offer.parameters).items()}
+    return own.offer._replace(parameters=encode_tensors(model))
+
+
+def test_by_default_a_liar_is_drawn_in_and_the_records_say_so():
+    def run(preset):
+        entries = list(unstored(load_peer_config(None, ["seed=100", "links=random"], preset), scaled_by_server_0))
+        return fmean(row["test"] for row in entries[-1].servers[1:]), [r for e in entries for r in e.state["links"]]
+
+    (checked, links), (unchecked, plain) = run(None), run("protocol")
+    assert checked > max(unchecked + 0.1, 0.8)
+    assert max(row["kept"] for row in links if row["sender"] == 0) < 0.2
+    assert fmean(row["kept"] for row in links if row["sender"]) > 0.8
+    assert {row["kept"] for row in plain} == {None}
