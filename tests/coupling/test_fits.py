@@ -155,12 +155,12 @@ def test_the_server_refuses_what_is_out_of_turn_misshapen_or_not_finite():
     problem = problem_of()
     server, rows = Server(QUICK, problem.timeline, problem.names), len(problem.timeline.train)
     for states in (np.ones((299, 1)), np.full((300, 1), np.nan)):
-        with pytest.raises(InputError, match="client 0"):
+        with pytest.raises(InputError, match="client c0"):
             server.introduce(0, states)
     for number in range(3):
         server.introduce(number, np.ones((300, 1)))
     for round_, predicted in ((1, np.ones((rows, 1))), (0, np.ones((rows, 2))), (0, np.full((rows, 1), np.inf))):
-        with pytest.raises(InputError, match="client 0"):
+        with pytest.raises(InputError, match="client c0"):
             server.exchange(0, round_, predicted)
     assert server.heads[0].losses == []
 

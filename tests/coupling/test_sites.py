@@ -250,11 +250,23 @@ def test_the_server_refuses_an_account_that_is_early_or_senseless():
         client.introduce(server)
     clients[0].train(server)
     good = server.accounts[0]
-    for wrong in ({"errors": [1, 1, 1, np.nan]}, {"errors": [1]}, {"columns": []}, {"sha256": "<b>"}):
-        with pytest.raises(InputError, match="client 0 owes"):
+    errors = ({"errors": each} for each in ([1, 1, 1, np.nan], [1], [1e308] * 4))
+    for wrong in (*errors, {"columns": []}, {"sha256": "<b>"}):
+        with pytest.raises(InputError, match="client c0 owes"):
             server.report(0, good._replace(**wrong))
-    with pytest.raises(InputError, match="client 1 has not played"):
+    with pytest.raises(InputError, match="client c1 has not played"):
         server.report(1, good)
+
+
+@pytest.mark.parametrize(("row", "size"), [(0, 1e7), (-1, 1e308), (-1, np.nan)])
+def test_states_that_would_spoil_the_others_are_refused_and_both_ends_name_their_sender(row, size):
+    said, states = [], np.zeros((120, 1))
+    states[row] = size
+    meeting = Meeting(QUICK, IDS, said.append)
+    meeting.begin(Timeline.of(np.arange(120) > 0, 0.7))
+    with pytest.raises(InputError, match="client c1 sent a value"), meeting.turn(0, meeting.join("c1")) as number:
+        meeting.server.introduce(number, states)
+    assert (meeting.server.states, said[-1].startswith("Refused a call of c1: ")) == ({}, True)
 
 
 @pytest.mark.parametrize(

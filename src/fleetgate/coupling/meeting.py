@@ -69,7 +69,11 @@ class Meeting:
         with self._changed:
             number = self._hear(client_id, ticket)
             self._check_open()
-            yield number
+            try:
+                yield number
+            except InputError as error:  # or else this end would see only that the client fell silent
+                self._say(f"Refused a call of {self.names[number]}: {error}")
+                raise
             if self._server and len(self._server.states) == len(self.ids):
                 self._stage = Stage.INTRODUCED
             self._changed.notify_all()

@@ -15,6 +15,8 @@ from fleetgate.coupling.training import Adam, Purpose
 
 _INITIAL_ATTENTION_SD = 0.01
 _CELLS = 2**20  # of the Jacobians held at once
+# One client's overflow would spoil the others' heads. Its states are standardised on the training rows.
+_LARGEST, _LARGEST_IN_TRAINING = 1e120, 1e6
 
 
 def source_lists(config: CouplingConfig, names: Sequence[str]) -> list[list[int]]:
@@ -109,14 +111,16 @@ class Server:
     def introduce(self, client: int, states: Vector) -> None:
         """Take a client's h_c. If it has sent them before, it has restarted, and its head starts again too."""
         rows = len(self.timeline.follows)
-        if not (client < len(self._sources) and len(states) == rows and 1 <= states.shape[1] <= MAX_LATENTS):
-            raise InputError(f"client {client} is unknown, or its states are not {rows:,} rows of 1 to {MAX_LATENTS}")
+        if not (len(states) == rows and 1 <= states.shape[1] <= MAX_LATENTS):
+            raise InputError(f"the states of client {self.names[client]} are not {rows:,} rows of 1 to {MAX_LATENTS}")
         if self._begun and not np.array_equal(states, self.states[client]):
             raise InputError(
                 f"client {self.names[client]} is back with other states than those that the others have learnt from; "
                 "restore its file and its keys, or start the server again"
             )
-        self.states[client] = _finite(client, states)
+        self._check_size(client, states, _LARGEST)
+        self._check_size(client, states[: self.timeline.split], _LARGEST_IN_TRAINING)
+        self.states[client] = states
         self.heads.pop(client, None)
         self.accounts.pop(client, None)
         self.bytes_in[client], self.bytes_out[client] = states.nbytes, 0
@@ -125,7 +129,7 @@ class Server:
         """One round of one client: its htilde_a for the gradient by it."""
         config, count = self.config, len(self._sources)
         if len(self.states) < count:
-            raise InputError(f"client {client} must wait until all have sent their states")
+            raise InputError(f"client {self.names[client]} must wait until all have sent their states")
         if client not in self.heads:
             given = self._sources[client], [self.states[n] for n in range(count)], self.timeline
             self.heads[client], self._begun = Head(config, *given), True
@@ -133,8 +137,9 @@ class Server:
         head = self.heads[client]
         shape = (min(config.batch, head.train_rows), head.sizes[0])
         if (round_, predicted.shape) != (len(head.losses), shape) or round_ >= config.rounds:
-            raise InputError(f"client {client} owes round {len(head.losses)}, of shape {shape}")
-        returned = head.exchange(_finite(client, predicted))
+            raise InputError(f"client {self.names[client]} owes round {len(head.losses)}, of shape {shape}")
+        self._check_size(client, predicted, _LARGEST)
+        returned = head.exchange(predicted)
         self._without_feedback[client].exchange(None)
         self.bytes_in[client] += predicted.nbytes
         self.bytes_out[client] += returned.nbytes
@@ -148,20 +153,21 @@ class Server:
 
     def report(self, client: int, account: Account) -> None:
         self._check_trained(client)
-        if len(account.errors) != len(MODELS) - 1 or not all(0 <= error < np.inf for error in account.errors):
-            raise InputError(f"client {client} owes {len(MODELS) - 1} errors, finite and not below 0")
+        if len(account.errors) != len(MODELS) - 1 or not all(0 <= error < _LARGEST**2 for error in account.errors):
+            raise InputError(f"client {self.names[client]} owes {len(MODELS) - 1} errors, finite and not below 0")
         if not (1 <= len(account.columns) <= MAX_COLUMNS and re.fullmatch("[0-9a-f]{64}", account.sha256)):
-            raise InputError(f"client {client} owes the names of 1 to {MAX_COLUMNS:,} columns, and a SHA-256")
+            raise InputError(
+                f"client {self.names[client]} owes the names of 1 to {MAX_COLUMNS:,} columns, and a SHA-256"
+            )
         self.accounts[client] = account
 
     def _check_trained(self, client: int) -> None:
         if client not in self.heads or len(self.heads[client].losses) < self.config.rounds:
-            raise InputError(f"client {client} has not played all its rounds")
+            raise InputError(f"client {self.names[client]} has not played all its rounds")
 
-
-def _finite(client: int, message: Vector) -> Vector:
-    if not np.isfinite(message).all():
-        raise InputError(
-            f"client {client} sent a value that is not finite; check its estimator, or lower learning_rate"
-        )
-    return message
+    def _check_size(self, client: int, message: Vector, largest: float) -> None:
+        if not (np.abs(message) < largest).all():
+            raise InputError(
+                f"client {self.names[client]} sent a value that is not finite, or is over {largest:g}; "
+                "look for extreme values, check its estimator, or lower learning_rate"
+            )
