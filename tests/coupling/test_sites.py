@@ -306,11 +306,45 @@ def stamps(tmp_path):
         ("Europe/Berlin", "%Y%m%d%H%M%S", "Europe/Berlin"),
         ("Europe/Berlin", "%Y-%m-%d %H:%M", "Europe/Berlin"),
         ("America/Phoenix", "%m/%d/%Y %I:%M %p MST", "America/Phoenix"),
+        ("Europe/Berlin", "%d.%m.%Y %H:%M %Z", ""),
+        ("Europe/Berlin", "%F %T %Z", "Asia/Tokyo"),
+        ("Europe/Berlin", "%F %T %z %Z", ""),
+        ("Europe/London", "%F %T %Z", ""),
+        ("Asia/Tokyo", "%F %T GMT+9", ""),
+        ("America/Phoenix", "%b %d, %Y %I:%M %p UTC-7", ""),
+        ("Asia/Kolkata", "%F %T GMT+5:30", ""),
     ],
 )
 def test_a_stamp_is_the_same_instant_however_it_is_written(stamps, zone, form, told):
     found = stamps(TIMES.tz_convert(zone).strftime(form), f'table.zone="{told}"')
     assert (found.times.tolist(), found.clock) == ([time.timestamp() for time in TIMES], "dates with a zone")
+
+
+def test_other_letters_need_a_zone_which_is_said_to_overrule_them(stamps, capsys):
+    times = pd.date_range("2024-04-06 10:00", periods=200, freq="5min", tz="UTC")
+    written = times.tz_convert("Australia/Sydney").strftime("%F %T %Z")
+    with pytest.raises(InputError, match=r"are in AEDT and AEST.*table\.zone"):
+        stamps(written)
+    assert stamps(written, "table.zone=Australia/Sydney").times.tolist() == [time.timestamp() for time in times]
+    assert "in AEDT and AEST as the clocks of Australia/Sydney show them" in capsys.readouterr().out
+
+
+def test_a_file_with_offsets_on_only_some_times_is_refused(stamps):
+    local = TIMES.tz_convert("America/Phoenix")
+    with pytest.raises(InputError, match=r"has an offset, and .* has none"):
+        stamps([*local[:150].strftime("%F %T"), *local[150:].strftime("%F %T%z")])
+
+
+def test_a_single_day_with_dots_has_its_day_first(stamps):
+    times = pd.date_range("2024-02-01", periods=200, freq="5min", tz="UTC")
+    assert stamps(times.strftime("%d.%m.%Y %H:%M")).times[0] == times[0].timestamp()
+
+
+@pytest.mark.parametrize(("jitter", "uneven"), [(0.04, False), (0.2, True)])
+def test_shared_times_that_skip_rows_at_random_are_pointed_out(jitter, uneven):
+    random = np.random.default_rng(0)
+    given = {name: Stamps(np.arange(3000) + random.uniform(-jitter, jitter, 3000), NUMBERS) for name in "abc"}
+    assert any("uneven" in note for note in align(given, 0.7).notes(given)) == uneven
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from fleetgate.report.wording import counted
 
 GAP_FROM = 1.5  # usual steps
 _SAME_WITHIN = 0.1  # of the shortest usual step
+_UNEVEN_FROM = 0.1  # the share of steps that are far shorter than the usual one
 _LATEST = 9e18  # nanoseconds since 1970 have room
 # Clocks. A zone that is known only by its letters is one more, as in "dates in CET".
 NUMBERS, ZONED, LOCAL = "numbers", "dates with a zone", "dates without a zone"
@@ -79,6 +80,11 @@ class Alignment(NamedTuple):
                 yield f"Dropped {left:,} of the {len(own.times):,} rows of {name}, whose times another client lacks"
         if gaps := int((~self.timeline.follows[1:]).sum()):
             yield f"Found {counted(gaps, 'gap')} in the shared times. No prediction spans a gap"
+        if np.mean(GAP_FROM * np.diff(self.shared.times) < self.shared.step) > _UNEVEN_FROM:
+            yield (
+                "The shared times are uneven, so a prediction may span rows that were dropped, and links may be "
+                "missed. Export the files at the same, regular times"
+            )
         if clock in (LOCAL, NUMBERS):
             yield f"The times are {clock}, and were taken to be from one clock. If not, links are missed or false"
 

@@ -127,10 +127,11 @@ def _in_time(
         note(f"Dropped {counted(blank, 'row')} without a time, the first in row {sheet.rows[(cells == '').argmax()]}")
     dates = sheet.columns[timed[0]][order] if timed[1:] else None
     hourless = minutes_and_seconds(sheet.columns[timed[-1]][order], dates)
-    if hourless is None:
-        times, origin, clock = read_times(cells[order], settings.decimal, settings.zone)
-    else:
-        times, origin, clock = Reading(hourless)
+    reading = read_times(cells[order], settings.decimal, settings.zone) if hourless is None else Reading(hourless)
+    times, origin, clock, overruled = reading
+    if overruled:
+        note(f"Read the times in {overruled:.80} as the clocks of {settings.zone} show them, with any summer time")
+    if hourless is not None:
         note(f"Read {sheet.names[timed[-1]]} as minutes and seconds. Without hours, a gap of whole hours may not show")
     if np.isnan(times).any():
         bad = order[np.isnan(times).argmax()]

@@ -28,6 +28,13 @@ _DATE = re.compile(
 _CLOCK = re.compile(r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?", re.IGNORECASE)
 _MINUTES = re.compile(r"(\d{1,9}):([0-5]\d)([.,]\d+)?")
 _COMPACT = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M", 8: "%Y%m%d"}
+_ZONE = re.compile(r"[A-Z]{3,5}|(?:UTC|GMT)([+-])(\d\d?):?(\d\d)?")
+_OFFSET = re.compile(r".*:\d\d.*(Z|[+-]\d\d:?(\d\d)?)")
+# Winter's letters, summer's, and winter's hours ahead of UTC. One name alone, such as CST, may be of several zones.
+_SEASONS = (
+    *(("GMT", "BST", 0), ("WET", "WEST", 0), ("CET", "CEST", 1), ("MEZ", "MESZ", 1), ("EET", "EEST", 2)),
+    *(("EST", "EDT", -5), ("CST", "CDT", -6), ("MST", "MDT", -7), ("PST", "PDT", -8)),
+)
 _HOUR, _DAY = 3600, 86_400
 
 
@@ -35,6 +42,7 @@ class Reading(NamedTuple):
     seconds: Vector  # from the origin, which keeps short steps exact; NaN where a cell does not fit
     origin: float = 0.0
     clock: str | None = None  # None if it shows no day, and so cannot be compared with another file's
+    overruled: str = ""  # a zone's letters in the cells, where table.zone was used instead
 
 
 def time_columns(sheet: Sheet, given: str) -> list[int]:
@@ -70,16 +78,35 @@ def _in_zone(local: pd.DatetimeIndex, zone: str) -> pd.DatetimeIndex:
         return local.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
 
 
-def _parse_dates(texts: list[str], form: str, day_first: bool = False, zone: str = "", clock: str = LOCAL) -> Reading:
-    """`zone` and `clock` are for dates that state no offset."""
+def _offsets(names: list[str]) -> Vector | None:
+    """Seconds ahead of UTC, if these names of zones leave no doubt. pandas would take GMT+1 to be behind it."""
+    known, found = {"UTC": 0, "GMT": 0}, set(names)
+    for winter, summer, hours in _SEASONS:
+        if found == {winter, summer}:
+            known = {winter: hours * _HOUR, summer: (hours + 1) * _HOUR}
+    for name in found:
+        if (parts := _ZONE.fullmatch(name)) and parts[1]:
+            known[name] = int(parts[1] + "1") * (int(parts[2]) * _HOUR + int(parts[3] or 0) * 60)
+    return np.array([known[name] for name in names], np.float64) if found <= set(known) else None
+
+
+def _parse_dates(
+    texts: list[str], form: str, day_first: bool = False, zone: str = "", names: list[str] | None = None
+) -> Reading:
+    """A date is in its own offset, or else in that of its zone's name, or else in `zone`."""
+    letters, overruled = " and ".join(sorted(set(names or ()))), ""
+    clock = f"dates in {letters}" if letters else LOCAL
     with suppress(ValueError, OverflowError):
         parse = partial(pd.to_datetime, format=form, dayfirst=day_first, errors="coerce")
         read = parse(texts, utc=True)
         if parse([texts[len(texts) // 2]]).tz is not None:
             clock = ZONED
+        elif names and (offsets := _offsets(names)) is not None:
+            read, clock = read - pd.to_timedelta(offsets, unit="s"), ZONED
         elif zone:
-            read, clock = _in_zone(read.tz_localize(None), zone), ZONED
-        return Reading(np.asarray((read - read.min()).total_seconds(), np.float64), read.min().timestamp(), clock)
+            read, clock, overruled = _in_zone(read.tz_localize(None), zone), ZONED, letters
+        seconds = np.asarray((read - read.min()).total_seconds(), np.float64)
+        return Reading(seconds, read.min().timestamp(), clock, overruled)
     return Reading(np.full(len(texts), np.nan))
 
 
@@ -111,7 +138,7 @@ def minutes_and_seconds(clock: Texts, dates: Texts | None) -> Vector | None:
 
 def _readings(cells: Texts, decimal: str, zone: str) -> Iterator[list[Reading]]:
     """Ways to read the cells, in groups from the quickest on."""
-    texts, sample, clock = cells.tolist(), str(cells[len(cells) // 2]), LOCAL
+    texts, sample, names = cells.tolist(), str(cells[len(cells) // 2]), None
     if _CLOCK.fullmatch(sample):
         if sample.count(":") == 2 and not sample[-1].isalpha():
             yield [Reading(_unwrapped(np.asarray(pd.to_timedelta(texts, errors="coerce").total_seconds(), np.float64)))]
@@ -121,15 +148,25 @@ def _readings(cells: Texts, decimal: str, zone: str) -> Iterator[list[Reading]]:
         numbers = as_numbers(cells, decimal_marks({"of times": cells}, decimal)["of times"])
         compact = _COMPACT.get(len(sample)) if sample.isdigit() else None
         yield [Reading(numbers, clock=NUMBERS), *([_parse_dates(texts, compact, zone=zone)] if compact else [])]
-    # pandas knows few zones by name. One that every row shares changes no step.
-    if (named := re.search(r" ([A-Z]{3,5})$", sample)) and all(text.endswith(named[0]) for text in texts):
-        texts, sample = [text.removesuffix(named[0]) for text in texts], sample.removesuffix(named[0])
-        zone, clock = "UTC" if named[1] in ("UTC", "GMT") else zone, f"dates in {named[1]}"
-    parse = partial(_parse_dates, texts, zone=zone, clock=clock)
+    if all(_ZONE.fullmatch(text.rpartition(" ")[2]) for text in texts):  # pandas knows few zones by name
+        names, texts = [text.rpartition(" ")[2] for text in texts], [text.rpartition(" ")[0] for text in texts]
+        sample = texts[len(texts) // 2]
+    # pandas would take those without one for UTC. A logger that changed its format shows in the first and the last.
+    ends = {bool(_OFFSET.fullmatch(text)): text for text in (texts[0], sample, texts[-1]) if _DATE.fullmatch(text)}
+    if len(ends) > 1:
+        raise InputError(f"the time {ends[True]!r} has an offset, and {ends[False]!r} has none. Write all in one way")
+    if False in ends and not zone and names and len(set(names)) > 1 and _offsets(names) is None:
+        raise InputError(
+            f"its times are in {' and '.join(sorted(set(names))):.80}. "
+            "Say where that is with --set table.zone=Australia/Sydney, for example"
+        )
+    parse = partial(_parse_dates, texts, zone=zone, names=names)
+    # Of two readings that are as steady, the first is taken. With dots, the day comes first.
+    orders = (True, False) if re.match(r"\d\d?\.", sample) else (False, True)
     yield [parse("ISO8601")]
-    guesses = dict.fromkeys(guess_datetime_format(sample, dayfirst=first) for first in (False, True))
+    guesses = dict.fromkeys(guess_datetime_format(sample, dayfirst=first) for first in orders)
     yield [parse(form) for form in guesses if form]
-    yield [parse("mixed", day_first) for day_first in (False, True)]
+    yield [parse("mixed", day_first) for day_first in orders]
 
 
 def _irregularity(times: Vector) -> tuple[int, int, float]:
