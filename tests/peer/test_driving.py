@@ -9,6 +9,7 @@ import pytest
 from fleetgate.core.errors import InputError, StorageError
 from fleetgate.peer import jobs
 from fleetgate.peer.checkpoints import Checkpoints, copy_checkpoints
+from fleetgate.peer.comparison import planned
 from fleetgate.peer.config import load_peer_config, peer_toml
 from fleetgate.peer.inprocess import unstored
 from fleetgate.peer.task import build_task
@@ -73,7 +74,14 @@ def test_the_learner_goes_on_from_its_checkpoint(store):
     checkpoints = Checkpoints(store.folder / "servers", store.header.run_id, 0)
     last, sent = checkpoints.load(1), checkpoints.load(2).offer
     assert jobs.train(CONFIG, 0, 2, last).offer == sent
-    assert jobs.train(CONFIG, 0, 2, last._replace(memory=jobs.Memory())).offer != sent
+    for part in ("learner", "momentum"):
+        assert jobs.train(CONFIG, 0, 2, last._replace(memory=last.memory._replace(**{part: None}))).offer != sent
+
+
+def test_a_server_that_trains_alone_has_no_momentum_unless_it_is_set():
+    alone = load_peer_config(None, [*KEYS, "links=none", "aggregation=average"])
+    assert alone in [trial.config for trial in planned(CONFIG, 1).values()]
+    assert (alone.momentum, load_peer_config(None, [*KEYS, "links=none", "momentum=0.5"]).momentum) == (0, 0.5)
 
 
 def test_a_damaged_memory_is_named_and_a_copy_mends_it(store, tmp_path):

@@ -16,6 +16,7 @@ from fleetgate.core.files import read_bytes, write_atomic
 from fleetgate.core.pool import WorkerPool
 from fleetgate.core.settings import merged
 from fleetgate.core.worker import report_life
+from fleetgate.peer import presets
 from fleetgate.peer.config import Links, PeerConfig, resolved
 from fleetgate.peer.inprocess import unstored
 from fleetgate.peer.records import ENERGIES
@@ -67,8 +68,8 @@ def planned(config: PeerConfig, seeds: int, mixings: Collection[str] = AGGREGATI
         for arm in (Arm(links, aggregation) for links in LINKS for aggregation in played):
             aggregation, importance = AGGREGATIONS["average" if arm.links == "none" else arm.aggregation]
             keys = {"seed": seed, "links": arm.links, "aggregation": aggregation, "dcmu": {"importance": importance}}
-            guard = {"guard": config.connectivity.guard and arm.links != "none"}
-            own = resolved(merged(config.as_dict(), keys | {"connectivity": guard}))
+            alone = {"connectivity": {"guard": False}, **presets.ALONE} if arm.links == "none" else {}
+            own = resolved(merged(config.as_dict(), keys | alone))
             trials.setdefault(run_id(own), Trial(own, [])).arms.append(arm)
     return trials
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fleetgate.aggregate.merge.mean import weighted_average
+from fleetgate.aggregate.optimiser.momentum import Momentum
+from fleetgate.aggregate.settings import MomentumSettings
 from fleetgate.core.errors import InputError
 from fleetgate.core.tensors import State, check_shapes
 from fleetgate.peer import checks, dcmu, streams
@@ -24,6 +26,7 @@ class Memory(NamedTuple):
     """What a server keeps from round to round, beside its model. It never leaves the server."""
 
     learner: State | None = None
+    momentum: State | None = None
     heard: State | None = None  # the checks'
 
 
@@ -61,6 +64,9 @@ def train(config: PeerConfig, server: int, round_: int, last: Checkpoint | None)
         start = {name: stored[name] for name in start}
     devices = np.flatnonzero(streams.uniform(config.seed, Purpose.DEVICES, config.devices, round_, server) < config.rho)
     parameters, samples, probe, state = task.train(start, server, round_, devices, memory.learner)
+    momentum = dict(memory.momentum or {})
+    if config.momentum and samples:
+        parameters = Momentum(MomentumSettings(mu=config.momentum))(start, parameters, momentum)
     diverged = _importance(task, parameters, probe) is None
     return LocalUpdate(
         server=server,
@@ -73,7 +79,7 @@ def train(config: PeerConfig, server: int, round_: int, last: Checkpoint | None)
         start=start,
         offer=Offer(encode_tensors(start if diverged else parameters), samples),
         probe=probe,
-        memory=memory if diverged else memory._replace(learner=state),
+        memory=memory if diverged else memory._replace(learner=state, momentum=momentum),
     )
 
 

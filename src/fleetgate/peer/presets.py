@@ -19,5 +19,16 @@ PRESETS: dict[str, dict[str, Any]] = {
     "costly-links": merged(_DEFAULT, _COSTLY_LINKS),
 }
 # Laid under a preset in driving, by the learner.
-FLEET = {"learner": "fleet", "rounds": 150, "score_episodes": 8, "fleet": {"rollout_steps": 512}}
+FLEET = {
+    "learner": "fleet",
+    "rounds": 150,
+    "iterations": 2,
+    "momentum": 0.75,
+    "score_episodes": 8,
+    # A server hears few others, so its steps are noisier than a federation's, and smaller. Its price of a near miss
+    # goes higher, since the hard regions sit at the cap, and later, so that it learns to drive first.
+    "fleet": {"rollout_steps": 256, "learning_rate": 8e-4, "multiplier_max": 4.0, "multiplier_rise": 0.6},
+}
+# With no neighbour to average its noise away, momentum teaches a driver to stand still.
+ALONE = {"momentum": 0.0}
 PPO_PENALTY = {"rounds": 30, "iterations": 2, "ppo": {"rollout_steps": 128}, "driving": {"maps_per_stratum": 8}}
