@@ -121,7 +121,9 @@ class PeerConfig(Settings):
     rho: float = key(0.5, "Chance that a device is connected in a round", gt=0, le=1)
     rounds: int = chosen(50, "T", ge=1, lt=MAX_ROUNDS)
     iterations: int = chosen(1, "In a round: passes over the collected digits, or PPO iterations", ge=1, le=10_000)
-    momentum: float = key(0.0, "Nesterov momentum on a server's own updates, before it sends its model", ge=0, lt=1)
+    momentum: float = key(
+        0.0, "Nesterov momentum on a server's own updates; it grows to this over 40% of the run", ge=0, lt=1
+    )
     links: Links = key("utc", 'How links are picked: "utc", "random", "ring", "all" or "none"')
     gamma: float = key(0.3, "The budget, as a share of the N(N-1) directed links", ge=-1e6, le=1e6)
     aggregation: Literal["dcmu", "average"] = key("dcmu", 'How a server mixes models: "dcmu" or "average"')

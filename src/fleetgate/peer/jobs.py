@@ -20,6 +20,8 @@ from fleetgate.peer.task import PeerTask, Probe, build_task
 from fleetgate.policy.model import Parameters, decode_tensors, encode_tensors
 
 _LARGEST_WEIGHT = 1e6
+# The share of the run over which momentum grows. After its first crashes a driver could overshoot, and stand still.
+_WARM_UP = 0.4
 
 
 class Memory(NamedTuple):
@@ -66,7 +68,8 @@ def train(config: PeerConfig, server: int, round_: int, last: Checkpoint | None)
     parameters, samples, probe, state = task.train(start, server, round_, devices, memory.learner)
     momentum = dict(memory.momentum or {})
     if config.momentum and samples:
-        parameters = Momentum(MomentumSettings(mu=config.momentum))(start, parameters, momentum)
+        mu = config.momentum * min(round_ / (_WARM_UP * config.rounds), 1)
+        parameters = Momentum(MomentumSettings(mu=mu))(start, parameters, momentum)
     diverged = _importance(task, parameters, probe) is None
     return LocalUpdate(
         server=server,
