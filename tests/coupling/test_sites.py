@@ -320,6 +320,14 @@ def test_a_stamp_is_the_same_instant_however_it_is_written(stamps, zone, form, t
     assert (found.times.tolist(), found.clock) == ([time.timestamp() for time in TIMES], "dates with a zone")
 
 
+def test_a_column_of_clocks_beside_the_dates_may_have_an_offset(tmp_path):
+    local = TIMES.tz_convert("Europe/Berlin")
+    table = {"date": local.strftime("%F"), "time": local.strftime("%T%z"), "flow": np.sin(np.arange(len(TIMES)))}
+    pd.DataFrame(table).to_csv(tmp_path / "t.csv", index=False)
+    found = OwnTable("a", tmp_path / "t.csv", load_coupling_config(None, []), print).stamps()
+    assert found.times.tolist() == [time.timestamp() for time in TIMES]
+
+
 def test_other_letters_need_a_zone_which_is_said_to_overrule_them(stamps, capsys):
     times = pd.date_range("2024-04-06 10:00", periods=200, freq="5min", tz="UTC")
     written = times.tz_convert("Australia/Sydney").strftime("%F %T %Z")

@@ -157,6 +157,8 @@ def serving(
 
 def _hint(details: str) -> str:
     """A server that refuses a certificate just hangs up, and gRPC says no more than that."""
+    if "Endpoint closing" in details:  # this end gave up
+        return ". It took the connection and did not answer, so it may be frozen"
     if "failed to connect" in details and re.search(r"(?i)socket closed|handshake|reset by peer|broken pipe", details):
         return ". If it is running, TLS failed: both ends need --tls, with valid certificates that the other trusts"
     return ""

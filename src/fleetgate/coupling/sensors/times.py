@@ -26,6 +26,7 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _CLOCK = re.compile(r"\d+:\d\d(:\d\d)?([.,]\d+)?( ?[ap]m)?", re.IGNORECASE)
+_CLOCK_AND_OFFSET = re.compile(_CLOCK.pattern + r"(Z|[+-]\d\d:?\d\d)?", re.IGNORECASE)
 _MINUTES = re.compile(r"(\d{1,9}):([0-5]\d)([.,]\d+)?")
 _COMPACT = {14: "%Y%m%d%H%M%S", 12: "%Y%m%d%H%M", 8: "%Y%m%d"}
 _ZONE = re.compile(r"[A-Z]{3,5}|(?:UTC|GMT)([+-])(\d\d?):?(\d\d)?")
@@ -56,8 +57,9 @@ def time_columns(sheet: Sheet, given: str) -> list[int]:
     dates = [place for place, sample in enumerate(samples) if _DATE.fullmatch(sample)]
     dates.sort(key=lambda place: (place not in named, place in named and not _CLOCK.search(samples[place])))
     clocks = [place for place, sample in enumerate(samples) if _CLOCK.fullmatch(sample)]
-    if dates and clocks and not _CLOCK.search(samples[dates[0]]):
-        return [dates[0], clocks[0]]
+    of_day = [place for place, sample in enumerate(samples) if _CLOCK_AND_OFFSET.fullmatch(sample)]
+    if dates and of_day and not _CLOCK.search(samples[dates[0]]):
+        return [dates[0], of_day[0]]
     likely = (
         p for p, name in enumerate(sheet.names) if _LIKELY_NAME.fullmatch(name) and _is_monotonic(sheet.columns[p])
     )
