@@ -5,9 +5,11 @@ from statistics import fmean
 import numpy as np
 import pytest
 
-from fleetgate.peer import checks
+from fleetgate.peer import dcmu, jobs
+from fleetgate.peer.checks import Checks
 from fleetgate.peer.config import PeerDefenceSettings, load_peer_config
 from fleetgate.peer.inprocess import unstored
+from fleetgate.peer.task import build_task
 from fleetgate.policy.model import decode_tensors, encode_tensors
 
 START = {"a": np.zeros(4, np.float32), "b": np.zeros(4, np.float32)}
@@ -17,8 +19,8 @@ def at(a, b=None):
     return {"a": np.full(4, a, np.float32), "b": np.full(4, a if b is None else b, np.float32)}
 
 
-def reviewed(models, heard, frozen=()):
-    found = checks.reviewed(models, START, frozen, PeerDefenceSettings(), heard)
+def reviewed(models, heard, frozen=(), start=START, better=False):
+    found = Checks(PeerDefenceSettings(), 0, start, frozen, lambda _: better).review(models, heard)
     return {server: [float(tensor[0]) for tensor in update.parameters.values()] for server, update in found.items()}
 
 
@@ -33,6 +35,7 @@ def test_senders_of_earlier_rounds_set_what_is_usual():
     assert reviewed({0: at(1), 1: at(6)}, heard)[1] == [6, 6]
     # Cut to twice the usual 3, and multiplied by (2 / 10)^2.
     assert reviewed({0: at(1), 4: at(30)}, heard)[4] == pytest.approx([0.24, 0.24])
+    assert reviewed({0: at(1), 4: at(30)}, heard, better=True)[4] == pytest.approx([6, 6])
 
 
 @pytest.mark.parametrize("lie", [1e-9, 1e5])
@@ -45,10 +48,11 @@ def test_one_sender_has_one_voice_however_often_it_is_heard(lie):
     assert (found[1], found[4][0] < 1e-6) == ([2, 2], True)
 
 
-def test_a_server_without_data_takes_its_neighbours_word():
-    heard = {}
-    assert reviewed({0: START, 1: START}, heard)[1] == [0, 0]
-    assert reviewed({0: START, 2: at(5)}, heard)[2] == [5, 5]
+def test_a_server_without_data_learns_but_no_further_than_twice_its_models_size():
+    heard, start = {}, at(3)
+    assert reviewed({0: start, 1: start}, heard, start=start)[1] == [3, 3]
+    assert reviewed({0: start, 2: at(8)}, heard, start=start)[2] == [8, 8]
+    assert reviewed({0: start, 2: at(9e5)}, heard, start=start)[2] == pytest.approx([9, 9])
 
 
 def test_a_frozen_tensor_stays():
@@ -60,7 +64,7 @@ def test_no_model_ends_further_away_or_past_twice_the_second_nearest_of_three():
     for _ in range(100):
         sizes = 10 ** random.uniform(-3, 3, 3)
         found = reviewed(dict(enumerate(map(at, sizes))), {})
-        assert [found[j][0] for j in range(3)] == pytest.approx(np.minimum(sizes, 2 * np.median(sizes)), rel=1e-5)
+        assert [found[j][0] for j in (1, 2)] == pytest.approx(np.minimum(sizes[1:], 2 * np.median(sizes)), rel=1e-5)
 
 
 def scaled_by_server_0(own):
@@ -78,3 +82,20 @@ def test_by_default_a_liar_is_drawn_in_and_the_records_say_so():
     assert max(row["kept"] for row in links if row["sender"] == 0) < 0.2
     assert fmean(row["kept"] for row in links if row["sender"]) > 0.8
     assert {row["kept"] for row in plain} == {None}
+    assert np.median([row["distance_ratio"] for row in links if row["sender"] == 0]) > 5
+
+
+def test_a_server_with_most_of_the_data_is_not_shut_out():
+    keys = ["seed=101", "classification.split=power-law", "classification.exponent=3"]
+    *_, last = unstored(load_peer_config(None, keys))
+    assert last.summary["test"] > 0.9
+
+
+def test_a_server_remembers_its_senders_and_weighs_what_the_checks_left():
+    config, last = load_peer_config(None, ["seed=100"]), None
+    for round_, sender in enumerate((2, 0)):
+        own, theirs = jobs.train(config, 1, round_, last), jobs.train(config, sender, round_, None)
+        last = jobs.mix(config, own, {sender: scaled_by_server_0(theirs)}, round_)
+    assert last.memory.heard.keys() == {"0", "1", "2"}
+    as_sent = build_task(config).losses(decode_tensors(scaled_by_server_0(theirs).parameters), own.probe)
+    assert last.report.receipts[0].importance < dcmu.importance(as_sent) / 2

@@ -84,6 +84,26 @@ def test_a_server_that_trains_alone_has_no_momentum_unless_it_is_set():
     assert (alone.momentum, load_peer_config(None, [*KEYS, "links=none", "momentum=0.5"]).momentum) == (0, 0.5)
 
 
+def test_momentum_begins_at_nothing():
+    plain = load_peer_config(None, [*KEYS, "momentum=0"])
+    assert [jobs.train(CONFIG, 0, t, None).offer == jobs.train(plain, 0, t, None).offer for t in (0, 1)] == [
+        True,
+        False,
+    ]
+
+
+def test_a_server_that_diverges_keeps_what_it_remembered(store):
+    last = Checkpoints(store.folder / "servers", store.header.run_id, 0).load(1)
+    own = jobs.train(load_peer_config(None, [*KEYS, "fleet.learning_rate=1e30"]), 0, 2, last)
+    assert (own.diverged, own.memory is last.memory) == (True, True)
+
+
+def test_a_server_that_lost_its_state_takes_up_the_price_of_that_round():
+    task, vehicles = build_task(load_peer_config(None, [*KEYS, "rounds=100"])), np.arange(1)
+    prices = [task.train(task.initial(), 0, t, vehicles, None).state["multiplier"] for t in (0, 30, 90)]
+    assert prices == pytest.approx([0.3, (0.3 * 4) ** 0.5, 4], rel=0.05)
+
+
 def test_a_damaged_memory_is_named_and_a_copy_mends_it(store, tmp_path):
     copy, run_id = shutil.copytree(store.folder / "servers", tmp_path / "servers"), store.header.run_id
     file = copy / run_id / "server-0/round-2.memory.safetensors"

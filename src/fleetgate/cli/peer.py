@@ -146,7 +146,7 @@ def compare(
     mixing: Annotated[
         list[str] | None,
         typer.Option(
-            help="Beside dcmu, play only this one: average or dcmu-low. With dcmu, no other.", show_default="all"
+            help="Play only these: dcmu, average or dcmu-low. Repeatable; dcmu is always played.", show_default="all"
         ),
     ] = None,
     out: Annotated[

@@ -1,21 +1,21 @@
 """The federation's checks on uploads, as a server applies them to its neighbours' models.
 
-An update is here a model less the one with which this server began the round. A server hears one or two neighbours a
-round, which is no majority. So it remembers the latest update of each, and its own, and takes its medians over those.
+An update is here a model less the one with which this server began the round, and its norm is that model's distance.
+A server hears one or two neighbours a round, which is no majority. So it remembers the latest distances of each, and
+its own, and takes its medians over those voices.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from fleetgate.aggregate.check import Update
-from fleetgate.aggregate.check.clipping import Clipping, median_norms
+from fleetgate.aggregate.check.clipping import Clipping, tensor_norms, usual_norms, whole_norms
 from fleetgate.aggregate.check.drift import Drift
 from fleetgate.aggregate.check.frozen import Frozen
 from fleetgate.aggregate.settings import DefenceSettings
-from fleetgate.aggregate.updates import lower_median
-from fleetgate.core.arrays import Vector
+from fleetgate.aggregate.updates import lower_median, ratios
 from fleetgate.core.tensors import State, Tensors
 from fleetgate.peer.config import PeerDefenceSettings
 
@@ -24,30 +24,35 @@ _LEAST_VOICES = 4
 
 
 @dataclass(frozen=True)
-class _Clipping(Clipping):
-    def usual(self, norms: Mapping[int, Vector], sizes: Mapping[str, int], state: State) -> Vector:
+class Checks:
+    """Of one server, in one round."""
+
+    settings: PeerDefenceSettings
+    server: int
+    start: Tensors
+    frozen: tuple[str, ...]
+    beats_start: Callable[[Tensors], bool]  # by the server's own measure of performance
+
+    def review(self, models: Mapping[int, Tensors], heard: State) -> dict[int, Update]:
+        """The neighbours' among `models`, which are by server. `heard` has each one's latest norms, and gains these."""
+        start, defence = self.start, DefenceSettings(clip=self.settings.clip, drift=self.settings.drift)
+        updates = {j: Update(model, {}, 0.0) for j, model in models.items()}
+        updates = Frozen(self.frozen).review(updates, dict.fromkeys(updates, start), {})
+        norms = {j: tensor_norms(update.parameters, start) for j, update in updates.items()}
         # An update of 0, as of a server without data, would shut out every neighbour that has some.
-        state |= {str(server): own.tolist() for server, own in norms.items() if own.any()}
-        return median_norms(np.array(list(state.values()) or list(norms.values())), sizes)
+        heard |= {str(j): own.tolist() for j, own in norms.items() if own.any()}
+        # Until this server has trained, its model's size stands in for it, or the first sender would judge itself.
+        size = tensor_norms(start, {name: np.zeros_like(tensor) for name, tensor in start.items()})
+        voices = np.array(list(({str(self.server): size} | heard).values()))
+        usual, usual_distance = usual_norms(voices, start), lower_median(whole_norms(voices))
 
-
-@dataclass(frozen=True)
-class _Drift(Drift):
-    """A model is the sum of its updates. So a lasting pull away from the others shows as distance, with no mean."""
-
-    def review(self, updates: dict[int, Update], starts: Mapping[int, Tensors], state: State) -> dict[int, Update]:
-        if len(state) < _LEAST_VOICES:
-            return updates
-        usual = float(lower_median(np.sqrt(np.square(list(state.values())).sum(axis=1))))
-        return {j: self.shrunk(each, starts[j], each.measures["update_norm"] / usual) for j, each in updates.items()}
-
-
-def reviewed(
-    models: Mapping[int, Tensors], start: Tensors, frozen: tuple[str, ...], settings: PeerDefenceSettings, heard: State
-) -> dict[int, Update]:
-    """`models` are by server, with this one's own. `heard` has the norms of each one's latest, and gains these."""
-    defence = DefenceSettings(clip=settings.clip, drift=settings.drift)
-    updates = {server: Update(model, {}, 0.0) for server, model in models.items()}
-    for check in (Frozen(frozen), _Clipping(defence), _Drift(defence)):
-        updates = check.review(updates, dict.fromkeys(updates, start), heard)
-    return updates
+        reviewed = {}
+        for j in (j for j in updates if j != self.server):
+            reviewed[j] = Clipping(defence).cut(updates[j], start, norms[j], usual)
+            # A model is the sum of its updates, so a lasting pull away from the others shows as distance. So does
+            # having most of the data, which is why a better model is spared.
+            ratio = float(ratios(whole_norms(norms[j]), usual_distance))
+            if len(voices) >= _LEAST_VOICES and ratio > defence.drift and not self.beats_start(updates[j].parameters):
+                reviewed[j] = Drift(defence).shrunk(reviewed[j], start, ratio)
+            reviewed[j] = reviewed[j].measured(reviewed[j].parameters, distance_ratio=ratio)
+        return reviewed

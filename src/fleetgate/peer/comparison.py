@@ -68,8 +68,9 @@ def planned(config: PeerConfig, seeds: int, mixings: Collection[str] = AGGREGATI
         for arm in (Arm(links, aggregation) for links in LINKS for aggregation in played):
             aggregation, importance = AGGREGATIONS["average" if arm.links == "none" else arm.aggregation]
             keys = {"seed": seed, "links": arm.links, "aggregation": aggregation, "dcmu": {"importance": importance}}
-            alone = {"connectivity": {"guard": False}, **presets.ALONE} if arm.links == "none" else {}
-            own = resolved(merged(config.as_dict(), keys | alone))
+            if arm.links == "none":
+                keys |= {"connectivity": {"guard": False}} | (presets.ALONE if config.task == "driving" else {})
+            own = resolved(merged(config.as_dict(), keys))
             trials.setdefault(run_id(own), Trial(own, [])).arms.append(arm)
     return trials
 

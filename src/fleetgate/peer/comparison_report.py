@@ -72,6 +72,8 @@ def _arms(result: Row, measure: str) -> Table:
         f"low one. Connected is the share of windows of {result['config']['connectivity']['window']} rounds in which "
         "every server reaches every other."
     )
+    if safety:
+        note += " C_ind is the share of unsafe episodes, so less is better. Without links a driver has no momentum."
     return Table("arms", "Performance and energy", columns, rows, note, keys=1)
 
 
@@ -98,6 +100,7 @@ def _contrasts(result: Row) -> Table:
     note = (
         "Paired by seed. p is a two-sided sign-flip test of the mean, corrected over all rows. The intervals are not."
     )
+    note += " In C_ind, a negative difference favours the method." if safety else ""
     return Table("contrasts", f"{METHOD} less the other arm", columns, rows, note)
 
 

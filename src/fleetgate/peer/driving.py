@@ -15,7 +15,7 @@ from fleetgate.core.arrays import Array, Vector
 from fleetgate.core.tensors import State
 from fleetgate.core.worker import report_life, report_steps
 from fleetgate.learn.experience import Segment
-from fleetgate.learn.fleet.learner import FleetPpo
+from fleetgate.learn.fleet.learner import FleetPpo, next_multiplier
 from fleetgate.learn.learner import Learner
 from fleetgate.learn.ppo_penalty import PpoPenalty
 from fleetgate.peer.config import PeerConfig
@@ -44,6 +44,10 @@ class Driving(PeerTask):
 
         The learner's own targets lean on this server's critic, and would understate its error.
         """
+
+    def _late_state(self, progress: float) -> State | None:
+        """Of a learner that has none once that share of the run is over, as after the loss of its folder."""
+        return None
 
     @cached_property
     def _first(self) -> Model:
@@ -74,7 +78,7 @@ class Driving(PeerTask):
             iterations=config.iterations,
             round_=round_,
             rounds=config.rounds,
-            state=state,
+            state=state or self._late_state(round_ / config.rounds),
             on_steps=report_steps,
         )
         probe = self.probe(*self._returns(trained.last_rollout, start), server, round_)
@@ -118,6 +122,12 @@ class _WithFleet(Driving):
     def _learner(self, vehicles: int) -> Learner:
         fleet = self.config.fleet
         return FleetPpo(fleet.model_copy(update={"rollout_steps": vehicles * fleet.rollout_steps}))
+
+    def _late_state(self, progress: float) -> State:
+        """With the price that an unsafe region has by then. From the least it would never catch up."""
+        state = self._learner(1).initial_state()
+        unsafe = state | {"episodes": 1, "unsafe": 1.0}
+        return state | {"multiplier": next_multiplier(unsafe, progress, self.config.fleet)}
 
     def _returns(self, rollout: Sequence[Segment], model: Model) -> tuple[Array, Vector]:
         from fleetgate.learn.fleet.batch import whole_returns

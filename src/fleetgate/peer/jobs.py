@@ -12,7 +12,8 @@ from fleetgate.aggregate.optimiser.momentum import Momentum
 from fleetgate.aggregate.settings import MomentumSettings
 from fleetgate.core.errors import InputError
 from fleetgate.core.tensors import State, check_shapes
-from fleetgate.peer import checks, dcmu, streams
+from fleetgate.peer import dcmu, streams
+from fleetgate.peer.checks import Checks
 from fleetgate.peer.config import PeerConfig
 from fleetgate.peer.messages import Fate, Offer, Receipt, Report
 from fleetgate.peer.streams import Purpose
@@ -103,13 +104,16 @@ def mix(config: PeerConfig, own: LocalUpdate, received: Mapping[int, Offer | Non
         else:
             models[sender], sizes[sender], importances[sender] = theirs, offer.samples, importance
 
+    def beats_start(model: Parameters) -> bool:
+        return task.performance(model, own.server, own.round) > own.performance_before
+
     heard, found = dict(own.memory.heard or {}), {}
     if config.defence.enabled:
-        for j, update in checks.reviewed(models, own.start, task.frozen, config.defence, heard).items():
-            if j != own.server:
-                models[j], importances[j] = update.parameters, _importance(task, update.parameters, own.probe) or 0.0
-                kept = update.measures["clip_factor"] * update.trust
-                found[j] = {"distance_ratio": update.measures.get("drift_ratio"), "kept": min(kept, 1.0)}
+        checks = Checks(config.defence, own.server, own.start, task.frozen, beats_start)
+        for j, update in checks.review(models, heard).items():
+            models[j], importances[j] = update.parameters, _importance(task, update.parameters, own.probe) or 0.0
+            kept = min(update.measures["clip_factor"] * update.trust, 1.0)
+            found[j] = {"distance_ratio": update.measures["distance_ratio"], "kept": kept}
 
     order = sorted(models)
     weights = np.full(len(order), 1 / len(order))

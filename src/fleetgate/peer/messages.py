@@ -30,7 +30,7 @@ class Receipt(Settings):
     fate: Fate
     importance: Annotated[float, Field(ge=0)] | None = None
     weight: Share = 0.0
-    distance_ratio: Annotated[float, Field(ge=0)] | None = None  # to the usual distance, if the checks knew one
+    distance_ratio: Annotated[float, Field(ge=0)] | None = None  # to the usual distance, if it was checked
     kept: Share | None = None  # of that distance, by the checks
 
 

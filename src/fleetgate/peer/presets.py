@@ -25,6 +25,8 @@ FLEET = {
     "iterations": 2,
     "momentum": 0.75,
     "score_episodes": 8,
+    # Links cost next to nothing here. By energy UTC would shun a region that computes dearly, and save none.
+    "utc": {"alpha": 1.0},
     # A server hears few others, so its steps are noisier than a federation's, and smaller. Its price of a near miss
     # goes higher, since the hard regions sit at the cap, and later, so that it learns to drive first.
     "fleet": {"rollout_steps": 256, "learning_rate": 8e-4, "multiplier_max": 4.0, "multiplier_rise": 0.6},

@@ -25,35 +25,37 @@ class Clipping(Check):
     defence: DefenceSettings = DefenceSettings()
 
     def review(self, updates: dict[int, Update], starts: Mapping[int, Tensors], state: State) -> dict[int, Update]:
-        changes = [difference(update.parameters, starts[client]) for client, update in updates.items()]
-        names, sizes = list(changes[0]), {name: tensor.size for name, tensor in changes[0].items()}
-        norms = np.sqrt([[np.square(tensor).sum() for tensor in change.values()] for change in changes])
-        whole = np.sqrt(np.square(norms).sum(axis=1))
-        usual = self.usual(dict(zip(updates, norms, strict=True)), sizes, state)
-
-        reviewed = {}
-        for (client, update), own, norm in zip(updates.items(), norms, whole.tolist(), strict=True):
-            excess = ratios(own, usual)
-            factors = self.defence.clip / np.maximum(excess, self.defence.clip)
-            reviewed[client] = update.measured(
-                shortened(update.parameters, starts[client], dict(zip(names, factors.tolist(), strict=True))),
-                update_norm=norm,
-                size_ratio=float(excess.max()),
-                clip_factor=float(np.sqrt(np.square(factors * own).sum())) / norm if norm else 1.0,
-            )
-        return reviewed
-
-    def usual(self, norms: Mapping[int, Vector], sizes: Mapping[str, int], state: State) -> Vector:
-        """By tensor, as are each client's `norms`."""
-        usual = median_norms(np.array(list(norms.values())), sizes)
+        norms = {client: tensor_norms(update.parameters, starts[client]) for client, update in updates.items()}
+        like = starts[next(iter(updates))]
+        usual = usual_norms(np.array(list(norms.values())), like)
         if "usual_norms" in state:
-            usual = (usual + [state["usual_norms"][name] for name in sizes]) / 2
-        state["usual_norms"] = dict(zip(sizes, usual.tolist(), strict=True))
-        return usual
+            usual = (usual + [state["usual_norms"][name] for name in sorted(like)]) / 2
+        state["usual_norms"] = dict(zip(sorted(like), usual.tolist(), strict=True))
+        return {client: self.cut(update, starts[client], norms[client], usual) for client, update in updates.items()}
+
+    def cut(self, update: Update, start: Tensors, norms: Vector, usual: Vector) -> Update:
+        excess, norm = ratios(norms, usual), float(whole_norms(norms))
+        factors = self.defence.clip / np.maximum(excess, self.defence.clip)
+        return update.measured(
+            shortened(update.parameters, start, dict(zip(sorted(start), factors.tolist(), strict=True))),
+            update_norm=norm,
+            size_ratio=float(excess.max()),
+            clip_factor=float(whole_norms(factors * norms)) / norm if norm else 1.0,
+        )
 
 
-def median_norms(norms: Vector, sizes: Mapping[str, int]) -> Vector:
-    """`norms` has a row for each client, and a column for each tensor."""
-    whole, counts = np.sqrt(np.square(norms).sum(axis=1)), np.array(list(sizes.values()))
-    least = _LEAST_SHARE * lower_median(whole) * np.sqrt(counts / counts.sum())
+def tensor_norms(parameters: Tensors, start: Tensors) -> Vector:
+    """Of each tensor's change, in the order of their names."""
+    return np.asarray(np.sqrt([np.square(change).sum() for change in difference(parameters, start).values()]))
+
+
+def whole_norms(norms: Vector) -> Vector:
+    """From those of the tensors, along the last axis."""
+    return np.asarray(np.sqrt(np.square(norms).sum(axis=-1)))
+
+
+def usual_norms(norms: Vector, like: Tensors) -> Vector:
+    """`norms` has a row for each client, and a column for each tensor of `like`."""
+    sizes = np.array([like[name].size for name in sorted(like)])
+    least = _LEAST_SHARE * lower_median(whole_norms(norms)) * np.sqrt(sizes / sizes.sum())
     return np.asarray(np.maximum(lower_median(norms), least))

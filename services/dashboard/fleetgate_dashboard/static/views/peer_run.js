@@ -35,7 +35,7 @@ function heading(run) {
       tile("Rounds", `${run.rounds_done} of ${run.rounds}`, progress(run)),
       tile(`Latest ${measure}`, fixed(run.performance), `Worst server ${fixed(run.worst_performance)}`),
       tile(`Held-out ${measure}`, fixed(run.test), run.test == null ? "Measured in the last round" : `Worst server ${fixed(run.worst_test)}`),
-      run.test_c_ind != null && tile("Held-out C_ind", fixed(run.test_c_ind), `Share of unsafe episodes; worst server ${fixed(run.worst_test_c_ind)}`),
+      run.test_c_ind != null && tile("Held-out unsafe episodes (C_ind)", fixed(run.test_c_ind), `Worst server ${fixed(run.worst_test_c_ind)}`),
       tile("Energy", fixed(run.energy, 0), ["data", "compute", "links"].map((kind) => `${kind} ${fixed(run[`energy_${kind}`], 0)}`).join(", ")),
       tile("Connected", percent(run.connected_share), `Of the windows of ${counted(run.window, "round")}`),
     ),
@@ -85,7 +85,7 @@ export default async function showPeerRun(view, { round: chosen }) {
   const ends = [number("From", "sender", 0), number("To", "receiver", 0)];
   const links = new Table("Links of the round", [
     ...ends, text("Fate", "fate"), number("Chance", "p"), text("Forced", "forced", (each) => yesOrNo(each.forced)),
-    number("Energy", "energy", 1), number("Loss", "importance", 1), number("Kept", "kept", 2), number("Weight", "weight"), number("Utility", "utility"),
+    number("Energy", "energy", 1), number("Loss", "importance", 1), number("Kept by checks", "kept", 2), number("Weight", "weight"), number("Utility", "utility"),
   ]);
   const ledger = new Table("Servers of the round", [
     number("Server", "server", 0), number("Devices", "devices", 0), number("Samples", "samples", 0),
