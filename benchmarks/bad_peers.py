@@ -7,14 +7,14 @@ Prints the honest servers' mean test result, with its 95% interval over the seed
 
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from statistics import fmean
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fleetgate.aggregate.updates import difference, flat, moved
-from fleetgate.core.pool import WorkerPool
-from fleetgate.core.processes import worker_count
-from fleetgate.core.worker import report_life
+from fleetgate.core.processes import available_cores
 from fleetgate.peer.config import PeerConfig, load_peer_config
 from fleetgate.peer.inprocess import unstored
 from fleetgate.peer.jobs import LocalUpdate
@@ -40,7 +40,6 @@ def honest_result(config: PeerConfig, lie: str) -> float:
     def sends(own: LocalUpdate) -> Offer:
         if own.server:
             return own.offer
-        report_life()
         random = np.random.default_rng([config.seed, own.round])
         model = LIES[lie](decode_tensors(own.offer.parameters), own.start, first, random)
         return own.offer._replace(parameters=encode_tensors(model))
@@ -51,7 +50,7 @@ def honest_result(config: PeerConfig, lie: str) -> float:
 
 def main(seeds: str = "10", *keys: str) -> None:
     print("| Server 0 sends | Unchecked | Checked |\n| --- | --- | --- |")
-    with WorkerPool(worker_count(None)) as pool:
+    with ProcessPoolExecutor(available_cores(), initializer=threadpool_limits, initargs=(1,)) as pool:
         for lie in LIES:
             jobs = [
                 [
