@@ -31,6 +31,6 @@ FLEET = {
     # goes higher, since the hard regions sit at the cap, and later, so that it learns to drive first.
     "fleet": {"rollout_steps": 256, "learning_rate": 8e-4, "multiplier_max": 4.0, "multiplier_rise": 0.6},
 }
-# With no neighbour to average its noise away, momentum teaches a driver to stand still.
+# With no neighbour to average its noise away, momentum makes a driver timid.
 ALONE = {"momentum": 0.0}
 PPO_PENALTY = {"rounds": 30, "iterations": 2, "ppo": {"rollout_steps": 128}, "driving": {"maps_per_stratum": 8}}
