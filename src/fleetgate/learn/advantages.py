@@ -50,7 +50,7 @@ def make_batch(segments: Sequence[Segment], model: Model, penalty: Penalty, ppo:
     reward_advantages, cost_advantages, live = np.zeros(steps), np.zeros(steps), np.zeros(steps, np.bool_)
     start = 0
     for last, (trace, already_unsafe, _) in enumerate(segments, steps):
-        bootstrap = values[last] if trace.outcome in (None, "timeout") else 0.0
+        bootstrap = values[last] if trace.truncated else 0.0
         gae(penalty.rewards(trace), values[start:], bootstrap, ppo.gamma, ppo.gae_lambda, reward_advantages[start:])
         if not already_unsafe:
             # The first unsafe event ends the cost stream, and so does the horizon. Only a rollout's cut does not.

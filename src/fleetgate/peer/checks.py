@@ -47,7 +47,7 @@ class Checks:
         usual, usual_distance = usual_norms(voices, start), lower_median(whole_norms(voices))
 
         reviewed = {}
-        for j in (j for j in updates if j != self.server):
+        for j in sorted(updates.keys() - {self.server}):
             reviewed[j] = Clipping(defence).cut(updates[j], start, norms[j], usual)
             # A model is the sum of its updates, so a lasting pull away from the others shows as distance. So does
             # having most of the data, which is why a better model is spared.

@@ -56,8 +56,8 @@ PAPER = {"source": "arXiv 2508.08278", "performance": 0.019, "energy": -0.367}
 
 def planned(config: PeerConfig, seeds: int, mixings: Collection[str] = AGGREGATIONS) -> dict[str, Trial]:
     """By run id. The seeds count up from the config's. The method's own mixing is always played."""
-    for name in set(mixings) - AGGREGATIONS.keys():
-        raise unknown("mixing", name, AGGREGATIONS)
+    if wrong := [name for name in mixings if name not in AGGREGATIONS]:
+        raise unknown("mixing", wrong[0], AGGREGATIONS)
     played = [name for name in AGGREGATIONS if name in (*mixings, METHOD.aggregation)]
     if (config.links, config.aggregation, config.dcmu.importance) != ("utc", "dcmu", "high"):
         raise InputError(

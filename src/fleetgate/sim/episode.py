@@ -66,6 +66,11 @@ class Trace(NamedTuple):
     def unsafe(self) -> NDArray[np.bool_]:
         return self.accidents | self.proximity
 
+    @property
+    def truncated(self) -> bool:
+        """Whether the rollout or the horizon cut it off, so that a critic must value what would have followed."""
+        return self.outcome in (None, "timeout")
+
 
 class Episode(ABC):
     observation: Observation

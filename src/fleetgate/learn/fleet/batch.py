@@ -87,7 +87,7 @@ def make_batch(
     start, decay, ones = 0, settings.gae_lambda, np.ones_like(log_std)
     for last, segment in enumerate(segments, steps):
         trace = segment.trace
-        goes_on, stop = trace.outcome in (None, "timeout"), start + len(trace.rewards)
+        goes_on, stop = trace.truncated, start + len(trace.rewards)
         gae(trace.rewards, worth[start:], goes_on * worth[last], settings.gamma, decay, for_reward[start:])
         paid = costs(segment, settings.accident_cost)
         gae(paid, risk[start:], goes_on * risk[last], settings.gamma_cost, decay, for_cost[start:])
@@ -119,7 +119,7 @@ def whole_returns(segments: Sequence[Segment], model: Model, gamma: float) -> tu
     worth, returns = model.network.forward("reward_critic", model.parameters, ends)[:, 0], []
     for (trace, *_), rest in zip(segments, worth.tolist(), strict=True):
         returns.append(own := np.zeros(len(trace.rewards)))
-        gae(trace.rewards, np.zeros_like(own), (trace.outcome in (None, "timeout")) * rest, gamma, 1.0, own)
+        gae(trace.rewards, np.zeros_like(own), trace.truncated * rest, gamma, 1.0, own)
     return inputs, np.concatenate(returns)
 
 
