@@ -5,6 +5,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
+from fleetgate.core.tensors import pack_state
 from fleetgate.peer import dcmu, jobs
 from fleetgate.peer.checks import Checks
 from fleetgate.peer.config import PeerDefenceSettings, load_peer_config
@@ -32,9 +33,9 @@ def test_senders_of_earlier_rounds_set_what_is_usual():
     heard = {}
     for sender in (1, 2, 3):
         reviewed({0: at(1), sender: at(3)}, heard)
-    assert reviewed({0: at(1), 1: at(6)}, heard)[1] == [6, 6]
-    # Cut to twice the usual 3, and multiplied by (2 / 10)^2.
-    assert reviewed({0: at(1), 4: at(30)}, heard)[4] == pytest.approx([0.24, 0.24])
+    assert reviewed({0: at(1), 1: at(6)}, heard, better=True)[1] == [6, 6]
+    # Cut to twice the usual 3, and then drawn in.
+    assert reviewed({0: at(1), 4: at(30)}, heard)[4][0] < 0.24
     assert reviewed({0: at(1), 4: at(30)}, heard, better=True)[4] == pytest.approx([6, 6])
 
 
@@ -46,6 +47,53 @@ def test_one_sender_has_one_voice_however_often_it_is_heard(lie):
         reviewed({0: at(1), 4: at(lie)}, heard)
     found = reviewed({0: at(1), 1: at(2), 4: at(1e5)}, heard)
     assert (found[1], found[4][0] < 1e-6) == ([2, 2], True)
+
+
+def hearings(lie, senders=4, rounds=30, better=False, seed=0):
+    """Each round's reviews. Honest models lie a step of noise away, and so does sender 1 where `lie` gives None."""
+    random, start, heard = np.random.default_rng(seed), {"a": np.zeros(1000, np.float32)}, {}
+    for round_ in range(rounds):
+        models = {j: {"a": random.normal(size=1000).astype(np.float32)} for j in range(senders + 1)}
+        if (told := lie(round_)) is not None:
+            models[1] = {"a": np.full(1000, told, np.float32)}
+        yield Checks(PeerDefenceSettings(), 0, start, (), lambda _: better).review(models, heard)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_sender_that_pulls_one_way_is_drawn_in_though_it_is_no_further_than_the_others(seed):
+    first, *_, last = rounds = list(hearings(lambda _: 1, seed=seed))
+    assert {found[j].trust for found in rounds for j in (2, 3, 4)} | {first[1].trust} == {1}
+    assert (last[1].measures["clip_factor"], last[1].trust < 0.4) == (1, True)
+    assert last[1].trust == pytest.approx((1.5 / last[1].measures["drift_ratio"]) ** 2)
+    assert last[1].parameters["a"] == pytest.approx(last[1].trust)
+
+
+def test_drift_spares_a_better_model_and_needs_three_senders():
+    *_, better = hearings(lambda _: 1, better=True)
+    assert (better[1].trust, better[1].measures["drift_ratio"] > 2) == (1, True)
+    (*_, two), (*_, three) = (hearings(lambda _: 1, senders) for senders in (2, 3))
+    assert (two[1].trust, "drift_ratio" in two[1].measures, three[1].trust < 0.4) == (1, False, True)
+
+
+def test_a_sender_is_spared_if_going_half_way_to_it_helps():
+    def trust(best):
+        checks = Checks(PeerDefenceSettings(), 0, START, (), lambda model: abs(model["a"][0] - best) < abs(best))
+        return checks.review({0: at(1), 1: at(2), 2: at(3), 3: at(30)}, {})[3].trust
+
+    assert (trust(best=10), trust(best=5) < 0.1) == (1, True)
+
+
+def test_one_wild_model_is_forgotten_within_twenty_hearings():
+    trust = [found[1].trust for found in hearings(lambda round_: 1e6 if round_ == 5 else None)]
+    assert (trust[4], trust[5] < 1e-6, trust[25]) == (1, True, 1)
+
+
+def test_the_memory_that_a_round_began_with_is_left_as_it_was():
+    earlier = {}
+    reviewed({j: at(j + 1) for j in range(4)}, earlier)
+    before = pack_state(earlier)
+    reviewed({0: at(1), 1: at(5), 4: at(2)}, dict(earlier))
+    assert pack_state(earlier) == before
 
 
 def test_a_server_without_data_learns_but_no_further_than_twice_its_models_size():
@@ -82,7 +130,17 @@ def test_by_default_a_liar_is_drawn_in_and_the_records_say_so():
     assert max(row["kept"] for row in links if row["sender"] == 0) < 0.2
     assert fmean(row["kept"] for row in links if row["sender"]) > 0.8
     assert {row["kept"] for row in plain} == {None}
-    assert np.median([row["distance_ratio"] for row in links if row["sender"] == 0]) > 5
+    judged = [row for row in links if row["sender"] == 0 and row["drift_ratio"] is not None]
+    assert np.median([row["drift_ratio"] for row in judged]) > 5
+    assert np.median([row["weight"] for row in judged]) < 0.05
+
+
+@pytest.mark.long
+def test_drivers_learn_beside_a_server_that_keeps_sending_the_first_model():
+    config = load_peer_config(None, ["task=driving", "namespace=development", "seed=101"])
+    first = encode_tensors(build_task(config).initial())
+    *_, last = unstored(config, lambda own: own.offer if own.server else own.offer._replace(parameters=first))
+    assert fmean(row["test"] for row in last.servers[1:]) > 0.75
 
 
 def test_a_server_with_most_of_the_data_is_not_shut_out():
@@ -96,6 +154,6 @@ def test_a_server_remembers_its_senders_and_weighs_what_the_checks_left():
     for round_, sender in enumerate((2, 0)):
         own, theirs = jobs.train(config, 1, round_, last), jobs.train(config, sender, round_, None)
         last = jobs.mix(config, own, {sender: scaled_by_server_0(theirs)}, round_)
-    assert last.memory.heard.keys() == {"0", "1", "2"}
+    assert last.memory.heard["norms"].keys() == last.memory.heard["running_means"].keys() == {"0", "1", "2"}
     as_sent = build_task(config).losses(decode_tensors(scaled_by_server_0(theirs).parameters), own.probe)
     assert last.report.receipts[0].importance < dcmu.importance(as_sent) / 2

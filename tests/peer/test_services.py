@@ -102,7 +102,7 @@ def test_the_coordinators_traffic_holds_no_parameters(tmp_path):
     server.stop(0).wait()
     assert entries == list(unstored(config))
 
-    models = [file.read_bytes() for file in tmp_path.glob("run/*/*.safetensors")]
+    models = [file.read_bytes() for file in tmp_path.glob("run/*/*.safetensors") if "memory" not in file.name]
     assert len(models) >= 4
     assert max(map(len, wiretap.heard)) < 1000 < 70_000 < min(map(len, models))
     traffic = b"".join(wiretap.heard)

@@ -112,8 +112,8 @@ class PeerLink(Shape):
     weight: float | None = None
     utility: float | None = None
     estimate: float | None = None
-    distance_ratio: float | None = Field(None, description="From the receiver's model, in its usual distances")
-    kept: float | None = Field(None, description="The share of that distance that the receiver's checks left")
+    drift_ratio: float | None = Field(None, description="The sender's lasting pull on the receiver, in the usual one")
+    kept: float | None = Field(None, description="The share of the model's distance that the receiver's checks left")
 
 
 class LinkUse(Shape):

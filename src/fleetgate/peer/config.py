@@ -69,9 +69,9 @@ class DcmuSettings(Settings):
 class PeerDefenceSettings(Settings):
     """A server's checks on its neighbours' models. A distance is from the model with which it began the round."""
 
-    enabled: bool = key(False, "Whether a model that lies unusually far away is drawn closer before it is mixed")
+    enabled: bool = key(False, "Whether a model that lies far away, or keeps pulling one way, is drawn in")
     clip: float = key(2.0, "Greatest distance of a tensor, in its usual distances", ge=1, le=1e6)
-    drift: float = key(2.0, "Distance of a whole model, in usual ones, past which it counts ever less", ge=1, le=1e6)
+    drift: float = key(1.5, "Lasting pull of a sender, in the usual one, past which it counts ever less", ge=1, le=1e6)
 
 
 class EnergySettings(Settings):

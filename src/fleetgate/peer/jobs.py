@@ -107,19 +107,23 @@ def mix(config: PeerConfig, own: LocalUpdate, received: Mapping[int, Offer | Non
     def beats_start(model: Parameters) -> bool:
         return task.performance(model, own.server, own.round) > own.performance_before
 
-    heard, found = dict(own.memory.heard or {}), {}
+    heard, found, trust = dict(own.memory.heard or {}), {}, {}
     if config.defence.enabled:
         checks = Checks(config.defence, own.server, own.start, task.frozen, beats_start)
         for j, update in checks.review(models, heard).items():
             models[j], importances[j] = update.parameters, _importance(task, update.parameters, own.probe) or 0.0
             kept = min(update.measures["clip_factor"] * update.trust, 1.0)
-            found[j] = {"distance_ratio": update.measures["distance_ratio"], "kept": kept}
+            found[j], trust[j] = {"drift_ratio": update.measures.get("drift_ratio"), "kept": kept}, update.trust
 
     order = sorted(models)
     weights = np.full(len(order), 1 / len(order))
     if config.aggregation == "dcmu" and len(order) > 1:
         losses, data = (np.array([values[j] for j in order], np.float64) for values in (importances, sizes))
         weights = dcmu.mixing_weights(losses, data, config.dcmu)
+    if min(trust.values(), default=1) < 1:
+        # A model that was drawn in is nearly the start, and with its whole weight would hold this server back.
+        weights *= [trust.get(j, 1) for j in order]
+        weights /= weights.sum()
     parameters = weighted_average([models[j] for j in order], weights)
 
     receipts = [Receipt(sender=j, fate=fate) for j, fate in left_out.items()] + [

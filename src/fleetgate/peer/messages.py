@@ -30,8 +30,8 @@ class Receipt(Settings):
     fate: Fate
     importance: Annotated[float, Field(ge=0)] | None = None
     weight: Share = 0.0
-    distance_ratio: Annotated[float, Field(ge=0)] | None = None  # to the usual distance, if it was checked
-    kept: Share | None = None  # of that distance, by the checks
+    drift_ratio: Annotated[float, Field(ge=0)] | None = None  # to the median voice's, if there were enough to tell
+    kept: Share | None = None  # of its distance, by the checks
 
 
 class Report(Settings):

@@ -23,7 +23,7 @@ SERVER_COLUMNS = (
 )
 LINK_COLUMNS = (
     *("round", "sender", "receiver", "fate", "p", "forced", "energy", "importance", "weight", "utility", "estimate"),
-    *("distance_ratio", "kept"),
+    *("drift_ratio", "kept"),
 )
 
 

@@ -20,7 +20,7 @@ from fleetgate.scenarios import draws
 
 LEAST_CLIENTS = 5  # with fewer, one that is merely different has no majority to be told from
 MEMORY = 0.97
-_MOST_DEVIATION = 30  # in one round, in the median client's
+MOST_DEVIATION = 30  # in one round, in the median client's
 _SKETCH_SIZE = 256
 
 
@@ -63,7 +63,7 @@ def _from_median(rows: Vector) -> tuple[Vector, Vector]:
 def _deviations(sketches: Vector) -> Vector:
     """In units of the round's median one, so that a run's long early steps do not drown its late ones."""
     directions, distances = _from_median(sketches)
-    return np.asarray(directions * np.minimum(ratios(distances, lower_median(distances)), _MOST_DEVIATION)[:, None])
+    return np.asarray(directions * np.minimum(ratios(distances, lower_median(distances)), MOST_DEVIATION)[:, None])
 
 
 def drifts(means: Vector) -> Vector:

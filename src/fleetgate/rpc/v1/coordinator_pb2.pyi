@@ -290,15 +290,15 @@ class ModelReceipt(_message.Message):
     FATE_FIELD_NUMBER: _builtins.int
     IMPORTANCE_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
-    DISTANCE_RATIO_FIELD_NUMBER: _builtins.int
+    DRIFT_RATIO_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
     sender: _builtins.int
     fate: _builtins.str
     """"mixed", "away", "non-finite" or "malformed"."""
     importance: _builtins.float
     weight: _builtins.float
-    distance_ratio: _builtins.float
-    """If it was checked: its distance from the server's model, in usual distances, and the share that was kept of it."""
+    drift_ratio: _builtins.float
+    """If it was checked: its sender's lasting pull, in the usual one, and the share that was kept of its distance."""
     kept: _builtins.float
     def __init__(
         self,
@@ -307,21 +307,21 @@ class ModelReceipt(_message.Message):
         fate: _builtins.str = ...,
         importance: _builtins.float | None = ...,
         weight: _builtins.float = ...,
-        distance_ratio: _builtins.float | None = ...,
+        drift_ratio: _builtins.float | None = ...,
         kept: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_distance_ratio", b"_distance_ratio", "_importance", b"_importance", "_kept", b"_kept", "distance_ratio", b"distance_ratio", "importance", b"importance", "kept", b"kept"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_drift_ratio", b"_drift_ratio", "_importance", b"_importance", "_kept", b"_kept", "drift_ratio", b"drift_ratio", "importance", b"importance", "kept", b"kept"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_distance_ratio", b"_distance_ratio", "_importance", b"_importance", "_kept", b"_kept", "distance_ratio", b"distance_ratio", "fate", b"fate", "importance", b"importance", "kept", b"kept", "sender", b"sender", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_drift_ratio", b"_drift_ratio", "_importance", b"_importance", "_kept", b"_kept", "drift_ratio", b"drift_ratio", "fate", b"fate", "importance", b"importance", "kept", b"kept", "sender", b"sender", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__distance_ratio: _TypeAlias = _typing.Literal["distance_ratio"]  # noqa: Y015
-    _WhichOneofArgType__distance_ratio: _TypeAlias = _typing.Literal["_distance_ratio", b"_distance_ratio"]  # noqa: Y015
+    _WhichOneofReturnType__drift_ratio: _TypeAlias = _typing.Literal["drift_ratio"]  # noqa: Y015
+    _WhichOneofArgType__drift_ratio: _TypeAlias = _typing.Literal["_drift_ratio", b"_drift_ratio"]  # noqa: Y015
     _WhichOneofReturnType__importance: _TypeAlias = _typing.Literal["importance"]  # noqa: Y015
     _WhichOneofArgType__importance: _TypeAlias = _typing.Literal["_importance", b"_importance"]  # noqa: Y015
     _WhichOneofReturnType__kept: _TypeAlias = _typing.Literal["kept"]  # noqa: Y015
     _WhichOneofArgType__kept: _TypeAlias = _typing.Literal["_kept", b"_kept"]  # noqa: Y015
     @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__distance_ratio) -> _WhichOneofReturnType__distance_ratio | None: ...
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__drift_ratio) -> _WhichOneofReturnType__drift_ratio | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__importance) -> _WhichOneofReturnType__importance | None: ...
     @_typing.overload
