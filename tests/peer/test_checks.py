@@ -88,6 +88,18 @@ def test_one_wild_model_is_forgotten_within_twenty_hearings():
     assert (trust[4], trust[5] < 1e-6, trust[25]) == (1, True, 1)
 
 
+def test_the_order_in_which_senders_were_first_heard_changes_no_bit():
+    random = np.random.default_rng(0)
+    models = {j: {name: random.normal(size=4).astype(np.float32) for name in START} for j in range(12)}
+    checks, heard = Checks(PeerDefenceSettings(), 0, START, (), lambda _: False), {}
+    checks.review(models, heard)
+    reversed_ = {name: dict(reversed(table.items())) for name, table in heard.items()}
+    first, second = (
+        [each.measures for each in checks.review(models, memory).values()] for memory in (heard, reversed_)
+    )
+    assert first == second
+
+
 def test_the_memory_that_a_round_began_with_is_left_as_it_was():
     earlier = {}
     reviewed({j: at(j + 1) for j in range(4)}, earlier)
@@ -101,6 +113,11 @@ def test_a_server_without_data_learns_but_no_further_than_twice_its_models_size(
     assert reviewed({0: start, 1: start}, heard, start=start)[1] == [3, 3]
     assert reviewed({0: start, 2: at(8)}, heard, start=start)[2] == [8, 8]
     assert reviewed({0: start, 2: at(9e5)}, heard, start=start)[2] == pytest.approx([9, 9])
+
+
+def test_servers_without_data_have_no_say_in_the_usual_pull():
+    found = reviewed({0: at(1), 1: START, 2: START, 3: START, 4: at(2)}, {})
+    assert found[4] == [2, 2]
 
 
 def test_a_frozen_tensor_stays():

@@ -23,6 +23,7 @@ from fleetgate.peer.config import PeerDefenceSettings
 # With fewer, the median would be the server's own update, and honest servers that once lay apart would never meet.
 _LEAST_VOICES = 4
 _MEMORY = 0.8  # shorter than a federation's, since a sender is heard in few rounds, and a model is already a sum
+_FAR = 2  # usual distances that count as a pull of 1, since one model is noisier than a mean
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Checks:
 
         sketches = {}
         for j in voiced:
+            # In usual distances, and capped, so that one wild model is soon forgotten.
             unit = max(usual_distance, whole_norms(norms[j]) / MOST_DEVIATION)
             sketches[j] = sketch(flat(difference(updates[j].parameters, start))) / unit
         drift = _drifts(sketches, heard)
@@ -61,8 +63,8 @@ class Checks:
             if j not in drift:
                 continue
             # A running mean is slow, and capped. A model that lies far away shows at once.
-            ratio = max(drift[j], float(ratios(whole_norms(norms[j]), 2 * usual_distance)))
-            # A server with much data, or rare data, pulls hard too. Its model may be poor, but going half-way helps.
+            ratio = max(drift[j], float(ratios(whole_norms(norms[j]), _FAR * usual_distance)))
+            # A server with much data, or rare data, pulls hard too. It is spared if going half-way to it helps.
             if ratio > defence.drift and not self.beats_start(updates[j].shrunk(start, 0.5).parameters):
                 reviewed[j] = Drift(defence).shrunk(reviewed[j], start, ratio)
             reviewed[j] = reviewed[j].measured(reviewed[j].parameters, drift_ratio=ratio)
