@@ -5,6 +5,7 @@ from statistics import fmean
 import numpy as np
 import pytest
 
+from fleetgate.aggregate.updates import difference, flat, moved
 from fleetgate.core.tensors import pack_state
 from fleetgate.peer import dcmu, jobs
 from fleetgate.peer.checks import Checks
@@ -64,7 +65,7 @@ def test_a_sender_that_pulls_one_way_is_drawn_in_though_it_is_no_further_than_th
     first, *_, last = rounds = list(hearings(lambda _: 1, seed=seed))
     assert {found[j].trust for found in rounds for j in (2, 3, 4)} | {first[1].trust} == {1}
     assert (last[1].measures["clip_factor"], last[1].trust < 0.4) == (1, True)
-    assert last[1].trust == pytest.approx((1.5 / last[1].measures["drift_ratio"]) ** 2)
+    assert last[1].trust == pytest.approx((1.5 / last[1].measures["drift_ratio"]) ** 8)
     assert last[1].parameters["a"] == pytest.approx(last[1].trust)
 
 
@@ -157,6 +158,17 @@ def test_drivers_learn_beside_a_server_that_keeps_sending_the_first_model():
     config = load_peer_config(None, ["task=driving", "namespace=development", "seed=101"])
     first = encode_tensors(build_task(config).initial())
     *_, last = unstored(config, lambda own: own.offer if own.server else own.offer._replace(parameters=first))
+    assert fmean(row["test"] for row in last.servers[1:]) > 0.75
+
+
+@pytest.mark.long
+def test_drivers_learn_beside_a_server_that_reverses_its_updates():
+    def sends(own):
+        step = flat(difference(decode_tensors(own.offer.parameters), own.start))
+        return own.offer if own.server else own.offer._replace(parameters=encode_tensors(moved(own.start, -4 * step)))
+
+    # On this seed, a check that leaves half of the lie teaches every driver to stand still.
+    *_, last = unstored(load_peer_config(None, ["task=driving", "namespace=development", "seed=106"]), sends)
     assert fmean(row["test"] for row in last.servers[1:]) > 0.75
 
 

@@ -24,6 +24,7 @@ from fleetgate.peer.config import PeerDefenceSettings
 _LEAST_VOICES = 4
 _MEMORY = 0.8  # shorter than a federation's, since a sender is heard in few rounds, and a model is already a sum
 _FAR = 2  # usual distances that count as a pull of 1, since one model is noisier than a mean
+_POWER = 8  # steeper than a federation's: a sender can be half of a mix, so a little of a lie undoes a round
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Checks:
             ratio = max(drift[j], float(ratios(whole_norms(norms[j]), _FAR * usual_distance)))
             # A server with much data, or rare data, pulls hard too. It is spared if going half-way to it helps.
             if ratio > defence.drift and not self.beats_start(updates[j].shrunk(start, 0.5).parameters):
-                reviewed[j] = Drift(defence).shrunk(reviewed[j], start, ratio)
+                reviewed[j] = Drift(defence, _POWER).shrunk(reviewed[j], start, ratio)
             reviewed[j] = reviewed[j].measured(reviewed[j].parameters, drift_ratio=ratio)
         return reviewed
 

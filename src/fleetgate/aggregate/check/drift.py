@@ -26,9 +26,10 @@ _SKETCH_SIZE = 256
 
 @dataclass(frozen=True)
 class Drift(Check):
-    """Past the limit, an update is multiplied by (limit / drift)^2. So the harder a client pulls, the less it moves."""
+    """Past the limit, an update is multiplied by (limit / drift)^power. So a harder pull moves the model less."""
 
     defence: DefenceSettings = DefenceSettings()
+    power: int = 2
 
     def review(self, updates: dict[int, Update], starts: Mapping[int, Tensors], state: State) -> dict[int, Update]:
         if len(updates) < LEAST_CLIENTS:
@@ -49,7 +50,7 @@ class Drift(Check):
         return reviewed
 
     def shrunk(self, update: Update, start: Tensors, ratio: float) -> Update:
-        factor = (self.defence.drift / max(ratio, self.defence.drift)) ** 2
+        factor = (self.defence.drift / max(ratio, self.defence.drift)) ** self.power
         return update.shrunk(start, factor, drift_ratio=ratio, drift_factor=factor)
 
 
